@@ -1,0 +1,1 @@
+"""Side-by-side measurements, which `scripts/benchmark` runs."""
