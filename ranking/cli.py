@@ -17,6 +17,7 @@ import ranking
 from ranking.core.checks import checked_config, checked_with_input
 from ranking.core.config import Config, InspectConfig, PlanConfig, PrepareConfig
 from ranking.core.errors import ConfigError, RankingError, StoppedError
+from ranking.core.scoring_config import ExportConfig, ScoringConfig
 from ranking.core.typed import build, flatten, plain, unknown_key
 
 _PATH_KEYS = (
@@ -24,6 +25,7 @@ _PATH_KEYS = (
     "output",
     "schema_output",
     "run_dir",
+    "model_dir",
     "data.train",
     "data.eval",
     "data.schema",
@@ -36,6 +38,9 @@ usage: ranking COMMAND [key=value ...]
   inspect    say what a data set is and whether it is sound
   prepare    turn raw logs into encoded shards
   plan       say what a run would hold on each worker
+  evaluate   measure a trained run on labelled rows
+  predict    write a run's click probability for each row
+  export     write a model that runs without this package
 
 `ranking COMMAND --help` shows a command's keys, and `ranking --version` the version."""
 
@@ -95,12 +100,36 @@ def _plan(values: Any) -> None:
     plan(config)
 
 
+def _evaluate(values: Any) -> None:
+    config = build(ScoringConfig, values)
+    from ranking.commands.evaluate import evaluate
+
+    evaluate(config)
+
+
+def _predict(values: Any) -> None:
+    config = build(ScoringConfig, values)
+    from ranking.commands.predict import predict
+
+    predict(config)
+
+
+def _export(values: Any) -> None:
+    config = build(ExportConfig, values)
+    from ranking.commands.export import export
+
+    export(config)
+
+
 # Each with its file in configs/ and its typed config.
 _COMMANDS: dict[str, tuple[Callable[[Any], Any], str, type]] = {
     "train": (_train, "config", Config),
     "inspect": (_inspect, "inspect", InspectConfig),
     "prepare": (_prepare, "prepare", PrepareConfig),
     "plan": (_plan, "plan", PlanConfig),
+    "evaluate": (_evaluate, "evaluate", ScoringConfig),
+    "predict": (_predict, "predict", ScoringConfig),
+    "export": (_export, "export", ExportConfig),
 }
 
 

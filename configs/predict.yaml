@@ -1,0 +1,16 @@
+defaults:
+  - evaluate
+  - _self_
+
+hydra:
+  help:
+    template: |
+      Writes each row's click probability, in input order, beside the input's id column.
+
+        ranking predict model_dir=RUN input=PATH output=F.csv|F.csv.gz|F.parquet
+          data.id_column=NAME                   the column to keep, if it is not called id
+          data.on_bad_rows=skip                 leave bad rows out, instead of stopping
+          checkpoint=last|best|STEP             not the one that metrics.json describes
+          cluster.num_workers=N                 on N Ray workers; 0 is this process
+
+      PATH is a file, folder, glob or list, in any format. `--cfg job` prints every key.
