@@ -1,0 +1,1 @@
+"""One file a case. Each imports its frameworks only inside its contenders."""

@@ -1,0 +1,120 @@
+"""Generated click logs in Criteo's shape, which are written once and kept."""
+
+import gzip
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from benchmarks.case import Setting
+from ranking.core.features import MLPERF_BAG_SIZES, MLPERF_VOCAB_SIZES
+
+NUM_DENSE, NUM_SPARSE = 13, 26
+TABLE_SIZES = tuple(min(size, 1_000_000) for size in MLPERF_VOCAB_SIZES)
+DENSE_KEYS = [f"dense-feature-{number}" for number in range(1, 14)]
+SPARSE_KEYS = [f"sparse-feature-{number}" for number in range(14, 40)]
+
+# Each column's share of empty cells and each count's size, roughly as in the Kaggle logs.
+_DENSE_MISSING = (0.45, 0, 0.21, 0.22, 0.03, 0.22, 0.04, 0, 0.04, 0.45, 0.04, 0.77, 0.22)
+_DENSE_LOG_MEANS = (0.5, 1.5, 2, 1.5, 7.5, 3.5, 1.3, 2, 3.6, 0, 0.6, 0, 1.6)
+_SPARSE_MISSING = {2: 0.03, 3: 0.03, 5: 0.12, 11: 0.03, 15: 0.03, 18: 0.44, 19: 0.44, 20: 0.03}
+_SPARSE_MISSING |= {21: 0.76, 23: 0.03, 24: 0.44, 25: 0.44}
+_PIECE_ROWS = 32_768
+
+
+def raw_tsv(setting: Setting, rows: int, part: int = 0) -> Path:
+    """A label, 13 counts and 26 tokens of eight hex digits: about 240 bytes a row."""
+
+    def write(file: BinaryIO) -> None:
+        for label, counts, ids in _pieces(rows, part):
+            columns = [pa.array(label)]
+            columns += [pa.array(column, from_pandas=True).cast(pa.int32()) for column in counts]
+            _write_text(file, columns + [_tokens(column, at) for at, column in enumerate(ids)])
+
+    return _kept(setting.folder / f"raw-{rows}-{part}.tsv", write)
+
+
+def gzipped_tsv(setting: Setting, rows: int) -> Path:
+    def write(file: BinaryIO) -> None:
+        with raw_tsv(setting, rows).open("rb") as text, gzip.open(file, "wb", 6) as packed:
+            shutil.copyfileobj(text, packed)
+
+    return _kept(setting.folder / f"raw-{rows}.tsv.gz", write)
+
+
+def encoded_tsv(setting: Setting, rows: int) -> Path:
+    """Model Garden's layout: logarithms of the counts, and decimal ids with -1 for missing."""
+
+    def write(file: BinaryIO) -> None:
+        for label, counts, ids in _pieces(rows):
+            _write_text(file, [pa.array(column) for column in (label, *_logs(counts), *ids)])
+
+    return _kept(setting.folder / f"encoded-{rows}.tsv", write)
+
+
+def multi_hot_tfrecord(setting: Setting, rows: int) -> Path:
+    """Model Garden's layout, with MLPerf's 214 ids a row."""
+    from ranking.data.formats.example_writer import encode_examples
+
+    def write(file: BinaryIO) -> None:
+        random = np.random.default_rng(1)
+        for label, counts, ids in _pieces(rows):
+            columns = {"label": label, **dict(zip(DENSE_KEYS, _logs(counts), strict=True))}
+            for key, real, size, bag in zip(
+                SPARSE_KEYS, ids, TABLE_SIZES, MLPERF_BAG_SIZES, strict=True
+            ):
+                bags = random.integers(0, size, (len(real), bag))
+                bags[:, 0] = np.maximum(real, 0)
+                columns[key] = pa.FixedSizeListArray.from_arrays(bags.ravel(), bag)
+            file.write(encode_examples(pa.table(columns)))
+
+    return _kept(setting.folder / f"multi-hot-{rows}.tfrecord", write)
+
+
+def _pieces(rows: int, part: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Labels [N], counts [13, N] with NaN for missing, and ids [26, N] with -1."""
+    random = np.random.default_rng([0, part])
+    sparse_missing = [_SPARSE_MISSING.get(feature, 0) for feature in range(NUM_SPARSE)]
+    for start in range(0, rows, _PIECE_ROWS):
+        size = min(_PIECE_ROWS, rows - start)
+        counts = np.floor(random.lognormal(_DENSE_LOG_MEANS, 1.5, (size, NUM_DENSE)))
+        counts = np.minimum(counts, 2**24)
+        counts[random.random(size) < 0.1, 1] = -1
+        counts[random.random(counts.shape) < _DENSE_MISSING] = np.nan
+        # Zipf's law: an id is about as likely as 1 / its rank.
+        ids = np.power(np.add(TABLE_SIZES, 1), random.random((size, NUM_SPARSE))).astype(int) - 1
+        ids[random.random(ids.shape) < sparse_missing] = -1
+        label = random.random(size) < 0.15 + 0.2 * (ids[:, 5] > 0) + 0.1 * (counts[:, 0] > 2)
+        yield label.astype(np.int64), counts.T, ids.T
+
+
+def _logs(counts: np.ndarray) -> np.ndarray:
+    return np.log1p(np.fmax(counts, 0)).astype(np.float32)
+
+
+def _tokens(ids: np.ndarray, feature: int) -> pa.Array:
+    scrambled = ((ids + (feature + 1 << 20)) * 0x9E3779B1).astype(">u4")
+    digits = np.frombuffer(scrambled.tobytes().hex().encode(), "S8")
+    return pa.array(digits, pa.binary(), mask=ids < 0).cast(pa.string())
+
+
+def _write_text(file: BinaryIO, columns: list[pa.Array]) -> None:
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+    pyarrow.csv.write_csv(pa.table(columns, list(map(str, range(len(columns))))), file, options)
+
+
+def _kept(path: Path, write: Callable[[BinaryIO], None]) -> Path:
+    if not path.exists():
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            with draft.open("wb") as file:
+                write(file)
+            draft.rename(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    return path
