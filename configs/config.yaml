@@ -15,6 +15,7 @@ framework: torch
 seed: 0
 run_dir: null
 resume: false
+init_from: null
 
 model:
   embedding_dim: 16
@@ -22,6 +23,12 @@ model:
   embedding_init_scale: 0.02
   bottom_mlp: [64]
   top_mlp: [128, 64]
+  batch_norm: false
+  dropout: 0.0
+  embedding_init: uniform
+  dense_init: glorot_uniform
+  _target_: null
+  arguments: null
 
 optimizer:
   embedding:
@@ -29,12 +36,17 @@ optimizer:
     learning_rate: auto
     epsilon: 1.0e-5
     initial_accumulator: 0.0
+    beta1: 0.9
+    beta2: 0.999
+    l2: 0.0
     schedule: &constant
       warmup_steps: 0
       decay_start: 0
       decay_steps: 0
       decay_power: 2.0
       final_factor: 0.0
+      base_batch_size: null
+      min_rate: 0.0
   dense:
     name: adagrad
     learning_rate: auto
@@ -53,8 +65,16 @@ trainer:
   embedding_kernels: fused
   log_every: 10
   eval_every: auto
+  evals_per_epoch: null
+  target_auc: null
+  patience: null
+  plateau_factor: 1.0
   checkpoint_every: auto
   keep_checkpoints: 2
+  cuda_graph: true
+  cached_batch: false
+  profile_steps: 0
+  mlperf_log: false
 
 hydra:
   help:

@@ -4,6 +4,8 @@ data:
   eval: null
   eval_fraction: 0.1
   eval_rows: null
+  test: null
+  test_fraction: 0.0
   max_rows: null
   max_eval_rows: null
   encoded: auto

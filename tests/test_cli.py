@@ -14,7 +14,7 @@ from tests import logs
 ROOT = Path(__file__).parents[1]
 GROUPS = ("data", "features", "model", "cluster", "experiment")
 CHOICES = [
-    f"{group}={file.stem}" for group in GROUPS for file in (ROOT / "configs" / group).iterdir()
+    f"{group}={file.stem}" for group in GROUPS for file in (ROOT / "configs" / group).glob("*.yaml")
 ]
 
 
@@ -69,11 +69,11 @@ MISTAKES = [
     ("epochs=2", "Did you mean trainer.epochs?"),
     ("+trainer.speed=2", "unknown key trainer.speed"),
     ("model=dlrm model.cross_layers=2", "model.cross_layers does not apply"),
-    ("model=dcn", "model is 'dcn'; expected one of: dcn_v2, dlrm"),
+    ("model=dcn", "model is 'dcn'; expected one of: dcn_v2, deepfm, dlrm, finalmlp"),
     ("framework=jax", "framework is 'jax'; expected torch or keras"),
     ("trainer.epochs=0", "trainer.epochs is 0; expected a whole number (at least 1) or null"),
     ("trainer.global_batch_size=big", "trainer.global_batch_size is 'big'; expected auto or"),
-    ("optimizer.embedding.name=adam", "expected sgd or adagrad or rowwise_adagrad"),
+    ("optimizer.embedding.name=lamb", "expected sgd or adagrad or rowwise_adagrad or adam"),
     ("data.shuffle=maybe", "data.shuffle is 'maybe'; expected true or false"),
     ("epochs", "cannot read 'epochs'"),
     ("model.top_mlp=[8", "cannot read 'model.top_mlp=[8'"),

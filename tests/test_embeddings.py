@@ -10,11 +10,17 @@ from ranking import Config, EmbeddingOptimizerConfig, ModelConfig, OptimizerConf
 from ranking.core.features import Features
 from ranking.core.initial import initialize
 from ranking.torch_backend.bags import Bags
-from ranking.torch_backend.embeddings import Embeddings, FusedEmbeddings
+from ranking.torch_backend.cpu_embeddings import CpuEmbeddings
+from ranking.torch_backend.embeddings import Embeddings
+from ranking.torch_backend.optimizers import Pace
 from tests import oracle
 
 
-@pytest.mark.parametrize("kind", [FusedEmbeddings, Embeddings])
+def pace(rate):
+    return Pace(torch.tensor(rate), torch.tensor(1.0, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("kind", [CpuEmbeddings, Embeddings])
 @pytest.mark.parametrize("rule", ["sgd", "adagrad", "rowwise_adagrad"])
 @settings(max_examples=25)
 @given(
@@ -27,8 +33,8 @@ from tests import oracle
 def test_pooling_and_updates_follow_the_formulas(kind, rule, sizes, rows, width, longest, pooling):
     optimizer = EmbeddingOptimizerConfig(rule, epsilon=1e-3, initial_accumulator=0.01)
     model = ModelConfig(embedding_dim=width, pooling=pooling, embedding_init_scale=1)
-    embeddings = kind(sizes, model, optimizer, torch.device("cpu"))
-    state = embeddings.state()
+    embeddings = kind(sizes, width, pooling == "mean", optimizer, torch.device("cpu"))
+    state = embeddings.named(sizes, range(len(sizes)))
     initialize(state, Config(model=model, optimizer=OptimizerConfig(optimizer)))
     expected = {name: t.read(0, t.shape[0]).astype(float) for name, t in state.items()}
     random = np.random.default_rng(rows)
@@ -42,7 +48,7 @@ def test_pooling_and_updates_follow_the_formulas(kind, rule, sizes, rows, width,
         np.testing.assert_allclose(embeddings.pool(tensors), pooled, atol=1e-4)
 
         grads = random.normal(size=pooled.shape).astype(np.float32)
-        embeddings.update(tensors, torch.from_numpy(grads), 0.1)
+        embeddings.update(tensors, torch.from_numpy(grads), pace(0.1))
         for feature, size in enumerate(sizes):
             gradient, name = np.zeros((size, width)), f"embeddings.{feature}"
             for row, bag in enumerate(row[feature] for row in bags):
@@ -55,14 +61,13 @@ def test_pooling_and_updates_follow_the_formulas(kind, rule, sizes, rows, width,
         np.testing.assert_allclose(values, expected[name], rtol=1e-4, atol=1e-4, err_msg=name)
 
 
-@pytest.mark.parametrize("kind", [FusedEmbeddings, Embeddings])
+@pytest.mark.parametrize("kind", [CpuEmbeddings, Embeddings])
 def test_an_id_beyond_its_table_touches_no_other_table(kind):
-    model, optimizer = ModelConfig(embedding_dim=2), EmbeddingOptimizerConfig("sgd")
-    embeddings = kind((2, 2), model, optimizer, torch.device("cpu"))
+    embeddings = kind((2, 2), 2, True, EmbeddingOptimizerConfig("sgd"), torch.device("cpu"))
     embeddings.table.fill_(1)
     bags = Bags(
         torch.tensor([2, 2**31 - 1], dtype=torch.int32), torch.ones(1, 2, dtype=torch.int32)
     )
     assert not embeddings.pool(bags).any()
-    embeddings.update(bags, torch.ones(1, 2, 2), 1.0)
+    embeddings.update(bags, torch.ones(1, 2, 2), pace(1.0))
     assert (embeddings.table == 1).all()

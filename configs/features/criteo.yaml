@@ -1,6 +1,8 @@
 num_dense: 13
 num_sparse: 26
 dense_transform: auto
+count_transform: log1p
+dense_as: numbers
 vocab_sizes: auto
 max_vocab_size: 1000000
 min_count: null

@@ -7,9 +7,9 @@ from ranking.cluster.resources import runs_here
 from ranking.core.checks import checked_config
 from ranking.core.config import PlanConfig
 from ranking.core.errors import ConfigError
+from ranking.core.state import SLOTS
 from ranking.core.storage import Location
 from ranking.data.splits import open_splits
-from ranking.torch_backend.step import count_dense_parameters
 from ranking.training.job import Job, plan_job
 from ranking.training.memory import GIB, TableBudget, check_fit, memory_for_a_worker
 from ranking.training.output import write_output
@@ -17,7 +17,7 @@ from ranking.training.summary import describe_job
 from ranking.training.terminal import Terminal, open_terminal
 
 # Copies of each dense parameter: itself, its gradient, and the optimizer's state.
-_DENSE_COPIES = {"sgd": 2, "adagrad": 3, "adam": 4}
+_DENSE_COPIES = {name: 2 + len(slots) for name, slots in SLOTS.items()}
 
 
 def plan(settings: PlanConfig) -> dict[str, Any]:
@@ -39,9 +39,18 @@ def plan(settings: PlanConfig) -> dict[str, Any]:
     return facts
 
 
+def _count_dense_parameters(job: Job) -> int:
+    """Torch can build a model without its values, so it counts all but a user's Keras model."""
+    if job.config.model._target_ and job.config.framework == "keras":
+        from ranking.keras_backend.models import count_parameters
+    else:
+        from ranking.torch_backend.models import count_parameters
+    return count_parameters(job.config.model, job.features)
+
+
 def _facts(job: Job, available: int | None) -> dict[str, Any]:
     config, sizes, order = job.config, job.features.vocab_sizes, job.order
-    budget, dense = TableBudget(config, job.features), count_dense_parameters(config, job.features)
+    budget, dense = TableBudget(config, job.features), _count_dense_parameters(job)
     ranks, placement = range(budget.workers), budget.placement
     shares = [len(order.slots_of(order.lanes_of(rank, budget.workers))) for rank in ranks]
     dense_bytes = 4 * dense * _DENSE_COPIES[config.optimizer.dense.name]
@@ -57,9 +66,10 @@ def _facts(job: Job, available: int | None) -> dict[str, Any]:
         ]
         kind = ("replicated", "whole", "split")[min(2, len(shards))]
         tables.append({"feature": feature, "rows": size, "placement": kind, "shards": shards})
+    in_tables = sum(rows * width for rows, width in zip(sizes, budget.widths, strict=True))
     return {
-        "parameters": sum(sizes) * config.model.embedding_dim + dense,
-        "embedding_parameters": sum(sizes) * config.model.embedding_dim,
+        "parameters": in_tables + dense,
+        "embedding_parameters": in_tables,
         "dense_parameters": dense,
         "steps": job.total_steps,
         "global_batch_size": order.batch_size,

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ranking.core.errors import DataError, DivergedError
+from ranking.core.errors import ConfigError, DataError, DivergedError
 from ranking.core.state import PIECE_BYTES, State
 from ranking.core.storage import Location
 
@@ -43,6 +43,20 @@ class Checkpoint:
         except (ValueError, KeyError, TypeError):
             pass
         raise _damaged(folder / _MANIFEST, "it is cut short, or its checksum is wrong")
+
+    @staticmethod
+    def of_run(folder: Location, key: str) -> "Checkpoint":
+        """The one that a run's result describes, or else its latest, or `folder` itself."""
+        if (folder / "checkpoints").exists():
+            checkpoints = Checkpoints(folder / "checkpoints")
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                step = json.loads((folder / "metrics.json").read_bytes())["checkpoint_step"]
+                return Checkpoint.open(checkpoints.folder(step))
+            if latest := checkpoints.latest():
+                return latest
+        elif re.fullmatch(r"step-\d+", folder.name) and (folder / _MANIFEST).exists():
+            return Checkpoint.open(folder)
+        raise ConfigError(f"{key}: {folder} holds no checkpoint. Give the folder of a run.")
 
     @property
     def step(self) -> int:
@@ -99,7 +113,7 @@ class Checkpoints:
         """Writes this worker's shards; rank 0 also what all hold. Refuses values not finite."""
         own = {name: t for name, t in state.items() if rank == 0 or t.shard is not None}
         return [
-            _write(self._folder(step) / f"part-{rank:03d}-{number:05d}.safetensors", pieces)
+            _write(self.folder(step) / f"part-{rank:03d}-{number:05d}.safetensors", pieces)
             for number, pieces in enumerate(_pack(own))
         ]
 
@@ -110,7 +124,7 @@ class Checkpoints:
         description: dict[str, Any],
         attachments: dict[str, bytes],
     ) -> None:
-        folder, listed = self._folder(step), {entry["name"] for entry in files}
+        folder, listed = self.folder(step), {entry["name"] for entry in files}
         for child in folder.children():
             if child.name not in listed:  # from a save that was cut off
                 child.delete()
@@ -130,7 +144,7 @@ class Checkpoints:
         )
 
     def discard(self, step: int) -> None:
-        _delete(self._folder(step))
+        _delete(self.folder(step))
 
     def prune(self, keep: int) -> None:
         best = self.best()
@@ -139,7 +153,7 @@ class Checkpoints:
             if folder not in kept:
                 _delete(folder)
 
-    def _folder(self, step: int) -> Location:
+    def folder(self, step: int) -> Location:
         return self._root / f"step-{step:09d}"
 
     def _folders(self) -> list[Location]:

@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ranking.core.config import Config, DataConfig, FeaturesConfig, InspectConfig, PrepareConfig
+from ranking.core.config import (
+    Config,
+    DataConfig,
+    FeaturesConfig,
+    InspectConfig,
+    ModelConfig,
+    PrepareConfig,
+)
 from ranking.core.errors import ConfigError
 from ranking.core.typed import build
 
@@ -14,6 +21,8 @@ _WithInput = TypeVar("_WithInput", InspectConfig, PrepareConfig)
 def checked_config(values: Config | Mapping[str, Any]) -> Config:
     config = build(Config, values)
     config = replace(config, features=_checked_input(config.data, config.features, "data.train"))
+    config = replace(config, model=_checked_model(config.model))
+    _check_stopping(config)
     if config.resume and config.run_dir is None:
         raise ConfigError("resume=true needs run_dir, the folder of the run to continue.")
     if config.cluster.address is not None and config.cluster.num_workers == 0:
@@ -24,11 +33,54 @@ def checked_config(values: Config | Mapping[str, Any]) -> Config:
     return config
 
 
+def _checked_model(model: ModelConfig) -> ModelConfig:
+    if model._target_:
+        model = replace(model, name="custom")
+    elif model.name == "custom" or model.arguments:
+        raise ConfigError("a model of your own needs model._target_, its module.Class.")
+    if isinstance(model.embedding_dim, tuple):
+        if not model.embedding_dim:
+            raise ConfigError("model.embedding_dim is empty; expected a width for each table.")
+        if model.name in ("dlrm", "deepfm"):
+            raise ConfigError(
+                f"model.embedding_dim is a list, but {model.name} multiplies vectors, which must "
+                "be equally wide. Give one width, or use model=dcn_v2."
+            )
+    if model.name == "finalmlp":
+        for key, sizes in (("top_mlp", model.top_mlp), ("second_mlp", model.second_mlp)):
+            if not sizes or sizes[-1] % model.fusion_heads:
+                raise ConfigError(
+                    f"model.{key} is {list(sizes)}; expected a last width that "
+                    f"model.fusion_heads={model.fusion_heads} divides."
+                )
+    return model
+
+
+def _check_stopping(config: Config) -> None:
+    data, trainer = config.data, config.trainer
+    if data.eval or data.eval_rows or data.eval_fraction:
+        return
+    if data.format != "synthetic" or not data.max_eval_rows:
+        is_set = {"target_auc": trainer.target_auc, "patience": trainer.patience}
+        is_set["plateau_factor"] = trainer.plateau_factor < 1
+        for name in filter(is_set.get, is_set):
+            raise ConfigError(
+                f"trainer.{name} needs evaluation rows. Give data.eval or data.eval_fraction."
+            )
+
+
 def checked_with_input(cls: type[_WithInput], values: Any) -> _WithInput:
     """For the commands that take `input`, which then stands in `data.train`."""
     config = build(cls, values)
     if config.data.train is not None:
         raise ConfigError("data.train is for training. Give the files as input=PATH.")
+    if config.data.test is not None or config.data.test_fraction:
+        raise ConfigError("data.test and data.test_fraction are for training. Give them to train.")
+    if config.features.dense_as != "numbers":
+        raise ConfigError(
+            "features.dense_as is for training. To keep the counts that it needs, prepare with "
+            "features.dense_transform=none."
+        )
     data = replace(config.data, train=config.input)
     return replace(config, data=data, features=_checked_input(data, config.features, "input"))
 
@@ -56,10 +108,10 @@ def _check_synthetic(data: DataConfig, features: FeaturesConfig, key: str) -> No
     about_files = {
         key: data.train,
         "data.eval": data.eval,
+        "data.test": data.test,
         "data.label_column": data.label_column,
         "data.weight_column": data.weight_column,
         "data.schema": data.schema,
-        "features.min_count": features.min_count,
     }
     for name, value in about_files.items():
         if value is not None:

@@ -1,7 +1,7 @@
 """The settings of a run. `configs/` holds the same keys and defaults for the command line."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from ranking.core.typed import Bounds
 
@@ -19,6 +19,8 @@ Column = Count | str
 Paths = str | tuple[str, ...]
 DenseTransform = Literal["log1p", "log_plus_3", "signed_log", "none"]
 Expansion = Literal["hash", "random", "mlperf"]
+DenseAs = Literal["numbers", "tokens", "both"]
+MatrixInit = Literal["glorot_uniform", "glorot_normal", "fan_in_uniform", "truncated_normal"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class DataConfig:
     eval: Paths | None = None
     eval_fraction: Share = 0.1
     eval_rows: Size | None = None
+    test: Paths | None = None
+    test_fraction: Share = 0.0
     max_rows: Size | None = None
     max_eval_rows: Size | None = None
     encoded: Auto | bool = "auto"
@@ -60,6 +64,8 @@ class FeaturesConfig:
     num_dense: Count = 13
     num_sparse: Size = 26
     dense_transform: Auto | DenseTransform = "auto"
+    count_transform: DenseTransform = "log1p"
+    dense_as: DenseAs = "numbers"
     vocab_sizes: Auto | TableSize | tuple[TableSize, ...] = "auto"
     max_vocab_size: TableSize = 1_000_000
     min_count: Size | None = None
@@ -70,8 +76,8 @@ class FeaturesConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    name: Literal["dcn_v2", "dlrm"] = "dcn_v2"
-    embedding_dim: Width = 16
+    name: Literal["dcn_v2", "dlrm", "deepfm", "finalmlp", "custom"] = "dcn_v2"
+    embedding_dim: Width | tuple[Width, ...] = 16
     pooling: Literal["sum", "mean"] = "mean"
     embedding_init_scale: NotNegative = 0.02
     bottom_mlp: tuple[Width, ...] = (64,)
@@ -79,6 +85,33 @@ class ModelConfig:
     cross_layers: Size = 2
     cross_rank: Width | None = 64
     structure: Literal["stacked", "parallel"] = "parallel"
+    concat_dense: bool = False
+    second_mlp: tuple[Width, ...] = (64,)
+    gate_mlp: tuple[Width, ...] = (64,)
+    fusion_heads: Size = 4
+    batch_norm: bool = False
+    dropout: Share = 0.0
+    embedding_init: Literal["uniform", "normal", "by_rows", "by_width"] = "uniform"
+    dense_init: MatrixInit = "glorot_uniform"
+    cross_init: MatrixInit = "glorot_uniform"
+    _target_: str | None = None
+    arguments: dict[str, Any] | None = None
+
+    @property
+    def title(self) -> str:
+        return self._target_.rpartition(".")[2] if self._target_ else self.name
+
+    @property
+    def width(self) -> int:
+        """Of the vectors that interact: the widest table's."""
+        widths = self.embedding_dim
+        return widths if isinstance(widths, int) else max(widths)
+
+    def table_widths(self, count: int) -> tuple[int, ...]:
+        """DeepFM keeps each id's first-order weight in one more column."""
+        if isinstance(self.embedding_dim, tuple):
+            return self.embedding_dim
+        return (self.embedding_dim + (self.name == "deepfm"),) * count
 
 
 @dataclass(frozen=True)
@@ -88,15 +121,25 @@ class ScheduleConfig:
     decay_steps: Auto | Count = 0
     decay_power: Positive = 2.0
     final_factor: Annotated[float, Bounds(at_least=0, at_most=1)] = 0.0
+    base_batch_size: BatchSize | None = None
+    min_rate: NotNegative = 0.0
 
 
 @dataclass(frozen=True)
 class EmbeddingOptimizerConfig:
-    name: Literal["sgd", "adagrad", "rowwise_adagrad"] = "adagrad"
+    name: Literal["sgd", "adagrad", "rowwise_adagrad", "adam"] = "adagrad"
     learning_rate: Auto | NotNegative = "auto"
     epsilon: Positive = 1e-5
     initial_accumulator: NotNegative = 0.0
+    beta1: Share = 0.9
+    beta2: Share = 0.999
+    l2: NotNegative = 0.0
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+
+    @property
+    def updates_all_rows(self) -> bool:
+        """Momentum and a penalty also move the rows that a batch does not use."""
+        return self.name == "adam" or self.l2 > 0
 
 
 @dataclass(frozen=True)
@@ -126,8 +169,16 @@ class TrainerConfig:
     embedding_kernels: Literal["fused", "reference"] = "fused"
     log_every: Size = 10
     eval_every: Auto | Count = "auto"
+    evals_per_epoch: Size | None = None
+    target_auc: Annotated[float, Bounds(above=0, at_most=1)] | None = None
+    patience: Size | None = None
+    plateau_factor: Annotated[float, Bounds(above=0, at_most=1)] = 1.0
     checkpoint_every: Auto | Count = "auto"
     keep_checkpoints: Size = 2
+    cuda_graph: bool = True
+    cached_batch: bool = False
+    profile_steps: Count = 0
+    mlperf_log: bool = False
 
 
 @dataclass(frozen=True)
@@ -149,6 +200,7 @@ class Config:
     seed: int = 0
     run_dir: str | None = None
     resume: bool = False
+    init_from: str | None = None
     data: DataConfig = field(default_factory=DataConfig)
     features: FeaturesConfig = field(default_factory=FeaturesConfig)
     model: ModelConfig = field(default_factory=ModelConfig)

@@ -31,6 +31,12 @@ class Features:
         """One for each sparse feature, and one for the dense features together."""
         return self.num_sparse + (self.num_dense > 0)
 
+    def used_columns(self, widths: int | tuple[int, ...]) -> list[int]:
+        """The columns with values, where the vectors lie side by side, padded to the widest."""
+        widths = per_feature(widths, self.num_sparse)
+        widths = (max(widths),) * (self.num_dense > 0) + widths
+        return [n * max(widths) + column for n, own in enumerate(widths) for column in range(own)]
+
 
 def per_feature(sizes: int | tuple[int, ...], count: int) -> tuple[int, ...]:
     return (sizes,) * count if isinstance(sizes, int) else sizes

@@ -11,7 +11,9 @@ class Rates:
     dense: float
 
 
-def learning_rate(optimizer: EmbeddingOptimizerConfig | DenseOptimizerConfig, step: int) -> float:
+def learning_rate(
+    optimizer: EmbeddingOptimizerConfig | DenseOptimizerConfig, step: int, batch_size: int
+) -> float:
     """The rate of the update that follows `step` finished ones, with every `auto` settled.
 
     It rises linearly to its peak at the last warm-up step, and from `decay_start` falls
@@ -22,4 +24,6 @@ def learning_rate(optimizer: EmbeddingOptimizerConfig | DenseOptimizerConfig, st
     if schedule.decay_steps and step >= schedule.decay_start:
         left = max(0.0, 1 - (step - schedule.decay_start) / int(schedule.decay_steps))
         factor *= schedule.final_factor + (1 - schedule.final_factor) * left**schedule.decay_power
-    return float(optimizer.learning_rate) * factor
+    if schedule.base_batch_size:
+        factor *= batch_size / schedule.base_batch_size
+    return max(schedule.min_rate, float(optimizer.learning_rate) * factor)

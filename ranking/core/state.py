@@ -2,6 +2,8 @@
 
 embeddings.<feature>            [rows, width]
 <layer>.weight, <layer>.bias    [out, in], [out]
+<layer>.norm.<part>             [out]: `scale`, `bias`, `running_mean`, `running_variance`
+network.<name>                  any tensor of a user's own model
 <parameter>:<slot>              optimizer state: `accumulator`, `mean` or `variance`
 """
 
@@ -15,6 +17,14 @@ import numpy as np
 from ranking.core.placement import Shard
 
 PIECE_BYTES = 64 << 20
+USERS_PREFIX = "network."
+NORM_EPSILON, NORM_MOMENTUM = 1e-5, 0.1  # of batch norm, as in Torch
+SLOTS = {
+    "sgd": (),
+    "adagrad": ("accumulator",),
+    "rowwise_adagrad": ("accumulator",),
+    "adam": ("mean", "variance"),
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,15 @@ class StateTensor:
 
 
 State: TypeAlias = dict[str, StateTensor]
+
+
+def slot_widths(optimizer: str, width: int) -> dict[str, int]:
+    """The state that an optimizer keeps for each row of a table."""
+    return dict.fromkeys(SLOTS[optimizer], 1 if optimizer == "rowwise_adagrad" else width)
+
+
+def weights_of(state: State) -> State:
+    return {name: tensor for name, tensor in state.items() if ":" not in name}
 
 
 def split_tables(

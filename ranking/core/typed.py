@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import json
 import math
 import numbers
 import os
@@ -108,9 +109,19 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
     elif origin is tuple:
         if isinstance(value, list | tuple):
             return tuple(_convert(arguments[0], item, key) for item in value)
+    elif origin is dict:
+        if isinstance(value, Mapping) and _is_json(value):
+            return plain(value)
     else:
         return _convert_scalar(hint, value)
     raise _MismatchError
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        return bool(json.loads(json.dumps(plain(value), allow_nan=False)) == plain(value))
+    except (TypeError, ValueError):
+        return False
 
 
 def _convert_scalar(hint: type, value: Any) -> Any:
@@ -138,6 +149,8 @@ def _describe(hint: Any) -> str:
         return " or ".join(arguments)
     if origin is tuple:
         return f"a list, each item {_describe(arguments[0])}"
+    if origin is dict:
+        return "names with plain values, such as {width:8}"
     return _NOUNS.get(hint, "null")
 
 

@@ -6,13 +6,14 @@ from typing import Any, Literal
 import numpy as np
 
 from ranking.core.batch import NO_ID, Batch
-from ranking.core.config import DenseTransform, Expansion, FeaturesConfig
+from ranking.core.config import DenseAs, DenseTransform, Expansion, FeaturesConfig
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features, offsets_of, per_feature
 from ranking.core.hashing import below, draw
 from ranking.core.jit import kernel
 from ranking.core.storage import Location
 from ranking.core.typed import plain
+from ranking.data.dense_buckets import BUCKETS, bucket_ids, with_buckets
 from ranking.data.mlperf_bags import MlperfBags
 from ranking.data.rows import MISSING, RawRows
 from ranking.data.statistics import Statistics
@@ -37,14 +38,23 @@ class Encoding:
     wrap_ids: bool = False
     vocabulary: Vocabulary | None = None
     bag_tables: MlperfBags | None = None
+    dense_as: DenseAs = "numbers"
 
     @property
     def features(self) -> Features:
-        return Features(self.num_dense, self.vocab_sizes, self.bag_sizes)
+        """The model's input, in which the dense features' tokens follow the sparse ones."""
+        buckets = 0 if self.dense_as == "numbers" else self.num_dense
+        return Features(
+            0 if self.dense_as == "tokens" else self.num_dense,
+            self.vocab_sizes + (BUCKETS,) * buckets,
+            self.bag_sizes and self.bag_sizes + (1,) * buckets,
+        )
 
     def description(self) -> dict[str, Any]:
         """As manifests store it. Encodings with equal descriptions give equal batches."""
         fields = {name: value for name, value in vars(self).items() if name != "bag_tables"}
+        if self.dense_as == "numbers":
+            del fields["dense_as"]
         return dict(plain(fields | {"vocabulary": self.vocabulary and self.vocabulary.identity}))
 
     def files(self) -> dict[str, bytes]:
@@ -84,8 +94,14 @@ class Encoding:
             "dense": transform_dense(rows.dense, self.dense_transform),
         }
         if self.bag_sizes is None:
-            return {**batch, "ids": ids, "lengths": rows.lengths}
-        return {**batch, "ids": self.expand(ids.reshape(len(rows), -1), row_numbers)}
+            batch |= {"ids": ids, "lengths": rows.lengths}
+        else:
+            batch["ids"] = self.expand(ids.reshape(len(rows), -1), row_numbers)
+        if self.dense_as == "numbers":
+            return batch
+        is_prepared = self.dense_transform == "prepared"
+        batch = with_buckets(batch, bucket_ids(batch["dense"] if is_prepared else rows.dense))
+        return batch | {"dense": batch["dense"][:, : self.features.num_dense]}
 
     def expand(self, ids: np.ndarray, row_numbers: np.ndarray) -> np.ndarray:
         if self.expansion is None or self.bag_sizes is None:
@@ -111,12 +127,14 @@ def transform_dense(values: np.ndarray, transform: str) -> np.ndarray:
     return values
 
 
-def automatic_transform(statistics: Statistics, encoded: bool) -> DenseTransform:
+def automatic_transform(
+    statistics: Statistics, encoded: bool, of_counts: DenseTransform = "log1p"
+) -> DenseTransform:
     """A logarithm for counts, and nothing for values that have been logged or centred already."""
     lowest, is_small = statistics.dense_min, (statistics.dense_max <= _LARGEST_LOG).all()
     if ((lowest < 0) & (lowest != np.floor(lowest))).any():  # no count is a negative fraction
         return "none" if is_small else "signed_log"
-    return "none" if encoded and is_small else "log1p"
+    return "none" if encoded and is_small else of_counts
 
 
 def choose_encoding(
@@ -143,10 +161,11 @@ def choose_encoding(
 
     transform = features.dense_transform
     if transform == "auto":
-        transform = automatic_transform(statistics, encoded)
+        transform = automatic_transform(statistics, encoded, features.count_transform)
     encoding = Encoding(features.num_dense, transform, encoded, vocab_sizes, statistics.bag_sizes)
     wraps = features.wrap_ids and encoded
-    return with_expansion(replace(encoding, wrap_ids=wraps, vocabulary=vocabulary), features)
+    encoding = replace(encoding, wrap_ids=wraps, vocabulary=vocabulary, dense_as=features.dense_as)
+    return with_expansion(encoding, features)
 
 
 def with_expansion(encoding: Encoding, features: FeaturesConfig) -> Encoding:

@@ -11,6 +11,7 @@ from ranking.data.encoding import Encoding, choose_encoding
 from ranking.data.formats.columns import ColumnChoice
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.schema import load_schema
+from ranking.data.inherited import inherited_encoding
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import (
     Shard,
@@ -37,6 +38,17 @@ class Splits:
     eval: Split | None
     train_scan: Scan | None = None
     eval_scan: Scan | None = None
+    test: Split | None = None
+    test_scan: Scan | None = None
+
+    @property
+    def scans(self) -> dict[str, Scan]:
+        """Of the splits that have files of their own."""
+        scans = {"train": self.train_scan, "eval": self.eval_scan, "test": self.test_scan}
+        return {name: scan for name, scan in scans.items() if scan}
+
+    def faults(self) -> list[str]:
+        return [fault for scan in self.scans.values() for fault in scan.faults()]
 
     def ready(self, cache_dir: str | None) -> "Splits":
         """Ready to be read. For MLPerf's expansion, that makes gigabytes of tables."""
@@ -47,7 +59,10 @@ class Splits:
             )
 
         return replace(
-            self, train=with_tables(self.train), eval=self.eval and with_tables(self.eval)
+            self,
+            train=with_tables(self.train),
+            eval=self.eval and with_tables(self.eval),
+            test=self.test and with_tables(self.test),
         )
 
 
@@ -59,11 +74,12 @@ def open_splits(
     """`run` is used only to count tokens for a vocabulary."""
     data = config.data
     if data.format == "synthetic":
-        train, held_out = synthetic_splits(data, config.features)
-        splits = Splits(train.encoding, train, held_out)
+        train, held_out, test = synthetic_splits(data, config.features)
+        splits = Splits(train.encoding, train, held_out, test=test)
     else:
         key = "data.train" if isinstance(config, Config) else "input"
-        splits = _FileOpener(data, config.features, status).open(key, run)
+        inherited = inherited_encoding(config) if isinstance(config, Config) else None
+        splits = _FileOpener(data, config.features, status, inherited).open(key, run)
     source = splits.train.source
     if data.negative_sample_rate < 1:
         source = DownSampled(source, data.negative_sample_rate, config.seed)
@@ -104,6 +120,7 @@ class _FileOpener:
     data: DataConfig
     features: FeaturesConfig
     status: Status
+    inherited: Encoding | None
 
     def open(self, key: str, run: RunTasks) -> Splits:
         data = self.data
@@ -120,26 +137,42 @@ class _FileOpener:
             scan = scan_of_shards(shards, data.max_rows)
         else:
             scan = self._scan(files, read_settings(data, self.features), data.max_rows)
-        source, tail = self._hold_out(_first(scan.source(), data.max_rows), bool(eval_files))
+        source, test_tail = self._hold_out_test(_first(scan.source(), data.max_rows))
+        source, eval_tail = self._hold_out(source, bool(eval_files))
         if not shards:
             encoding = self._choose_encoding(scan, source, run)
         reading = manifest.reading(encoding) if shards else encoding
-        if not eval_files:
-            return Splits(
-                encoding, Split(source, reading), Split(tail, reading) if tail else None, scan
-            )
 
-        if eval_shards:
-            held = scan_of_shards(eval_shards, data.max_eval_rows)
-            scoring = _reading_for_eval(eval_shards[0].manifest, encoding)
+        def held_out(
+            tail: Source | None, files: list[Location], shards: list[Shard], most: int | None
+        ) -> tuple[Split | None, Scan | None]:
+            if files:
+                return self._open_scored(files, shards, most, encoding, scan.detected)
+            return Split(tail, reading) if tail else None, None
+
+        evaluated = held_out(eval_tail, eval_files, eval_shards, data.max_eval_rows)
+        test_input = ([], []) if data.test is None else find_input(data.test, "data.test", ["eval"])
+        tested = held_out(test_tail, *test_input, None)
+        return Splits(encoding, Split(source, reading), evaluated[0], scan, evaluated[1], *tested)
+
+    def _open_scored(
+        self,
+        files: list[Location],
+        shards: list[Shard],
+        max_rows: int | None,
+        encoding: Encoding,
+        trained_on: Detected,
+    ) -> tuple[Split, Scan]:
+        if shards:
+            scan = scan_of_shards(shards, max_rows)
+            encoding = _reading_for_eval(shards[0].manifest, encoding)
         else:
             # Ids beyond their tables are left out and counted here, so they are not bad rows.
-            settings = replace(read_settings(data, self.features), format=None, id_limits=None)
+            settings = replace(read_settings(self.data, self.features), format=None, id_limits=None)
             settings = replace(settings, columns=replace(settings.columns, may_lack_weight=True))
-            like = replace(scan.detected, encoded=encoding.encoded)
-            held, scoring = self._scan(eval_files, settings, data.max_eval_rows, like), encoding
-        held_out = Split(_first(held.source(), data.max_eval_rows), _for_stored_bags(scoring, held))
-        return Splits(encoding, Split(source, reading), held_out, scan, held)
+            like = replace(trained_on, encoded=encoding.encoded)
+            scan = self._scan(files, settings, max_rows, like)
+        return Split(_first(scan.source(), max_rows), _for_stored_bags(encoding, scan)), scan
 
     def _find_eval(self, key: str, shards: list[Shard]) -> tuple[list[Location], list[Shard]]:
         """`data.eval`, or else the evaluation split of a prepared folder."""
@@ -172,17 +205,29 @@ class _FileOpener:
         data = self.data
         if has_eval_files or not (data.eval_rows or data.eval_fraction):
             return source, None
-        held_out = data.eval_rows or max(1, round(source.rows * data.eval_fraction))
-        kept = source.rows - held_out
+        # The fraction is of all rows, the test rows among them.
+        total = source.rows / (1 if data.test else 1 - data.test_fraction)
+        count = data.eval_rows or round(total * data.eval_fraction)
+        kept, tail = self._cut(source, count, "eval_rows" if data.eval_rows else "eval_fraction")
+        return kept, _first(tail, data.max_eval_rows)
+
+    def _hold_out_test(self, source: Source) -> tuple[Source, Source | None]:
+        if self.data.test is not None or not self.data.test_fraction:
+            return source, None
+        return self._cut(source, round(source.rows * self.data.test_fraction), "test_fraction")
+
+    def _cut(self, source: Source, count: int, key: str) -> tuple[Source, Source]:
+        kept = source.rows - max(1, count)
         if kept < 1:
-            key = "eval_rows" if data.eval_rows else "eval_fraction"
             raise ConfigError(
-                f"data.{key}={getattr(data, key)} of {source.rows} rows leaves none to train on. "
-                "Lower it, or give data.eval."
+                f"data.{key}={getattr(self.data, key)} of {source.rows} rows leaves none to train "
+                f"on. Lower it, or give data.{key.partition('_')[0]}."
             )
-        return _first(source, kept), _first(Sliced(source, kept, held_out), data.max_eval_rows)
+        return _first(source, kept), Sliced(source, kept, source.rows - kept)
 
     def _choose_encoding(self, scan: Scan, source: Source, run: RunTasks) -> Encoding:
+        if self.inherited:
+            return _for_inherited(self.inherited, scan)
         vocabulary = None
         if self.features.min_count:
             self.status("Counting tokens")
@@ -219,8 +264,27 @@ def _refuse_column_keys(data: DataConfig, manifest: Manifest) -> None:
 
 def _reading_for_eval(manifest: Manifest, encoding: Encoding) -> Encoding:
     stored_as = encoding if manifest.encoding["expansion"] else encoding.unexpanded()
-    check_same_encoding(stored_as.description(), manifest, "the training data")
+    described = replace(stored_as, dense_as="numbers").description()
+    check_same_encoding(described, manifest, "the training data")
     return manifest.reading(encoding)
+
+
+def _for_inherited(encoding: Encoding, scan: Scan) -> Encoding:
+    detected = scan.detected
+    stored = (1,) * len(encoding.vocab_sizes) if encoding.expansion else encoding.bag_sizes
+    if (
+        detected.encoded != encoding.encoded
+        or scan.statistics.dense_min.size != encoding.num_dense
+        or scan.statistics.token_max.size != len(encoding.vocab_sizes)
+        or stored not in (None, scan.statistics.bag_sizes)
+    ):
+        kind = "encoded ids" if encoding.encoded else "raw tokens"
+        raise ConfigError(
+            f"init_from: that run read {encoding.num_dense} dense and {len(encoding.vocab_sizes)} "
+            f"sparse features, as {kind} in bags of {list(stored) if stored else 'any length'}, "
+            f"and {scan.files[0].file} is otherwise. Give data of the same kind."
+        )
+    return encoding
 
 
 def _for_stored_bags(encoding: Encoding, scan: Scan) -> Encoding:

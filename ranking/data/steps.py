@@ -28,16 +28,16 @@ class Split:
 
     def take(self, numbers: np.ndarray) -> Batch:
         """The rows with these numbers, in this order; PADDING gives a row of no ids or weight."""
-        count, encoding = len(numbers), self.encoding
+        count, encoding, features = len(numbers), self.encoding, self.encoding.features
         batch = {
             "label": np.zeros(count, np.float32),
             "weight": np.zeros(count, np.float32),
-            "dense": np.zeros((count, encoding.num_dense), np.float32),
+            "dense": np.zeros((count, features.num_dense), np.float32),
         }
-        if encoding.bag_sizes is None:
-            batch["lengths"] = np.zeros((count, len(encoding.vocab_sizes)), np.int32)
+        if features.bag_sizes is None:
+            batch["lengths"] = np.zeros((count, features.num_sparse), np.int32)
         else:
-            batch["ids"] = np.empty((count, sum(encoding.bag_sizes)), np.int32)
+            batch["ids"] = np.empty((count, sum(features.bag_sizes)), np.int32)
             batch["ids"][numbers == PADDING] = NO_ID
         ragged = []
         for places in _nearby(numbers):

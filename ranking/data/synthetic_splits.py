@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 from itertools import cycle, islice
 
 from ranking.core.auc import ScoreCounts
@@ -9,15 +10,21 @@ from ranking.core.config import DataConfig, FeaturesConfig
 from ranking.core.features import MLPERF_BAG_SIZES, MLPERF_VOCAB_SIZES, per_feature
 from ranking.data.encoding import choose_encoding
 from ranking.data.formats.synthetic import SyntheticRows
+from ranking.data.scan import cache_location
 from ranking.data.statistics import Statistics
 from ranking.data.steps import Split
+from ranking.data.tasks import tasks_in_threads
+from ranking.data.token_counts import build_vocabulary
 
 _DEFAULT_ROWS = 200_000
 _MOST_EVAL_ROWS = 1_000_000
 _MOST_TABLE_ROWS = 20_000
 
 
-def synthetic_splits(data: DataConfig, features: FeaturesConfig) -> tuple[Split, Split | None]:
+def synthetic_splits(
+    data: DataConfig, features: FeaturesConfig
+) -> tuple[Split, Split | None, Split | None]:
+    """The training, evaluation and test rows."""
     count = features.num_sparse
     if features.vocab_sizes == "auto":
         cap = min(_MOST_TABLE_ROWS, features.max_vocab_size)
@@ -26,18 +33,36 @@ def synthetic_splits(data: DataConfig, features: FeaturesConfig) -> tuple[Split,
         sizes = per_feature(features.vocab_sizes, count)
     are_counts = data.synthetic.labels == "hidden_model"
     transform = features.dense_transform
+    automatic = features.count_transform if are_counts else "none"
     features = replace(
         features,
-        vocab_sizes=sizes,
+        vocab_sizes=features.vocab_sizes if features.min_count else sizes,
         multi_hot_sizes=features.multi_hot_sizes or tuple(islice(cycle(MLPERF_BAG_SIZES), count)),
-        dense_transform=("log1p" if are_counts else "none") if transform == "auto" else transform,
+        dense_transform=automatic if transform == "auto" else transform,
     )
     rows = data.max_rows or _DEFAULT_ROWS
     train = SyntheticRows(rows, "train", features.num_dense, sizes, data.synthetic).calibrated()
-    encoding = choose_encoding(features, Statistics.of(train.read(0, 1)), encoded=True)
-    share = min(math.ceil(rows * data.eval_fraction), _MOST_EVAL_ROWS)
-    held_out = replace(train, rows=data.max_eval_rows or data.eval_rows or share, split="eval")
-    return Split(train, encoding), Split(held_out, encoding) if held_out.rows else None
+    statistics, vocabulary = Statistics.of(train.read(0, 1)), None
+    if features.min_count:
+        statistics = reduce(
+            Statistics.then, (Statistics.of(train.read(*b)) for b in train.blocks())
+        )
+        cache = cache_location(data.cache_dir)
+        vocabulary = build_vocabulary(train, statistics, features, cache, tasks_in_threads)
+    encoding = choose_encoding(features, statistics, encoded=True, vocabulary=vocabulary)
+
+    def held_out(name: str, fraction: float, count: int | None = None) -> Split | None:
+        count = count or min(math.ceil(rows * fraction), _MOST_EVAL_ROWS)
+        return Split(replace(train, rows=count, split=name), encoding) if count else None
+
+    # A recipe's cap on real evaluation rows can be far more than is worth making.
+    limit = data.eval_rows or max(rows, _MOST_EVAL_ROWS)
+    eval_rows = min(data.max_eval_rows, limit) if data.max_eval_rows else data.eval_rows
+    return (
+        Split(train, encoding),
+        held_out("eval", data.eval_fraction, eval_rows),
+        held_out("test", data.test_fraction),
+    )
 
 
 def attainable_aucs(rows: SyntheticRows) -> dict[str, float | None]:

@@ -1,4 +1,4 @@
-"""All the embedding tables in one variable, so that the graph has no operation per table."""
+"""The tables of each width in one variable, so that the graph has no operation per table."""
 
 import numpy as np
 import tensorflow as tf
@@ -11,18 +11,25 @@ from ranking.core.features import Features, offsets_of
 class Embeddings(layers.Layer):
     """Ids [B, I], or flat ids with `lengths` [B, F], to pooled vectors [B, F, E].
 
-    An id outside its table, such as NO_ID, is passed over, and an empty bag gives zeros.
+    An id outside its table, such as NO_ID, is passed over, and an empty bag gives zeros. The
+    vectors of narrow tables are padded with zeros.
     """
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
         super().__init__(dtype="float32")
-        self._features, self._width = features, config.embedding_dim
+        self._features = features
         self._pool = tf.sparse.segment_mean if config.pooling == "mean" else tf.sparse.segment_sum
-        shape = sum(features.vocab_sizes), config.embedding_dim
-        self.table = self.add_weight("table", shape, initializer="zeros")
+        widths = np.array(config.table_widths(features.num_sparse))
+        distinct = np.unique(widths)
+        # [variables, F]: in each variable, the tables of other widths have no rows.
+        self.sizes = np.array(features.vocab_sizes, np.int64) * (widths == distinct[:, None])
+        self.tables = [
+            self.add_weight(f"table_{width}", (int(sizes.sum()), width), initializer="zeros")
+            for sizes, width in zip(self.sizes, distinct.tolist(), strict=True)
+        ]
 
     def call(self, ids: tf.Tensor, lengths: tf.Tensor | None = None) -> tf.Tensor:
-        sizes, count = self._features.vocab_sizes, self._features.num_sparse
+        count, widest = self._features.num_sparse, self.tables[-1].shape[1]
         if lengths is None:
             bag_count = tf.shape(ids)[0] * count
             feature = np.repeat(np.arange(count, dtype=np.int32), self._features.bag_sizes or 0)
@@ -32,13 +39,26 @@ class Embeddings(layers.Layer):
             ends = tf.cumsum(tf.reshape(lengths, (-1,)))
             bags = tf.searchsorted(ends, tf.range(tf.size(ids)), side="right")
             feature = bags % count
-        ids = tf.cast(ids, tf.int64)
-        present = (ids >= 0) & (ids < tf.gather(np.array(sizes, np.int64), feature))
-        rows = ids + tf.gather(offsets_of(sizes), feature)
+        ids, parts = tf.cast(ids, tf.int64), []
+        for table, sizes in zip(self.tables, self.sizes, strict=True):
+            present = (ids >= 0) & (ids < tf.gather(sizes, feature))
+            rows = ids + tf.gather(offsets_of(sizes), feature)
+            pooled = self._pooled(table, rows, bags, present, bag_count)
+            padding = widest - table.shape[1]
+            parts.append(tf.pad(pooled, [(0, 0), (0, padding)]) if padding else pooled)
+        return tf.reshape(tf.add_n(parts), (-1, count, widest))
+
+    def _pooled(
+        self,
+        table: tf.Variable,
+        rows: tf.Tensor,
+        bags: tf.Tensor,
+        present: tf.Tensor,
+        bag_count: tf.Tensor,
+    ) -> tf.Tensor:
         kept = tf.where(tf.reshape(present, (-1,)))[:, 0]
         # One more entry, in a bag that is dropped: a gradient of no rows crashes the workers.
         rows = tf.concat([tf.gather(tf.reshape(rows, (-1,)), kept), [0]], axis=0)
         bags = tf.concat([tf.gather(tf.reshape(bags, (-1,)), kept), [bag_count]], axis=0)
         distinct, places = tf.unique(rows)
-        pooled = self._pool(tf.gather(self.table, distinct), places, bags)
-        return tf.reshape(pooled[:-1], (-1, count, self._width))
+        return self._pool(tf.gather(table, distinct), places, bags)[:-1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -29,10 +30,10 @@ def train(job: Job, worker: Worker, reporter: Reporter) -> None:
     with device:
         with strategy.scope():
             learner = KerasLearner(config, job.features, is_bf16)
-        supervisor = Supervisor(job, worker, learner, reporter)
-        if supervisor.step < job.total_steps:
-            _fit(job, worker, strategy, learner, supervisor)
-        supervisor.finish()
+        with Supervisor(job, worker, learner, reporter, _trace) as supervisor:
+            if not supervisor.is_over:
+                _fit(job, worker, strategy, learner, supervisor)
+            supervisor.finish()
 
 
 def _fit(
@@ -52,10 +53,12 @@ def _fit(
             raise
 
     dataset = packed_dataset(batches())
+    if job.config.trainer.cached_batch:
+        dataset = dataset.cache().repeat()
     if worker.count > 1:  # `fit` would take these for global batches, and split them again
         own_share = dataset
         dataset = strategy.distribute_datasets_from_function(lambda context: own_share)
-    learner.model.optimizer.iterations.assign(supervisor.step)
+    learner.set_steps_done(supervisor.step)
     try:
         learner.model.fit(
             dataset,
@@ -75,11 +78,17 @@ class _Supervised(tf_keras.callbacks.Callback):
         self._job, self._learner, self._supervisor = job, learner, supervisor
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        step = self._supervisor.step
-        self._learner.prepare_step(self._job.order.rows_in(step), self._job.rates(step))
+        rows = self._job.order.rows_in(self._supervisor.step)
+        self._learner.prepare_step(rows, self._supervisor.rates())
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._supervisor.after_step(logs["loss"], float(logs["waited"]))
+        self.model.stop_training = self._supervisor.is_over
+
+
+def _trace(folder: Path) -> AbstractContextManager[Any]:
+    profile: AbstractContextManager[Any] = tf.profiler.experimental.Profile(str(folder))
+    return profile
 
 
 def _choose_gpu() -> bool:

@@ -6,15 +6,29 @@ import numpy as np
 import tensorflow as tf
 from tf_keras import layers
 
+from ranking.core.config import ModelConfig
+from ranking.core.features import Features
+from ranking.keras_backend.regularizers import BatchNorm, Dropout
+
 
 class Mlp(layers.Layer):
-    """Dense layers, each followed by a ReLU: [B, width] -> [B, sizes[-1]]."""
+    """Dense layers, each followed by a ReLU: [B, width] -> [B, sizes[-1]].
 
-    def __init__(self, sizes: Sequence[int], name: str) -> None:
+    Given a config, with its batch norm before each ReLU and its dropout after.
+    """
+
+    def __init__(self, sizes: Sequence[int], name: str, config: ModelConfig | None = None) -> None:
         super().__init__(name=name)
-        self.hidden = [
-            layers.Dense(size, "relu", name=f"{name}.{index}") for index, size in enumerate(sizes)
-        ]
+        self.hidden = []
+        for index, size in enumerate(sizes):
+            own = f"{name}.{index}"
+            if config and config.batch_norm:
+                linear = layers.Dense(size, use_bias=False, name=own)
+                self.hidden += [linear, BatchNorm(size, f"{own}.norm"), layers.ReLU()]
+            else:
+                self.hidden.append(layers.Dense(size, "relu", name=own))
+            if config and config.dropout:
+                self.hidden.append(Dropout(config.dropout, f"{own}.dropout"))
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         for layer in self.hidden:
@@ -28,15 +42,22 @@ class Bottom(layers.Layer):
     With no dense features it adds none.
     """
 
-    def __init__(self, num_dense: int, hidden: Sequence[int], embedding_dim: int) -> None:
+    def __init__(self, config: ModelConfig, features: Features) -> None:
         super().__init__()
-        self.mlp = Mlp((*hidden, embedding_dim), "bottom") if num_dense else None
+        self.mlp = Mlp((*config.bottom_mlp, config.width), "bottom") if features.num_dense else None
+        self.columns = np.array(features.used_columns(config.embedding_dim), np.int32)
+        self.flat_width, self.padded_width = len(self.columns), features.num_vectors * config.width
 
     def call(self, dense: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
         embeddings = tf.cast(embeddings, self.compute_dtype)
         if self.mlp is None:
             return embeddings
         return tf.concat([self.mlp(dense)[:, None], embeddings], axis=1)
+
+    def flat(self, vectors: tf.Tensor) -> tf.Tensor:
+        """Its vectors side by side, without the padding of narrow tables: [B, flat_width]."""
+        x = tf.reshape(vectors, (-1, self.padded_width))
+        return x if self.flat_width == self.padded_width else tf.gather(x, self.columns, axis=1)
 
 
 class DotInteraction(layers.Layer):

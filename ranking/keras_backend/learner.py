@@ -8,7 +8,7 @@ from ranking.core.batch import Batch
 from ranking.core.config import Config
 from ranking.core.features import Features
 from ranking.core.schedule import Rates
-from ranking.core.state import State, StateTensor, split_tables
+from ranking.core.state import USERS_PREFIX, State, StateTensor, split_tables
 from ranking.data.to_keras import packed_features
 from ranking.keras_backend.model import RankingModel
 
@@ -18,6 +18,7 @@ class KerasLearner:
 
     def __init__(self, config: Config, features: Features, is_bf16: bool = False) -> None:
         self._strategy, self._sizes = tf.distribute.get_strategy(), features.vocab_sizes
+        self._is_users = bool(config.model._target_)
         policy = tf_keras.mixed_precision.global_policy()
         tf_keras.mixed_precision.set_global_policy("mixed_bfloat16" if is_bf16 else "float32")
         try:
@@ -29,17 +30,25 @@ class KerasLearner:
 
     def state(self) -> State:
         model, state = self.model, {}
-        for variable in model.network.trainable_variables:
-            layer, kind = variable.name.removesuffix(":0").split("/")[-2:]
-            name = f"{layer}.{'weight' if kind == 'kernel' else kind}"
+        for number, variable in enumerate(model.network.variables):
+            layer, kind = f"/{variable.name}".removesuffix(":0").split("/")[-2:]
+            if self._is_users:  # whose layers Keras may have named by a count of its own
+                name = f"{USERS_PREFIX}{number}.{kind}"
+            else:
+                name = f"{layer}.{'weight' if kind == 'kernel' else kind}"
             state[name] = self._transposed(variable)
             for slot, values in model.optimizer.slots(variable).items():
                 state[f"{name}:{slot}"] = self._transposed(values)
-        table, features = model.embeddings.table, range(len(self._sizes))
-        state |= split_tables(self._by_rows(table), self._sizes, features)
-        for slot, values in model.embedding_optimizer.slots(table).items():
-            state |= split_tables(self._by_rows(values), self._sizes, features, f":{slot}")
+        for table, sizes in zip(model.embeddings.tables, model.embeddings.sizes, strict=True):
+            features = np.flatnonzero(sizes).tolist()
+            state |= split_tables(self._by_rows(table), self._sizes, features)
+            for slot, values in model.embedding_optimizer.slots(table).items():
+                state |= split_tables(self._by_rows(values), self._sizes, features, f":{slot}")
         return state
+
+    def set_steps_done(self, steps: int) -> None:
+        self.model.optimizer.iterations.assign(steps)
+        self.model.embedding_optimizer.iterations.assign(steps)
 
     def prepare_step(self, global_rows: int, rates: Rates) -> None:
         model, settings = self.model, (global_rows, rates.dense, rates.embedding)
@@ -87,11 +96,13 @@ class KerasLearner:
         """Keras keeps a matrix as [in, out], and checkpoints as [out, in]."""
         local = self._local(variable)
 
-        def write(start: int, rows: np.ndarray) -> None:
-            values = local.numpy().copy()
-            values.T[start : start + len(rows)] = rows
-            local.assign(values)
+        def matrix() -> np.ndarray:
+            return np.array(np.atleast_1d(local.numpy()).T, np.float32)
 
-        return StateTensor(
-            tuple(local.shape)[::-1], lambda start, stop: local.numpy().T[start:stop], write
-        )
+        def write(start: int, rows: np.ndarray) -> None:
+            values = matrix()
+            values[start : start + len(rows)] = rows
+            local.assign(values.T.reshape(local.shape).astype(local.dtype.as_numpy_dtype))
+
+        shape = tuple(local.shape)[::-1] or (1,)
+        return StateTensor(shape, lambda start, stop: matrix()[start:stop], write)

@@ -7,9 +7,11 @@ import tf_keras
 
 from ranking.core.config import Config
 from ranking.core.features import Features
+from ranking.core.hashing import key_of
 from ranking.keras_backend.embeddings import Embeddings
-from ranking.keras_backend.models import MODELS
-from ranking.keras_backend.optimizers import DenseOptimizer, EmbeddingOptimizer
+from ranking.keras_backend.models import build_network
+from ranking.keras_backend.optimizers import Optimizer
+from ranking.keras_backend.regularizers import training_step
 
 
 class RankingModel(tf_keras.Model):
@@ -18,15 +20,14 @@ class RankingModel(tf_keras.Model):
     def __init__(self, config: Config, features: Features) -> None:
         super().__init__(autocast=False)
         self._smoothing = config.trainer.label_smoothing
+        self._dropout_key = key_of(config.seed, "dropout") >> 1
         self.embeddings = Embeddings(config.model, features)
-        self.network = MODELS[config.model.name](config.model, features)
-        self.network(
-            tf.zeros((1, features.num_dense)),
-            tf.zeros((1, features.num_sparse, config.model.embedding_dim)),
-        )
-        self.embedding_optimizer = EmbeddingOptimizer(config.optimizer.embedding)
-        self.embedding_optimizer.build([self.embeddings.table])
-        dense_optimizer = DenseOptimizer(config.optimizer.dense)
+        if config.model._target_:  # its initial values are its own
+            tf_keras.utils.set_random_seed(key_of(config.seed, "network") % 2**30)
+        self.network = build_network(config.model, features)
+        self.embedding_optimizer = Optimizer(config.optimizer.embedding)
+        self.embedding_optimizer.build(list(self.embeddings.tables))
+        dense_optimizer = Optimizer(config.optimizer.dense)
         dense_optimizer.build(self.network.trainable_variables)
         # The real rows of all workers' shares of the coming batch.
         self.global_rows = tf.Variable(1.0, trainable=False)
@@ -34,21 +35,28 @@ class RankingModel(tf_keras.Model):
 
     def call(self, features: dict[str, tf.Tensor]) -> tf.Tensor:
         pooled = self.embeddings(features["ids"], features.get("lengths"))
-        return tf.cast(self.network(features["dense"], pooled), tf.float32)
+        return tf.reshape(tf.cast(self.network(features["dense"], pooled), tf.float32), (-1,))
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         features, labels, weights = data
         began = tf.timestamp()  # it depends on nothing, so it runs as the step starts
         with tf.control_dependencies([labels]):
             waited = tf.timestamp() - began
+        context = tf.distribute.get_replica_context()
+        workers, rank = context.num_replicas_in_sync, context.replica_id_in_sync_group
+        key = self._dropout_key + self.optimizer.iterations * workers + tf.cast(rank, tf.int64)
         targets = labels[:, 0] * (1 - self._smoothing) + self._smoothing / 2
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, training_step(weights, key):
             logits = self(features, training=True)
             losses = tf.nn.softplus(logits) - targets * logits
             loss = tf.reduce_sum(weights * losses) / self.global_rows
-        table, dense = self.embeddings.table, self.network.trainable_variables
-        table_grad, *dense_grads = tape.gradient(loss, [table, *dense])
+            for penalty in self.network.losses:  # a user's model may have regularizers
+                loss += tf.cast(penalty, tf.float32) / workers
+        tables, dense = list(self.embeddings.tables), self.network.trainable_variables
+        table_grads, dense_grads = tape.gradient(
+            loss, (tables, dense), unconnected_gradients=tf.UnconnectedGradients.ZERO
+        )
         self.optimizer.apply_gradients(zip(dense_grads, dense, strict=True))
-        self.embedding_optimizer.apply_gradients([(table_grad, table)])
+        self.embedding_optimizer.apply_gradients(zip(table_grads, tables, strict=True))
         # `fit` sums these over the workers.
-        return {"loss": loss, "waited": waited / self.distribute_strategy.num_replicas_in_sync}
+        return {"loss": loss, "waited": waited / workers}

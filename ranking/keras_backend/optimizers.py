@@ -7,16 +7,10 @@ import tensorflow as tf
 from tf_keras import optimizers
 
 from ranking.core.config import DenseOptimizerConfig, EmbeddingOptimizerConfig
-
-_SLOTS = {
-    "sgd": (),
-    "adagrad": ("accumulator",),
-    "rowwise_adagrad": ("accumulator",),
-    "adam": ("mean", "variance"),
-}
+from ranking.core.state import SLOTS
 
 
-class _Optimizer(optimizers.Optimizer):
+class Optimizer(optimizers.Optimizer):
     def __init__(self, config: DenseOptimizerConfig | EmbeddingOptimizerConfig) -> None:
         super().__init__(name=config.name, jit_compile=False)
         self.settings: Any = config
@@ -32,23 +26,27 @@ class _Optimizer(optimizers.Optimizer):
                 slot: self.add_variable_from_reference(
                     variable, slot, shape=(variable.shape[0], 1) if is_rowwise else None
                 )
-                for slot in _SLOTS[self.settings.name]
+                for slot in SLOTS[self.settings.name]
             }
             for variable in var_list
         ]
         self._built = True
 
     def slots(self, variable: tf.Variable) -> dict[str, tf.Variable]:
-        return dict(self._slot_values[self._index_dict[self._var_key(variable)]])
+        index = self._index_dict.get(self._var_key(variable))
+        return {} if index is None else dict(self._slot_values[index])
 
+    def update_step(self, gradient: tf.Tensor | tf.IndexedSlices, variable: tf.Variable) -> None:
+        if isinstance(self.settings, EmbeddingOptimizerConfig):
+            if isinstance(gradient, tf.IndexedSlices) and not self.settings.updates_all_rows:
+                self._update_rows(gradient, variable)
+                return
+            gradient = tf.convert_to_tensor(gradient) + self.settings.l2 * variable
+        self._update_all(tf.convert_to_tensor(gradient), variable)
 
-class DenseOptimizer(_Optimizer):
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable) -> None:
+    def _update_all(self, gradient: tf.Tensor, variable: tf.Variable) -> None:
         settings, slots = self.settings, self.slots(variable)
-        if settings.name == "adagrad":
-            squares = slots["accumulator"].assign_add(tf.square(gradient))
-            gradient /= tf.sqrt(squares) + settings.epsilon
-        elif settings.name == "adam":
+        if settings.name == "adam":
             mean = slots["mean"].assign_add((gradient - slots["mean"]) * (1 - settings.beta1))
             change = (tf.square(gradient) - slots["variance"]) * (1 - settings.beta2)
             variance = slots["variance"].assign_add(change)
@@ -58,23 +56,25 @@ class DenseOptimizer(_Optimizer):
                 for beta in (settings.beta1, settings.beta2)
             )
             gradient = mean / mean_weight / (tf.sqrt(variance / variance_weight) + settings.epsilon)
+        elif settings.name != "sgd":
+            squares = slots["accumulator"].assign_add(self._squares(gradient))
+            gradient /= tf.sqrt(squares) + settings.epsilon
         variable.assign_sub(self.learning_rate * gradient)
 
-
-class EmbeddingOptimizer(_Optimizer):
-    """Touches only the rows in the gradient."""
-
-    def update_step(self, gradient: tf.IndexedSlices, variable: tf.Variable) -> None:
+    def _update_rows(self, gradient: tf.IndexedSlices, variable: tf.Variable) -> None:
         rows, sums = gradient.indices, gradient.values
         if tf.distribute.get_strategy().num_replicas_in_sync > 1:
             # The lookup merged each worker's duplicates, but not those between workers.
             rows, places = tf.unique(rows)
             sums = tf.math.unsorted_segment_sum(sums, places, tf.size(rows))
         if self.settings.name != "sgd":
-            accumulator, squares = self.slots(variable)["accumulator"], tf.square(sums)
-            if self.settings.name == "rowwise_adagrad":
-                squares = tf.reduce_mean(squares, axis=1, keepdims=True)
-            squares += tf.gather(accumulator, rows)
+            accumulator = self.slots(variable)["accumulator"]
+            squares = self._squares(sums) + tf.gather(accumulator, rows)
             accumulator.scatter_update(tf.IndexedSlices(squares, rows))
             sums /= tf.sqrt(squares) + self.settings.epsilon
         variable.scatter_sub(tf.IndexedSlices(self.learning_rate * sums, rows))
+
+    def _squares(self, gradient: tf.Tensor) -> tf.Tensor:
+        if self.settings.name == "rowwise_adagrad":
+            return tf.reduce_mean(tf.square(gradient), axis=1, keepdims=True)
+        return tf.square(gradient)

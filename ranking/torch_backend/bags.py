@@ -11,15 +11,23 @@ from torch.nn import functional
 from ranking.core.features import offsets_of
 from ranking.core.placement import Shard
 
+_MOST_LAYOUTS = 4
+
 
 @dataclass(frozen=True)
 class Bags:
     ids: Tensor  # int32 [N], row after row
     lengths: Tensor  # int32 [B, F]
-    is_fixed: bool = False  # every row has the features' configured bag sizes
+    fixed_offsets: Tensor | None = None  # where every row has the configured bag sizes
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.fixed_offsets is not None
 
     @cached_property
     def offsets(self) -> Tensor:
+        if self.fixed_offsets is not None:
+            return self.fixed_offsets
         return functional.pad(self.lengths.flatten().cumsum(0), (1, 0))
 
     def spread(self, by_bag: Tensor) -> Tensor:
@@ -31,6 +39,25 @@ class Bags:
         """[B, F]: how many ids of each bag lie within their table, of `sizes` [F] rows."""
         present = (self.ids >= 0) & (self.ids < self.spread(sizes))
         return functional.pad(present.cumsum(0), (1, 0))[self.offsets].diff().view_as(self.lengths)
+
+
+class FixedBags:
+    """Makes `Bags` of the same sizes in every row, whose offsets it computes only once."""
+
+    def __init__(self, sizes: Sequence[int], device: torch.device) -> None:
+        self.ids_per_row = sum(sizes)
+        self._sizes = torch.tensor(sizes, dtype=torch.int32, device=device)
+        self._layouts: dict[int, Bags] = {}
+
+    def of(self, ids: Tensor) -> Bags:
+        """From ids [B, I]."""
+        rows = len(ids)
+        if rows not in self._layouts:
+            if len(self._layouts) == _MOST_LAYOUTS:  # the first stays: a CUDA graph may read it
+                self._layouts.popitem()
+            self._layouts[rows] = Bags(ids.new_empty(0), self._sizes.repeat(rows, 1))
+        layout = self._layouts[rows]
+        return Bags(ids.flatten(), layout.lengths, layout.offsets)
 
 
 class Selection:
@@ -53,20 +80,16 @@ class Selection:
         self._column_starts = tensor(
             [s.start for s, bag in zip(shards, columns, strict=False) for _ in bag]
         )
-        self.fixed_lengths = tensor(list(map(len, columns)))
+        self.fixed = FixedBags(list(map(len, columns)), device)
 
     def __len__(self) -> int:
         return len(self.features)
-
-    @property
-    def fixed_ids_per_row(self) -> int:
-        return len(self._columns)
 
     def of(self, bags: Bags) -> Bags:
         rows = len(bags.lengths)
         if bags.is_fixed:
             ids = bags.ids.view(rows, -1).index_select(1, self._columns) - self._column_starts
-            return Bags(ids.flatten(), self.fixed_lengths.expand(rows, -1))
+            return self.fixed.of(ids)
         lengths = bags.lengths.index_select(1, self.features)
         places = torch.arange(int(lengths.sum()), device=lengths.device)
         chosen = Bags(places, lengths)

@@ -1,78 +1,105 @@
-"""All the embedding tables in one tensor, with an optimizer that touches only the rows in use."""
+"""Tables of one width in one tensor, with an optimizer that touches only the rows in use."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ranking.core.config import EmbeddingOptimizerConfig, ModelConfig
+from ranking.core.config import EmbeddingOptimizerConfig
 from ranking.core.features import offsets_of
-from ranking.core.jit import set_kernel_threads
 from ranking.core.placement import Shard
-from ranking.core.state import State, split_tables
-from ranking.torch_backend import cpu_kernels
+from ranking.core.state import State, slot_widths, split_tables
 from ranking.torch_backend.bags import Bags
+from ranking.torch_backend.optimizers import Pace, descend
 from ranking.torch_backend.state import state_tensor
+
+_SGD = EmbeddingOptimizerConfig("sgd")
 
 
 class Embeddings:
-    """In plain Torch operations: the reference, and the path for any device."""
+    """In plain Torch operations: the reference, and the path for any device.
+
+    Subclasses replace `pool` and `update_rows` with kernels. A table may have no rows.
+    """
 
     def __init__(
         self,
         vocab_sizes: tuple[int, ...],
-        model: ModelConfig,
+        width: int,
+        is_mean: bool,
         optimizer: EmbeddingOptimizerConfig,
         device: torch.device,
     ) -> None:
-        self._sizes, self._optimizer, self._mean = vocab_sizes, optimizer, model.pooling == "mean"
-        rows, width = sum(vocab_sizes), model.embedding_dim
-        state_width = {"sgd": 0, "adagrad": width, "rowwise_adagrad": 1}[optimizer.name]
-        self.table = torch.empty(rows, width, device=device)
-        self.accumulator = torch.empty(rows, state_width, device=device)
+        self._sizes, self._optimizer, self._is_mean = vocab_sizes, optimizer, is_mean
         self._first_rows = torch.from_numpy(offsets_of(vocab_sizes)).to(device)
-
-    def state(self) -> State:
-        return self.named(self._sizes, range(len(self._sizes)))
+        self.table = self._allocate(width)
+        widths = slot_widths(optimizer.name, width)
+        self.slots = {slot: self._allocate(width) for slot, width in widths.items()}
 
     def named(self, vocab_sizes: Sequence[int], parts: Sequence[int | Shard]) -> State:
         """The state, where the tables here are these parts of a model's tables."""
+        parts = [part for part, rows in zip(parts, self._sizes, strict=True) if rows]
         state = split_tables(state_tensor(self.table), vocab_sizes, parts)
-        if self.accumulator.shape[1]:
-            state |= split_tables(
-                state_tensor(self.accumulator), vocab_sizes, parts, ":accumulator"
-            )
+        for slot, values in self.slots.items():
+            state |= split_tables(state_tensor(values), vocab_sizes, parts, f":{slot}")
         return state
 
     def pool(self, bags: Bags) -> Tensor:
         """[B, F, E]; an empty bag gives zeros."""
         rows, _, counts = self._entries(bags)
-        mode, starts = "mean" if self._mean else "sum", counts.cumsum(0) - counts
+        mode, starts = "mean" if self._is_mean else "sum", counts.cumsum(0) - counts
         pooled = functional.embedding_bag(rows, self.table, starts, mode=mode)
         return pooled.view(*bags.lengths.shape, self.table.shape[1])
 
-    def update(self, bags: Bags, grads: Tensor, rate: float) -> None:
+    def update(self, bags: Bags, grads: Tensor, pace: Pace) -> None:
         """`grads` [B, F, E] is the gradient of what `pool` gave."""
+        if self._optimizer.updates_all_rows:
+            self.whole_gradient(bags, grads)
+            self.apply_whole_gradient(pace)
+        else:
+            self.update_rows(self.table, self.slots, self._optimizer, bags, grads, pace)
+
+    def whole_gradient(self, bags: Bags, grads: Tensor) -> Tensor:
+        """Of every row. It is kept for `apply_whole_gradient`, and may be changed in place."""
+        ascent = grads.new_full((), -1.0)
+        self.update_rows(self._gradient.zero_(), {}, _SGD, bags, grads, Pace(ascent, ascent))
+        return self._gradient
+
+    def apply_whole_gradient(self, pace: Pace) -> None:
+        if self._optimizer.l2:
+            self._gradient.add_(self.table, alpha=self._optimizer.l2)
+        descend(self.table, self._gradient, self.slots, self._optimizer, pace)
+
+    def update_rows(
+        self,
+        table: Tensor,
+        slots: dict[str, Tensor],
+        optimizer: EmbeddingOptimizerConfig,
+        bags: Bags,
+        grads: Tensor,
+        pace: Pace,
+    ) -> None:
         rows, bag_of_row, counts = self._entries(bags)
         grads = grads.flatten(0, 1)
-        if self._mean:
+        if self._is_mean:
             grads = grads / counts.clamp(min=1)[:, None]
         # Adagrad squares the gradient, so duplicates are summed first.
         rows, place = rows.unique(return_inverse=True)
         sums = grads.new_zeros(len(rows), grads.shape[1]).index_add_(0, place, grads[bag_of_row])
-        self.apply(rows, sums, rate)
+        values, used_slots = table[rows], {slot: kept[rows] for slot, kept in slots.items()}
+        descend(values, sums, used_slots, optimizer, pace)
+        table[rows] = values
+        for slot, used in used_slots.items():
+            slots[slot][rows] = used
 
-    def apply(self, rows: Tensor, sums: Tensor, rate: float) -> None:
-        """Updates distinct rows [U] from their gradients [U, E]."""
-        if self._optimizer.name != "sgd":
-            squares = sums.square()
-            if self._optimizer.name == "rowwise_adagrad":
-                squares = squares.mean(dim=1, keepdim=True)
-            self.accumulator.index_add_(0, rows, squares)
-            sums = sums / (self.accumulator[rows].sqrt() + self._optimizer.epsilon)
-        self.table.index_add_(0, rows, sums, alpha=-rate)
+    @cached_property
+    def _gradient(self) -> Tensor:
+        return self._allocate(self.table.shape[1])
+
+    def _allocate(self, width: int) -> Tensor:
+        return torch.empty(sum(self._sizes), width, device=self._first_rows.device)
 
     def _entries(self, bags: Bags) -> tuple[Tensor, Tensor, Tensor]:
         """The row and the bag of each id that is within its table, and their number by bag."""
@@ -81,36 +108,3 @@ class Embeddings:
         rows = self._first_rows[feature] + bags.ids
         present = (bags.ids >= 0) & (rows < self._first_rows[feature + 1])
         return rows[present], bag[present], bag[present].bincount(minlength=bags.lengths.numel())
-
-
-class FusedEmbeddings(Embeddings):
-    """The same, with one compiled pass over the batch in each direction. CPU only."""
-
-    _RULES: ClassVar = {
-        "sgd": cpu_kernels.SGD,
-        "adagrad": cpu_kernels.ADAGRAD,
-        "rowwise_adagrad": cpu_kernels.ROWWISE_ADAGRAD,
-    }
-
-    def pool(self, bags: Bags) -> Tensor:
-        pooled = torch.empty(*bags.lengths.shape, self.table.shape[1])
-        cpu_kernels.pool(self.table.numpy(), *self._arguments(bags), pooled.numpy())
-        return pooled
-
-    def update(self, bags: Bags, grads: Tensor, rate: float) -> None:
-        cpu_kernels.update(
-            self.table.numpy(),
-            self.accumulator.numpy(),
-            *self._arguments(bags),
-            grads.contiguous().numpy(),
-            self._RULES[self._optimizer.name],
-            rate,
-            self._optimizer.epsilon,
-        )
-
-    def _arguments(self, bags: Bags) -> tuple[object, ...]:
-        threads = torch.get_num_threads()
-        set_kernel_threads(threads)
-        if torch.get_num_threads() != threads:  # Numba resets the OpenMP pool that they share
-            torch.set_num_threads(threads)
-        return self._first_rows.numpy(), bags.ids.numpy(), bags.offsets.numpy(), self._mean

@@ -6,34 +6,62 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from ranking.core.config import ModelConfig
+from ranking.core.features import Features
+from ranking.torch_backend.batch_norm import BatchNorm
+
+
+class Hidden(nn.Linear):
+    """A linear layer and a ReLU, with any batch norm between them and any dropout after."""
+
+    def __init__(self, inputs: int, outputs: int, batch_norm: bool, dropout: float) -> None:
+        super().__init__(inputs, outputs, bias=not batch_norm)
+        self.norm, self.dropout = BatchNorm(outputs) if batch_norm else None, dropout
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = super().forward(x)
+        x = torch.relu_(x if self.norm is None else self.norm(x))
+        return torch.dropout(x, self.dropout, True) if self.training and self.dropout else x
+
 
 class Mlp(nn.ModuleList):
-    """Linear layers, each followed by a ReLU: [B, width] -> [B, sizes[-1]]."""
+    """[B, width] -> [B, sizes[-1]]. Given a config, with its batch norm and dropout."""
 
-    def __init__(self, width: int, sizes: Sequence[int]) -> None:
-        super().__init__(nn.Linear(*shape) for shape in pairwise((width, *sizes)))
+    def __init__(self, width: int, sizes: Sequence[int], config: ModelConfig | None = None) -> None:
+        extras = (config.batch_norm, config.dropout) if config else (False, 0.0)
+        super().__init__(Hidden(*shape, *extras) for shape in pairwise((width, *sizes)))
         self.width = (width, *sizes)[-1]
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self:
-            x = torch.relu_(layer(x))
+            x = layer(x)
         return x
 
 
 class Bottom(Mlp):
-    """Makes the dense features one more embedding: [B, D], [B, F, E] -> [B, 1 + F, E].
+    """Makes the dense features one more embedding. With no dense features it adds none."""
 
-    With no dense features it adds none.
-    """
+    columns: Tensor | None
 
-    def __init__(self, num_dense: int, hidden: Sequence[int], embedding_dim: int) -> None:
-        super().__init__(num_dense, (*hidden, embedding_dim) if num_dense else ())
+    def __init__(self, config: ModelConfig, features: Features) -> None:
+        sizes = (*config.bottom_mlp, config.width) if features.num_dense else ()
+        super().__init__(features.num_dense, sizes)
+        used = features.used_columns(config.embedding_dim)
+        is_padded = len(used) < features.num_vectors * config.width
+        self.flat_width = len(used)
+        self.register_buffer("columns", torch.tensor(used) if is_padded else None, persistent=False)
 
     def stack(self, dense: Tensor, embeddings: Tensor) -> Tensor:
+        """[B, D], [B, F, E] -> [B, 1 + F, E]."""
         if not len(self):
             return embeddings
         vector = self(dense)
         return torch.cat([vector[:, None], embeddings.to(vector.dtype)], dim=1)
+
+    def flat(self, dense: Tensor, embeddings: Tensor) -> Tensor:
+        """The same side by side, without the padding of narrow tables: [B, flat_width]."""
+        x = self.stack(dense, embeddings).flatten(1)
+        return x if self.columns is None else x.index_select(1, self.columns)
 
 
 class DotInteraction(nn.Module):

@@ -1,11 +1,15 @@
 """The Torch training loop."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import repeat
+from pathlib import Path
 
 import torch
 
 from ranking.core.errors import ConfigError
-from ranking.torch_backend.step import TorchLearner
+from ranking.torch_backend.step import Tensors, TorchLearner
 from ranking.training.job import Job, Worker
 from ranking.training.supervisor import Reporter, Supervisor
 
@@ -15,15 +19,29 @@ def train(job: Job, worker: Worker, reporter: Reporter) -> None:
         torch.set_num_threads(worker.threads)
     device = _device(job.config.cluster.use_gpu)
     learner = TorchLearner(job.config, job.features, device, worker.count)
-    supervisor = Supervisor(job, worker, learner, reporter)
-    learner.optimizer.set_step(supervisor.step)
-    waiting_since = time.perf_counter()
-    for batch in job.train_feed(worker, supervisor.step).torch_batches(device):
-        waited, step = time.perf_counter() - waiting_since, supervisor.step
-        loss = learner.step(batch, job.order.rows_in(step), job.rates(step))
-        supervisor.after_step(loss, waited)
-        waiting_since = time.perf_counter()
-    supervisor.finish()
+    with Supervisor(job, worker, learner, reporter, _trace) as supervisor:
+        learner.steps_done = supervisor.step
+        batches = _batches(job, worker, supervisor.step, device)
+        while not supervisor.is_over:
+            waiting_since = time.perf_counter()
+            batch = next(batches)
+            waited = time.perf_counter() - waiting_since
+            loss = learner.step(batch, job.order.rows_in(supervisor.step), supervisor.rates())
+            supervisor.after_step(loss, waited)
+        del batches  # which stops any reading ahead
+        supervisor.finish()
+
+
+def _batches(job: Job, worker: Worker, first_step: int, device: torch.device) -> Iterator[Tensors]:
+    batches = job.train_feed(worker, first_step).torch_batches(device)
+    yield from repeat(*batches) if job.config.trainer.cached_batch else batches
+
+
+@contextmanager
+def _trace(folder: Path) -> Iterator[None]:
+    with torch.profiler.profile() as profiler:
+        yield
+    profiler.export_chrome_trace(str(folder / "trace.json"))
 
 
 def _device(use_gpu: bool) -> torch.device:

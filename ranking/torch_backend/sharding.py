@@ -6,7 +6,6 @@ covers the dense layers and the small tables. Bags of any length add one more, f
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 import torch.distributed as dist
@@ -19,6 +18,8 @@ from ranking.core.state import State
 from ranking.torch_backend.bags import Bags, Selection
 from ranking.torch_backend.collectives import concatenate_across_workers, exchange
 from ranking.torch_backend.embeddings import Embeddings
+from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.tables import Tables
 
 
 class ShardedEmbeddings:
@@ -31,19 +32,16 @@ class ShardedEmbeddings:
         placement = place_tables(
             features, dist.get_world_size(), config.cluster.max_replicated_rows
         )
-        self._vocab_sizes, self._placement, self._rank = sizes, placement, rank
+        widths = config.model.table_widths(features.num_sparse)
+        self._rank, self._mean, self._width = rank, config.model.pooling == "mean", max(widths)
         self._sizes = torch.tensor(sizes, dtype=torch.int32, device=device)
-        self._mean, self._width = config.model.pooling == "mean", config.model.embedding_dim
         # The parts are sums; only the asking worker knows how many ids a whole bag has.
-        summing, optimizer = replace(config.model, pooling="sum"), config.optimizer.embedding
-
+        self._small, self._own = (
+            Tables(kind, parts, sizes, widths, False, config.optimizer.embedding, device)
+            for parts in (placement.replicated, placement.shards[rank])
+        )
         small = [Shard(feature, 0, sizes[feature]) for feature in placement.replicated]
-        small_sizes = tuple(shard.rows for shard in small)
-        self._small = kind(small_sizes, summing, optimizer, device)
         self._small_bags = Selection(small, features.bag_sizes, device)
-        self._small_gradient = kind(small_sizes, summing, replace(optimizer, name="sgd"), device)
-
-        self._own = kind(tuple(s.rows for s in placement.shards[rank]), summing, optimizer, device)
         self._owners = [
             Selection(shards, features.bag_sizes, device) for shards in placement.shards
         ]
@@ -51,8 +49,7 @@ class ShardedEmbeddings:
         self._shares: dict[bool, list[int]] = {}
 
     def state(self) -> State:
-        small = self._small.named(self._vocab_sizes, self._placement.replicated)
-        return small | self._own.named(self._vocab_sizes, self._placement.shards[self._rank])
+        return self._small.state() | self._own.state()
 
     def pool(self, bags: Bags, is_training: bool) -> Tensor:
         """[B, F, E] for this worker's rows. It keeps what `send_gradients` needs."""
@@ -71,7 +68,7 @@ class ShardedEmbeddings:
             pooled /= self._counts
         return pooled
 
-    def send_gradients(self, grads: Tensor, rate: float) -> Tensor:
+    def send_gradients(self, grads: Tensor, pace: Pace) -> list[Tensor]:
         """Updates the shards. Returns the small tables' gradient, to be summed across workers."""
         if self._mean:
             grads = grads / self._counts
@@ -79,16 +76,12 @@ class ShardedEmbeddings:
             parts = [grads.index_select(1, owner.features) for owner in self._owners]
             shape = len(self._owners[self._rank]), self._width
             received = exchange(parts, [(rows, *shape) for rows in self._shares[True]])
-            self._own.update(self._asked_own, torch.cat(received), rate)
-        self._small_gradient.table.zero_()
+            self._own.update(self._asked_own, torch.cat(received), pace)
         small_grads = grads.index_select(1, self._small_bags.features)
-        self._small_gradient.update(self._asked_small, small_grads, rate=-1.0)
-        return self._small_gradient.table
+        return self._small.whole_gradients(self._asked_small, small_grads)
 
-    def update_small_tables(self, rate: float) -> None:
-        gradient = self._small_gradient.table
-        rows = gradient.any(dim=1).nonzero()[:, 0]
-        self._small.apply(rows, gradient[rows], rate)
+    def update_small_tables(self, pace: Pace) -> None:
+        self._small.apply_whole_gradients(pace)
 
     def _shares_of(self, rows: int, is_training: bool) -> list[int]:
         """Each worker's rows in a batch. Padding keeps them the same from batch to batch."""
@@ -101,12 +94,9 @@ class ShardedEmbeddings:
         """All workers' bags of the features that this one has shards of."""
         asked, own = [owner.of(bags) for owner in self._owners], self._owners[self._rank]
         if bags.is_fixed:
-            lengths = own.fixed_lengths.expand(sum(shares), -1)
-            counts = [rows * own.fixed_ids_per_row for rows in shares]
-        else:
-            parts = exchange(
-                [part.lengths for part in asked], [(rows, len(own)) for rows in shares]
-            )
-            lengths, counts = torch.cat(parts), torch.stack([p.sum() for p in parts]).tolist()
+            shapes = [(rows, own.fixed.ids_per_row) for rows in shares]
+            return own.fixed.of(torch.cat(exchange([part.ids for part in asked], shapes)))
+        parts = exchange([part.lengths for part in asked], [(rows, len(own)) for rows in shares])
+        counts = torch.stack([part.sum() for part in parts]).tolist()
         ids = exchange([part.ids for part in asked], [(count,) for count in counts])
-        return Bags(torch.cat(ids), lengths)
+        return Bags(torch.cat(ids), torch.cat(parts))

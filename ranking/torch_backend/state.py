@@ -7,11 +7,11 @@ from ranking.core.state import StateTensor
 
 
 def state_tensor(tensor: torch.Tensor) -> StateTensor:
-    values = tensor.detach()
+    values = torch.atleast_1d(tensor.detach())
 
     def write(start: int, rows: np.ndarray) -> None:
         values[start : start + len(rows)] = torch.from_numpy(np.require(rows, requirements="W"))
 
     return StateTensor(
-        tuple(values.shape), lambda start, stop: values[start:stop].cpu().numpy(), write
+        tuple(values.shape), lambda start, stop: values[start:stop].float().cpu().numpy(), write
     )

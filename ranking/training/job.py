@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
-from ranking.core.checkpoint import Checkpoints
+from ranking.core.checkpoint import Checkpoint, Checkpoints
 from ranking.core.config import (
     Config,
     DenseOptimizerConfig,
@@ -16,21 +16,25 @@ from ranking.core.errors import ConfigError
 from ranking.core.features import Features
 from ranking.core.schedule import Rates, learning_rate
 from ranking.core.storage import Location
-from ranking.core.typed import plain
+from ranking.core.typed import differences, plain
+from ranking.core.users_code import import_target
 from ranking.data.encoding import Encoding
 from ranking.data.feeds import Feed, LocalFeed, Preprocess, load_preprocess
+from ranking.data.inherited import starting_checkpoint
 from ranking.data.order import Order
 from ranking.data.splits import Splits
 from ranking.data.steps import Split, Steps
 
 _Optimizer = TypeVar("_Optimizer", EmbeddingOptimizerConfig, DenseOptimizerConfig)
 
-_EMBEDDING_RATES = {"sgd": 1.0, "adagrad": 0.03, "rowwise_adagrad": 0.03}
+_EMBEDDING_RATES = {"sgd": 1.0, "adagrad": 0.03, "rowwise_adagrad": 0.03, "adam": 0.001}
 _DENSE_RATES = {"sgd": 0.1, "adagrad": 0.01, "adam": 0.001}
 # Adagrad's first steps follow the sign of even the least gradient. With a smaller epsilon, that
 # magnifies the rounding that differs between frameworks, and buys no accuracy.
-_EPSILONS = {"sgd": 1e-4, "adagrad": 1e-4, "adam": 1e-6}
+_EPSILON, _ADAM_EPSILON = 1e-4, 1e-6
 _MIN_EVAL_BATCH = 2048
+# Weights can be taken over from a model that differs in these.
+_TRAINING_ONLY = ("dropout", "embedding_init", "embedding_init_scale", "dense_init", "cross_init")
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Job:
     run_dir: Location
     data_identity: dict[str, Any]
     preprocess: Preprocess | None
+    test: Split | None = None
+    initial_weights: Checkpoint | None = None
 
     @property
     def features(self) -> Features:
@@ -61,12 +67,15 @@ class Job:
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.run_dir / "checkpoints")
 
-    def rates(self, step: int) -> Rates:
-        optimizer = self.config.optimizer
-        return Rates(learning_rate(optimizer.embedding, step), learning_rate(optimizer.dense, step))
+    def rates(self, step: int, factor: float = 1.0) -> Rates:
+        both = self.config.optimizer.embedding, self.config.optimizer.dense
+        return Rates(*(factor * learning_rate(one, step, self.order.batch_size) for one in both))
 
     def train_feed(self, worker: Worker, first_step: int) -> Feed:
-        return self._feed(worker, self.train, self.order, range(first_step, self.total_steps))
+        """With `trainer.cached_batch`, it has only the batch that the loop is to repeat."""
+        is_cached = self.config.trainer.cached_batch
+        steps = range(1) if is_cached else range(first_step, self.total_steps)
+        return self._feed(worker, self.train, self.order, steps)
 
     def eval_feed(self, worker: Worker, split: Split) -> Feed:
         batch_size = max(_MIN_EVAL_BATCH, self.order.batch_size)
@@ -88,7 +97,10 @@ class Job:
                 "embedding": {"name": config.optimizer.embedding.name},
                 "dense": {"name": config.optimizer.dense.name},
             },
-            "trainer": {"global_batch_size": self.order.batch_size},
+            "trainer": {
+                "global_batch_size": self.order.batch_size,
+                "cached_batch": config.trainer.cached_batch,
+            },
             "data": {
                 "training_rows": self.order.rows,
                 "shuffle": config.data.shuffle,
@@ -115,7 +127,10 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
     in_epochs = trainer.epochs and trainer.epochs * order.steps_per_epoch
     steps = min(filter(None, (in_epochs, trainer.max_steps)), default=order.steps_per_epoch)
     eval_every = min(max(100, -(-steps // 4)), max(10, order.steps_per_epoch))
+    if trainer.evals_per_epoch:
+        eval_every = -(-order.steps_per_epoch // trainer.evals_per_epoch)
     encoding = splits.encoding
+    _check_model(config, encoding.features)
     settled = replace(
         config,
         run_dir=str(run_dir),
@@ -125,6 +140,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             num_sparse=len(encoding.vocab_sizes),
             vocab_sizes=encoding.vocab_sizes,
             dense_transform=cast(DenseTransform, encoding.dense_transform),
+            dense_as=encoding.dense_as,
         ),
         optimizer=replace(
             config.optimizer,
@@ -143,10 +159,51 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
         if splits.train_scan
         else {"synthetic": plain(config.data.synthetic)}
     )
-    preprocess = load_preprocess(config.data.collate_fn)
     return Job(
-        settled, encoding, splits.train, splits.eval, order, steps, run_dir, identity, preprocess
+        settled,
+        encoding,
+        splits.train,
+        splits.eval,
+        order,
+        steps,
+        run_dir,
+        identity,
+        load_preprocess(config.data.collate_fn),
+        splits.test,
+        _initial_weights(config, encoding),
     )
+
+
+def _check_model(config: Config, features: Features) -> None:
+    widths = config.model.embedding_dim
+    if isinstance(widths, tuple) and len(widths) != features.num_sparse:
+        raise ConfigError(
+            f"model.embedding_dim has {len(widths)} widths for {features.num_sparse} tables. "
+            "Give one for each, or one number for all."
+        )
+    if config.model._target_:
+        import_target(config.model._target_)  # so that a wrong name is refused before Ray starts
+
+
+def _initial_weights(config: Config, encoding: Encoding) -> Checkpoint | None:
+    checkpoint = starting_checkpoint(config)
+    if checkpoint is None:
+        return None
+    stored = checkpoint.manifest["run"]
+    changes = [
+        f"  {key}: was {before}, is now {now}\n"
+        for key, before, now in differences(
+            {"model": stored["model"], "features": stored["encoding"]},
+            {"model": plain(config.model), "features": encoding.description()},
+        )
+        if key.removeprefix("model.") not in _TRAINING_ONLY
+    ]
+    if changes:
+        raise ConfigError(
+            f"init_from: the weights of {checkpoint.folder} do not fit, as these differ:\n"
+            f"{''.join(changes)}Repeat the settings in that run's config.yaml."
+        )
+    return checkpoint
 
 
 def _settled(optimizer: _Optimizer, rates: dict[str, float], steps: int) -> _Optimizer:
@@ -155,7 +212,7 @@ def _settled(optimizer: _Optimizer, rates: dict[str, float], steps: int) -> _Opt
     return replace(
         optimizer,
         learning_rate=_or(optimizer.learning_rate, rates[optimizer.name]),
-        epsilon=_or(optimizer.epsilon, _EPSILONS.get(optimizer.name)),
+        epsilon=_or(optimizer.epsilon, _ADAM_EPSILON if optimizer.name == "adam" else _EPSILON),
         schedule=replace(schedule, decay_steps=decay_steps),
     )
 

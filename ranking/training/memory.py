@@ -1,12 +1,15 @@
 """What each worker holds and exchanges, by arithmetic, and the refusal of what will not fit."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from ranking.core.config import Config
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
 from ranking.core.machine import gpu_memory_bytes, memory_bytes
 from ranking.core.placement import Placement, lookups_per_row, place_tables
+from ranking.core.state import slot_widths
 from ranking.data.encoding import Encoding
 
 GIB = 2**30
@@ -21,7 +24,7 @@ class TableBudget:
     def workers(self) -> int:
         return max(1, self.config.cluster.num_workers)
 
-    @property
+    @cached_property
     def placement(self) -> Placement:
         is_mirrored = self.config.framework == "keras"
         limit = (
@@ -31,25 +34,34 @@ class TableBudget:
         )
         return place_tables(self.features, self.workers, limit)
 
-    @property
-    def state_width(self) -> int:
-        """Of the optimizer, for each row."""
-        widths = {"sgd": 0, "rowwise_adagrad": 1, "adagrad": self.config.model.embedding_dim}
-        return widths[self.config.optimizer.embedding.name]
+    @cached_property
+    def widths(self) -> tuple[int, ...]:
+        return self.config.model.table_widths(self.features.num_sparse)
 
-    @property
-    def replicated_rows(self) -> int:
-        return sum(self.features.vocab_sizes[feature] for feature in self.placement.replicated)
+    def state_width(self, width: int) -> int:
+        """Of the optimizer, for each row. One that updates whole tables keeps their gradient."""
+        optimizer = self.config.optimizer.embedding
+        return sum(slot_widths(optimizer.name, width).values()) + width * optimizer.updates_all_rows
 
     def rows(self) -> list[int]:
         """For each worker, as are the lists below."""
-        replicated = self.replicated_rows
-        return [replicated + sum(shard.rows for shard in own) for own in self.placement.shards]
+        return [sum(rows for rows, _ in tables) for tables in self._held()]
 
     def table_bytes(self) -> list[int]:
         return [
-            4 * rows * (self.config.model.embedding_dim + self.state_width) for rows in self.rows()
+            4 * sum(rows * (width + self.state_width(width)) for rows, width in tables)
+            for tables in self._held()
         ]
+
+    def _held(self) -> list[list[tuple[int, int]]]:
+        """The rows and the width of each table or shard."""
+        return [
+            self._replicated() + [(shard.rows, self.widths[shard.feature]) for shard in own]
+            for own in self.placement.shards
+        ]
+
+    def _replicated(self) -> list[tuple[int, int]]:
+        return [(self.features.vocab_sizes[f], self.widths[f]) for f in self.placement.replicated]
 
     def lookups(self) -> list[float]:
         """For each row of the global batch, if ids are spread evenly over a table."""
@@ -67,11 +79,11 @@ class TableBudget:
     def bytes_sent(self, shares: list[int], dense_parameters: int) -> list[int]:
         """In a Torch step, where worker w has `shares[w]` rows and sums go round a ring."""
         width, bags, shards = (
-            self.config.model.embedding_dim,
+            max(self.widths),
             lookups_per_row(self.features),
             self.placement.shards,
         )
-        summed = 1 + dense_parameters + self.replicated_rows * width
+        summed = 1 + dense_parameters + sum(map(math.prod, self._replicated()))
         ring = 2 * summed * (self.workers - 1) // self.workers
         asked = [sum(bags[shard.feature] + width for shard in own) for own in shards]
         return [
@@ -100,10 +112,12 @@ def check_fit(config: Config, encoding: Encoding, workers_here: int) -> None:
         remedies.append("use optimizer.embedding.name=rowwise_adagrad")
     if encoding.encoded and config.data.format != "synthetic":
         remedies.append("hash large ids with data.encoded=false")
+    width = max(budget.widths)
+    most = "up to " * (min(budget.widths) < width)
     sharing = "framework=torch and " * (config.framework == "keras")
     raise ConfigError(
         f"the embeddings need {needed / GIB:,.2f} GiB on a worker ({max(budget.rows()):,} rows × "
-        f"({config.model.embedding_dim} weights + {budget.state_width} of optimizer state) × 4 "
+        f"({most}{width} weights + {budget.state_width(width)} of optimizer state) × 4 "
         f"bytes), and it has {available / GIB:,.2f} GiB (cluster.worker_memory_gib).\n"
         f"{', or '.join(remedies)}, or spread them over more machines or GPUs with "
         f"{sharing}cluster.num_workers."

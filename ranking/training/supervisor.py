@@ -1,38 +1,30 @@
 """What happens between steps, in either framework: logging, evaluation and checkpoints."""
 
-import json
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Protocol, SupportsFloat
 
 import numpy as np
 
-from ranking.core.batch import NO_ID, PADDING, Batch
-from ranking.core.errors import DivergedError, RankingError, StoppedError
-from ranking.core.features import offsets_of
+from ranking.core.errors import DivergedError, StoppedError
 from ranking.core.initial import initialize
-from ranking.core.metrics import Metrics
-from ranking.core.state import State
-from ranking.data.encoding import Encoding
+from ranking.core.schedule import Rates
+from ranking.core.state import weights_of
+from ranking.data.steps import Split
+from ranking.results.scores import SCORES_FILE, Scores
+from ranking.training.evaluation import Evaluation, evaluate
 from ranking.training.job import Job, Worker
+from ranking.training.learner import Learner
+from ranking.training.profiling import Tracer, traced
+from ranking.training.saver import Saver
+from ranking.training.standing import Standing
 
 Event = dict[str, Any]
 
 _WARM_UP_STEPS = 3  # they compile, trace and wait for the first block
-
-
-class Learner(Protocol):
-    """A model with its optimizers, on one worker."""
-
-    def state(self) -> State: ...
-
-    def predict(self, batch: Batch) -> np.ndarray:
-        """Logits, float32 [B]."""
-
-    def gather(self, rows: np.ndarray) -> np.ndarray:
-        """Every worker's float64 [N, K] array, one below the other. N may differ."""
 
 
 class Reporter(Protocol):
@@ -53,30 +45,59 @@ class _Timing:
         self.rows, self.seconds = self.rows + rows, self.seconds + seconds
         self.waited += waited
 
+    def speeds(self) -> dict[str, float | None]:
+        return {
+            "examples_per_second": self.rows / self.seconds if self.rows else None,
+            "input_wait_share": min(1.0, self.waited / self.seconds) if self.rows else None,
+        }
+
 
 class Supervisor:
-    def __init__(self, job: Job, worker: Worker, learner: Learner, reporter: Reporter) -> None:
+    """A context, within which a loop trains until `is_over`, and then calls `finish`."""
+
+    def __init__(
+        self, job: Job, worker: Worker, learner: Learner, reporter: Reporter, tracer: Tracer
+    ) -> None:
         self._job, self._worker, self._learner, self._reporter = job, worker, learner, reporter
+        self._trainer, self._tracer, self._tracing = job.config.trainer, tracer, ExitStack()
         checkpoint = job.checkpoints.latest()
         if checkpoint:
             checkpoint.load(learner.state())
         else:
             initialize(learner.state(), job.config)
-        self.step = self._first_step = checkpoint.step if checkpoint else 0
-        self._saved_step = checkpoint.step if checkpoint else None
-        self._warm = _Timing(**checkpoint.manifest["timing"]) if checkpoint else _Timing()
-        best = job.checkpoints.best()
-        self._best_auc = best.manifest["auc"] if best else 0.0
+            if job.initial_weights:
+                job.initial_weights.load(weights_of(learner.state()))
+        notes = checkpoint.manifest if checkpoint else {}
+        self.step = self._first_step = notes.get("step", 0)
+        self._saver = Saver(job, worker.rank, learner, notes.get("step"))
+        self._standing = Standing(**notes.get("standing", {}))
+        self._warm = _Timing(**notes.get("timing", {}))
         self._cold, self._recent = _Timing(), _Timing()
         self._losses: list[SupportsFloat] = []
-        self._report("start")
+        self._evaluation: Evaluation | None = None  # of this very step
+        self._report("start", is_final=self.is_over)
         self._since = time.perf_counter()
+        self._began = self._since - notes.get("seconds", 0.0)
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._tracing.close()
+
+    @property
+    def is_over(self) -> bool:
+        return self.step == self._job.total_steps or bool(self._standing.ending(self._trainer))
+
+    def rates(self) -> Rates:
+        """Of the coming step."""
+        return self._job.rates(self.step, self._standing.rate_factor)
 
     def after_step(self, loss: SupportsFloat, waited: float) -> None:
         """`loss` is read only every few steps, so that a GPU need not be waited for."""
-        trainer = self._job.config.trainer
-        rows = self._job.order.rows_in(self.step)
+        trainer, rows = self._trainer, self._job.order.rows_in(self.step)
         self.step += 1
+        self._evaluation = None
         self._losses.append(loss)
         is_last = self.step == self._job.total_steps
         evaluates, saves = self._is_due(trainer.eval_every), self._is_due(trainer.checkpoint_every)
@@ -88,147 +109,116 @@ class Supervisor:
             timing.add(rows, seconds, waited)
         if logs:
             self._log(losses)
+        if trainer.profile_steps:
+            self._profile(self.step - self._first_step - _WARM_UP_STEPS)
         if logs and not is_last:
-            auc = _auc_of(self._evaluate()) if evaluates else None
-            is_best = bool(trainer.checkpoint_every) and auc is not None and auc > self._best_auc
-            stops = self._should_stop()
-            if saves or stops or is_best:
-                self._save(auc)
+            is_best = evaluates and self._evaluate()
+            needs_best = trainer.checkpoint_every or trainer.patience or self._job.test
+            stops = self._should_stop() and not self.is_over
+            if saves or stops or (is_best and needs_best):
+                self._save()
             if stops:
                 raise StoppedError(
-                    f"stopped and saved at step {self.step}.\n{self._how_to_resume()}"
+                    f"stopped and saved at step {self.step}.\n{self._saver.how_to_resume()}"
                 )
         self._since = time.perf_counter()
 
     def finish(self) -> None:
-        metrics = self._evaluate()
-        if self._saved_step != self.step:
-            self._save(_auc_of(metrics))
-        timing = self._warm if self._warm.rows else self._cold
+        job, trainer, standing = self._job, self._trainer, self._standing
+        self._tracing.close()
+        if self._evaluation is None:
+            self._evaluate()
+        if self._saver.saved_step != self.step:
+            self._save()
+        evaluation, described_step, best = self._evaluation, self.step, job.checkpoints.best()
+        if best and best.step != self.step and (trainer.patience or job.test):
+            best.load(weights_of(self._learner.state()))
+            if trainer.patience and job.eval:
+                evaluation, described_step = self._score(job.eval), best.step
+        test = job.test and self._score(job.test)
+        scores, file = evaluation and evaluation.scores(self._learner), job.run_dir / SCORES_FILE
+        self._saver.on_first_worker(
+            self.step, lambda: scores.write(job.run_dir) if scores else file.delete()
+        )
+        ended = standing.ending(trainer) or "steps"
         self._report(
             "finish",
-            examples_per_second=timing.rows / timing.seconds if timing.rows else None,
-            input_wait_share=min(1.0, timing.waited / timing.seconds) if timing.rows else None,
-            eval=metrics,
+            **(self._warm if self._warm.rows else self._cold).speeds(),
+            eval=evaluation and evaluation.metrics,
+            result={
+                "checkpoint_step": described_step,
+                "ended": ended,
+                "best_step": standing.best_step,
+                "seconds_to_target": standing.seconds if ended == "target" else None,
+                "test": test and test.metrics,
+            },
         )
 
     def _is_due(self, interval: int | str) -> bool:
         return bool(interval) and self.step % int(interval) == 0
 
+    def _seconds(self) -> float:
+        return float(time.perf_counter() - self._began)
+
     def _report(self, kind: str, **values: Any) -> None:
         if self._worker.rank == 0:
             self._reporter.report({"event": kind, "step": self.step, **values})
 
+    def _position(self) -> Event:
+        order = self._job.order
+        return {"epoch": order.rows_before(self.step) / order.rows, "seconds": self._seconds()}
+
     def _log(self, losses: Sequence[float]) -> None:
         for step, loss in enumerate(losses, self.step - len(losses) + 1):
             if not math.isfinite(loss):
-                raise self._diverged(f"the loss is {loss}", step)
-        rates, rows = self._job.rates(self.step - 1), self._job.order.rows_before(self.step)
-        timing = self._recent if self._recent.rows else self._cold
+                raise self._saver.diverged(f"the loss is {loss}", step)
+        rates = self._job.rates(self.step - 1, self._standing.rate_factor)
         self._report(
             "train",
-            rows=rows,
-            epoch=rows / self._job.order.rows,
+            rows=self._job.order.rows_before(self.step),
+            **self._position(),
             loss=sum(losses) / len(losses),
             embedding_learning_rate=rates.embedding,
             dense_learning_rate=rates.dense,
-            examples_per_second=timing.rows / timing.seconds,
+            **(self._recent if self._recent.rows else self._cold).speeds(),
         )
         self._losses, self._recent = [], _Timing()
 
+    def _profile(self, warm_steps: int) -> None:
+        if warm_steps == 0 and self._worker.rank == 0:
+            self._tracing.enter_context(traced(self._tracer, self._job.run_dir / "profile"))
+        elif warm_steps == self._trainer.profile_steps:
+            self._tracing.close()
+
     def _should_stop(self) -> bool:
-        return self._on_any_worker(self._worker.rank == 0 and self._reporter.stop_requested())
+        is_asked = self._worker.rank == 0 and self._reporter.stop_requested()
+        return bool(self._learner.gather(np.array([[float(is_asked)]])).any())
 
-    def _on_any_worker(self, condition: bool) -> bool:
-        return bool(self._learner.gather(np.array([[float(condition)]])).any())
+    def _evaluate(self) -> bool:
+        """Says whether the result is the best so far."""
+        if self._job.eval is None:
+            return False
+        self._evaluation = evaluation = self._score(self._job.eval)
+        position, is_regular = self._position(), self._is_due(self._trainer.eval_every)
+        self._report("eval", **evaluation.metrics, **position, is_constant=evaluation.is_constant)
+        auc = evaluation.metrics["auc"]
+        return self._standing.note(self.step, auc, position["seconds"], self._trainer, is_regular)
 
-    def _evaluate(self) -> Event | None:
-        split = self._job.eval
-        if split is None:
-            return None
+    def _score(self, split: Split) -> Evaluation:
         self._report("evaluating")
-        metrics, unknown_ids, is_finite = Metrics(), 0, True
-        for batch in self._job.eval_feed(self._worker, split).batches():
-            real = batch["row"] != PADDING
-            logits = self._learner.predict(batch)[real]
-            is_finite = is_finite and bool(np.isfinite(logits).all())
-            metrics.add(np.nan_to_num(logits), batch["label"][real], batch["weight"][real])
-            unknown_ids += _count_unknown_ids(batch, real, split.encoding)
-        if self._on_any_worker(not is_finite):
-            raise self._diverged("a prediction is not finite", self.step)
-        result = metrics.merged(self._learner.gather).result()
-        result["unknown_ids"] = int(self._learner.gather(np.array([[float(unknown_ids)]])).sum())
-        self._report("eval", **result)
-        return result
-
-    def _save(self, auc: float | None) -> None:
-        job, checkpoints, rank = self._job, self._job.checkpoints, self._worker.rank
-        description = {"auc": auc, "run": job.identity(), "timing": vars(self._warm)}
-
-        def commit() -> None:
-            if rank == 0:
-                files = [entry for share in shares for entry in share]
-                checkpoints.commit(self.step, files, description, job.encoding.files())
-
+        batches = self._job.eval_feed(self._worker, split).batches()
         try:
-            shares = self._together(
-                lambda: checkpoints.write_share(self.step, self._learner.state(), rank)
-            )
-            self._together(commit)
-        except RankingError:
-            if rank == 0:
-                checkpoints.discard(self.step)
-            raise
-        self._saved_step, self._best_auc = self.step, max(self._best_auc, auc or 0.0)
-        # The others wait, since pruning would take the next save for an abandoned one.
-        self._together(
-            lambda: None if rank else checkpoints.prune(job.config.trainer.keep_checkpoints)
-        )
-        self._report("checkpoint")
-
-    def _together(self, save_part: Callable[[], Any]) -> list[Any]:
-        """Every worker's result. If one of them fails, all raise the same error."""
-        try:
-            outcome = {"result": save_part()}
+            stride = Scores.stride(split.source.rows)
+            return evaluate(self._learner, batches, split.encoding, stride)
         except DivergedError as error:
-            outcome = {"diverged": str(error)}
-        except OSError as error:
-            outcome = {"failed": str(error)}
-        text = np.frombuffer(json.dumps(outcome).encode() + b"\n", np.uint8)
-        lines = self._learner.gather(text[:, None].astype(np.float64)).astype(np.uint8).tobytes()
-        outcomes = [json.loads(line) for line in lines.splitlines()]
-        for outcome in outcomes:
-            if "diverged" in outcome:
-                raise self._diverged(outcome["diverged"], self.step)
-            if "failed" in outcome:
-                raise RankingError(
-                    f"cannot save step {self.step} in {self._job.run_dir}: {outcome['failed']}.\n"
-                    f"{self._last_checkpoint()} {self._how_to_resume()}"
-                )
-        return [outcome["result"] for outcome in outcomes]
+            raise self._saver.diverged(error, self.step) from None
 
-    def _diverged(self, finding: str, step: int) -> DivergedError:
-        return DivergedError(
-            f"{finding} at step {step}, so training stopped. {self._last_checkpoint()}\n"
-            "Lower optimizer.dense.learning_rate and optimizer.embedding.learning_rate, or check "
-            "features.dense_transform and the sample weights."
-        )
-
-    def _last_checkpoint(self) -> str:
-        if self._saved_step is None:
-            return "No checkpoint had been saved."
-        return f"The checkpoint of step {self._saved_step} is intact."
-
-    def _how_to_resume(self) -> str:
-        return f"To go on, repeat the command with resume=true run_dir={self._job.run_dir}"
-
-
-def _auc_of(metrics: Event | None) -> float | None:
-    return metrics["auc"] if metrics else None
-
-
-def _count_unknown_ids(batch: Batch, real: np.ndarray, encoding: Encoding) -> int:
-    ids = batch["ids"] if "lengths" in batch else batch["ids"][real]
-    if encoding.expansion and encoding.bag_sizes:
-        ids = ids[:, offsets_of(encoding.bag_sizes)[:-1]]  # the rest of a bag follows its first id
-    return int(np.count_nonzero(ids == NO_ID))
+    def _save(self) -> None:
+        notes = {
+            "auc": self._evaluation and self._evaluation.metrics["auc"],
+            "timing": vars(self._warm),
+            "seconds": self._seconds(),
+            "standing": vars(self._standing),
+        }
+        self._saver.save(self.step, notes)
+        self._report("checkpoint")

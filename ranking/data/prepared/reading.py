@@ -1,7 +1,7 @@
 """Finds prepared shards behind a path, and opens them with the scan that they carry."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 
 from ranking.core.config import FeaturesConfig
@@ -108,7 +108,12 @@ def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
                 f"features.{name} is {asked}, but {manifest.root} was prepared with {value}.\n"
                 "Leave the key out, or prepare the data again."
             )
-    return with_expansion(encoding, features)
+    if features.dense_as != "numbers" and encoding.dense_transform != "none":
+        raise ConfigError(
+            f"features.dense_as={features.dense_as} needs the counts, but {manifest.root} holds "
+            f"their {encoding.dense_transform}.\nPrepare it with features.dense_transform=none."
+        )
+    return with_expansion(replace(encoding, dense_as=features.dense_as), features)
 
 
 def check_same_encoding(expected: dict[str, object], manifest: Manifest, other: str) -> None:

@@ -1,8 +1,34 @@
 """A model takes dense features [B, D] and pooled embeddings [B, F, E], and gives logits [B]."""
 
+import tensorflow as tf
 from tf_keras import layers
 
+from ranking.core.config import ModelConfig
+from ranking.core.features import Features
+from ranking.core.users_code import build_users_model, check_logits
 from ranking.keras_backend.models.dcn_v2 import DcnV2
+from ranking.keras_backend.models.deepfm import DeepFm
 from ranking.keras_backend.models.dlrm import Dlrm
+from ranking.keras_backend.models.finalmlp import FinalMlp
 
-MODELS: dict[str, type[layers.Layer]] = {"dcn_v2": DcnV2, "dlrm": Dlrm}
+MODELS = {"dcn_v2": DcnV2, "dlrm": Dlrm, "deepfm": DeepFm, "finalmlp": FinalMlp}
+
+_TRIAL_ROWS = 2
+
+
+def build_network(config: ModelConfig, features: Features) -> layers.Layer:
+    """With its variables made."""
+    if config._target_:
+        network = build_users_model(config, features, layers.Layer)
+    else:
+        network = MODELS[config.name](config, features)
+    width = max(config.table_widths(features.num_sparse))
+    dense = tf.zeros((_TRIAL_ROWS, features.num_dense))
+    logits = network(dense, tf.zeros((_TRIAL_ROWS, features.num_sparse, width)))
+    check_logits(tuple(logits.shape), _TRIAL_ROWS)
+    return network
+
+
+def count_parameters(config: ModelConfig, features: Features) -> int:
+    variables = build_network(config, features).trainable_variables
+    return sum(variable.shape.num_elements() for variable in variables)

@@ -13,19 +13,21 @@ class DcnV2(layers.Layer):
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
         super().__init__()
-        self.width = features.num_vectors * config.embedding_dim
         self.is_parallel = config.structure == "parallel"
-        self.bottom = Bottom(features.num_dense, config.bottom_mlp, config.embedding_dim)
+        self.bottom = Bottom(config, features)
+        self.repeated = config.width if config.concat_dense and features.num_dense else 0
         self.cross = [
-            CrossLayer(self.width, config.cross_rank, f"cross.{index}")
+            CrossLayer(self.bottom.flat_width, config.cross_rank, f"cross.{index}")
             for index in range(config.cross_layers)
         ]
-        self.top = Mlp(config.top_mlp, "top")
+        self.top = Mlp(config.top_mlp, "top", config)
         self.logit = layers.Dense(1, name="logit")
 
     def call(self, dense: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
-        x = x0 = tf.reshape(self.bottom(dense, embeddings), (-1, self.width))
+        x = x0 = self.bottom.flat(self.bottom(dense, embeddings))
         for layer in self.cross:
             x = layer(x0, x)
+        if self.repeated:
+            x = tf.concat([x0[:, : self.repeated], x], axis=1)
         x = tf.concat([x, self.top(x0)], axis=1) if self.is_parallel else self.top(x)
         return self.logit(x)[:, 0]

@@ -13,9 +13,9 @@ class Dlrm(layers.Layer):
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
         super().__init__()
-        self.bottom = Bottom(features.num_dense, config.bottom_mlp, config.embedding_dim)
+        self.bottom = Bottom(config, features)
         self.interaction = DotInteraction()
-        self.top = Mlp(config.top_mlp, "top")
+        self.top = Mlp(config.top_mlp, "top", config)
         self.logit = layers.Dense(1, name="logit")
 
     def call(self, dense: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:

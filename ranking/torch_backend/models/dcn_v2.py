@@ -13,19 +13,23 @@ class DcnV2(nn.Module):
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
         super().__init__()
-        width = features.num_vectors * config.embedding_dim
         self.is_parallel = config.structure == "parallel"
-        self.bottom = Bottom(features.num_dense, config.bottom_mlp, config.embedding_dim)
+        self.bottom = Bottom(config, features)
+        width = self.bottom.flat_width
+        self.repeated = config.width if config.concat_dense and features.num_dense else 0
         self.cross = nn.ModuleList(
             CrossLayer(width, config.cross_rank) for _ in range(config.cross_layers)
         )
-        self.top = Mlp(width, config.top_mlp)
-        self.logit = nn.Linear(self.top.width + width * self.is_parallel, 1)
+        crossed = width + self.repeated
+        self.top = Mlp(width if self.is_parallel else crossed, config.top_mlp, config)
+        self.logit = nn.Linear(self.top.width + crossed * self.is_parallel, 1)
 
     def forward(self, dense: Tensor, embeddings: Tensor) -> Tensor:
-        x = x0 = self.bottom.stack(dense, embeddings).flatten(1)
+        x = x0 = self.bottom.flat(dense, embeddings)
         for layer in self.cross:
             x = layer(x0, x)
+        if self.repeated:
+            x = torch.cat([x0[:, : self.repeated], x], dim=1)
         x = torch.cat([x, self.top(x0)], dim=1) if self.is_parallel else self.top(x)
         logits: Tensor = self.logit(x)
         return logits[:, 0]

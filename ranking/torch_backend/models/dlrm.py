@@ -13,9 +13,9 @@ class Dlrm(nn.Module):
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
         super().__init__()
-        self.bottom = Bottom(features.num_dense, config.bottom_mlp, config.embedding_dim)
+        self.bottom = Bottom(config, features)
         self.interaction = DotInteraction(features.num_vectors)
-        self.top = Mlp(config.embedding_dim + len(self.interaction.pairs), config.top_mlp)
+        self.top = Mlp(config.width + len(self.interaction.pairs), config.top_mlp, config)
         self.logit = nn.Linear(self.top.width, 1)
 
     def forward(self, dense: Tensor, embeddings: Tensor) -> Tensor:

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - garden_dlrm
+  - garden/small@_global_

@@ -1,0 +1,4 @@
+name: finalmlp
+second_mlp: [64]
+gate_mlp: [64]
+fusion_heads: 4
