@@ -62,9 +62,9 @@ def history(run_dir, event):
     return [line for line in lines if line["event"] == event]
 
 
-def saved_tensors(run_dir):
-    """The latest checkpoint, read with nothing but safetensors and its manifest."""
-    folder = max(Path(run_dir, "checkpoints").iterdir())
+def saved_tensors(run_dir, step=None):
+    """A checkpoint, by default the latest, read with nothing but safetensors and its manifest."""
+    folder = max(Path(run_dir, "checkpoints").glob(f"step-{step:09d}" if step else "*"))
     manifest = json.loads((folder / "manifest.json").read_text())
     tensors = {
         name: np.full(shape, np.nan, np.float32) for name, shape in manifest["shapes"].items()

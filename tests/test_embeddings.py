@@ -29,9 +29,12 @@ def pace(rate):
     width=st.sampled_from([1, 5, 16, 67]),
     longest=st.sampled_from([0, 1, 9]),
     pooling=st.sampled_from(["sum", "mean"]),
+    l2=st.sampled_from([0, 0, 0.1]),
 )
-def test_pooling_and_updates_follow_the_formulas(kind, rule, sizes, rows, width, longest, pooling):
-    optimizer = EmbeddingOptimizerConfig(rule, epsilon=1e-3, initial_accumulator=0.01)
+def test_pooling_and_updates_follow_the_formulas(
+    kind, rule, sizes, rows, width, longest, pooling, l2
+):
+    optimizer = EmbeddingOptimizerConfig(rule, epsilon=1e-3, initial_accumulator=0.01, l2=l2)
     model = ModelConfig(embedding_dim=width, pooling=pooling, embedding_init_scale=1)
     embeddings = kind(sizes, width, pooling == "mean", optimizer, torch.device("cpu"))
     state = embeddings.named(sizes, range(len(sizes)))

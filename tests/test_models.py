@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from scipy.special import expit
 
+from ranking import Config, ModelConfig
 from ranking.core.initial import initial_rows, initialize
 from ranking.data.to_keras import packed_dataset
 from ranking.data.to_torch import to_tensors
@@ -30,6 +32,19 @@ MODELS = {
     "dcn_v2, full rank, stacked": {"model.cross_rank": None, "model.structure": "stacked"},
     "dlrm, no dense features": {"model.name": "dlrm", "features.num_dense": 0},
     "dcn_v2, no hidden layers": {"model.bottom_mlp": [], "model.top_mlp": []},
+    "dcn_v2, a width for each table": {
+        "model.embedding_dim": [4, 2, 7, 2],
+        "model.structure": "stacked",
+        "model.concat_dense": True,
+    },
+    "dcn_v2, batch norm, tokens": {
+        "model.batch_norm": True,
+        "model.dropout": 0.5,
+        "features.dense_as": "tokens",
+    },
+    "deepfm": {"model.name": "deepfm"},
+    "deepfm, tokens": {"model.name": "deepfm", "features.dense_as": "tokens"},
+    "finalmlp": {"model.name": "finalmlp", "model.second_mlp": [9, 12], "model.gate_mlp": [5]},
 }
 
 
@@ -61,6 +76,8 @@ def test_logits_equal_the_formula(framework, model):
     for name, tensor in learner.state().items():
         if name.endswith(".bias"):
             tensor.write(0, random.normal(size=tensor.shape).astype(np.float32))
+        elif ".norm." in name and ":" not in name:
+            tensor.write(0, random.uniform(0.5, 2, tensor.shape).astype(np.float32))
     batch = job.train.take(np.arange(32))
     batch["ids"][:5, 1:5] = -1
     expected = oracle.logits(tensors_of(learner), batch, job.features, job.config.model)
@@ -86,7 +103,7 @@ def test_weights_give_the_loss_computed_by_hand(framework, smoothing):
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_padding_changes_nothing_and_other_rows_of_the_tables_are_untouched(framework):
-    job, results = job_of(SMALL | {"optimizer.dense.name": "sgd"}), []
+    job, results = job_of(SMALL | {"optimizer.dense.name": "sgd", "model.batch_norm": True}), []
     for numbers in ([4, 5, 6], [4, 5, 6, *[-1] * 13]):
         learner, batch = learner_of(framework, job), job.train.take(np.array(numbers))
         before = tensors_of(learner)
@@ -103,6 +120,12 @@ SCHEDULE = {"warmup_steps": 4, "decay_start": 8, "decay_steps": 10, "final_facto
 AGREEING = {
     "the defaults": {},
     "dlrm's defaults": {"model.name": "dlrm"},
+    "deepfm": SMALL | MODELS["deepfm"],
+    "finalmlp": SMALL | MODELS["finalmlp"],
+    "widths, batch norm, adam and l2": SMALL
+    | MODELS["dcn_v2, a width for each table"]
+    | {"model.batch_norm": True, "data.max_rows": 2440}
+    | {"optimizer.embedding": {"name": "adam", "learning_rate": 0.01, "l2": 0.01}},
     "sgd, adam and schedules": SMALL
     | MODELS["dlrm"]
     | {"optimizer.embedding": {"name": "sgd", "schedule": SCHEDULE}}
@@ -176,6 +199,31 @@ def test_initial_values_can_be_made_by_range_and_follow_the_seed():
     assert (whole != initial_rows("embeddings.3", (1000, 16), 0, 1000, other)).all()
     glorot = initial_rows("top.0.weight", (100, 50), 0, 100, config)
     assert np.abs(glorot).max() == pytest.approx(0.2, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "distribution"),
+    [
+        ("embeddings.0", {"embedding_init": "by_rows"}, stats.uniform(-0.05, 0.1)),
+        ("embeddings.0", {"embedding_init": "by_width"}, stats.truncnorm(-2, 2, scale=0.1)),
+        ("embeddings.0", {"embedding_init": "normal"}, stats.norm(scale=0.02)),
+        ("top.0.weight", {"dense_init": "fan_in_uniform"}, stats.uniform(-0.1, 0.2)),
+        ("top.0.weight", {"dense_init": "glorot_normal"}, stats.norm(scale=(2 / 500) ** 0.5)),
+        ("cross.0.up.weight", {"cross_init": "truncated_normal"}, stats.truncnorm(-2, 2, 0, 0.05)),
+    ],
+)
+def test_initial_values_have_their_distribution(name, rule, distribution):
+    values = initial_rows(name, (400, 100), 0, 400, Config(model=ModelConfig(**rule)))
+    assert stats.kstest(values.ravel(), distribution.cdf).pvalue > 0.01
+
+
+def test_gardens_rate_grows_with_the_batch_and_has_a_floor():
+    schedule = {"warmup_steps": 8000, "decay_start": 70000, "decay_steps": 30000}
+    schedule |= {"base_batch_size": 2048, "min_rate": 0.01}
+    optimizer = {"name": "sgd", "learning_rate": 1.25, "schedule": schedule}
+    job = job_of({"optimizer.embedding": optimizer, "trainer.global_batch_size": 16384})
+    rates = [job.rates(step).embedding for step in (0, 3999, 50000, 85000, 200000)]
+    assert rates == pytest.approx([0.01, 5, 10, 2.5, 0.01])
 
 
 def test_the_rate_warms_up_and_then_decays():

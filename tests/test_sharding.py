@@ -69,6 +69,13 @@ def cases(tmp_path_factory):
             "optimizer.dense.name": "adam",
             "trainer.embedding_kernels": "reference",
         },
+        "widths, batch norm, adam and l2": {
+            "model.embedding_dim": [4, 2, 7, 2, 4, 3],
+            "model.batch_norm": True,
+            "data.max_rows": 711,
+            "optimizer.embedding": {"name": "adam", "l2": 0.01},
+        },
+        "a user's model": {"model._target_": "examples.attention_torch.Attention"},
         "all replicated": {"cluster.max_replicated_rows": 900},
         "none replicated": {"cluster.max_replicated_rows": 0},
         "workers without a shard": {
@@ -101,7 +108,7 @@ def runs(cases, tmp_path_factory):
     return dict(zip(settings, run_jobs(jobs, 3, folder), strict=True)), folder
 
 
-@pytest.mark.parametrize("case", range(9))
+@pytest.mark.parametrize("case", range(11))
 def test_three_workers_equal_one(tmp_path, cases, runs, case):
     (seen, folder), name = runs, list(cases)[case]
     expected = train(tmp_path, cases[name])
