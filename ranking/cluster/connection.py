@@ -19,7 +19,8 @@ _REMEDY = (
 
 
 @contextmanager
-def connected(cluster: ClusterConfig, collate_fn: str | None = None) -> Iterator[None]:
+def connected(cluster: ClusterConfig, *users_code: str | None) -> Iterator[None]:
+    """`users_code` are the dotted names of imported functions and classes that workers need."""
     import ray
 
     address = cluster_address(cluster)
@@ -32,7 +33,7 @@ def connected(cluster: ClusterConfig, collate_fn: str | None = None) -> Iterator
         check_address(cluster)
         try:
             try:
-                ray.init(address=address, runtime_env=runtime_env(collate_fn))
+                ray.init(address=address, runtime_env=runtime_env(*users_code))
             except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
                 raise _cannot_join(cluster, str(error).rstrip(".")) from None
             yield

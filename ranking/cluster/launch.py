@@ -1,4 +1,4 @@
-"""Runs a job on Ray Train workers."""
+"""Runs a workload on Ray Train workers."""
 
 import sys
 import tempfile
@@ -20,6 +20,8 @@ from ranking.cluster.mailbox import open_mailbox
 from ranking.cluster.overseer import Overseer
 from ranking.cluster.ray_worker import work
 from ranking.cluster.shared_files import SharedFiles
+from ranking.cluster.worker import run_worker
+from ranking.cluster.workload import Workload
 from ranking.core.errors import RankingError
 from ranking.data.scan import cache_location
 from ranking.training.job import Job
@@ -31,19 +33,33 @@ _MAX_FAILED_STARTS = 5
 
 
 def run_on_ray(job: Job, reporter: Reporter, is_private: bool) -> None:
-    refuse_if_too_small(job.config.cluster)
+    training = Workload(
+        "training",
+        job.config,
+        job.encoding,
+        partial(run_worker, job),
+        read={"data.train": job.train, "data.eval": job.eval},
+        written={"run_dir": job.run_dir},
+        log=str(job.run_dir / "run.log"),
+        how_to_go_on=f"To go on, repeat the command with resume=true run_dir={job.run_dir}",
+    )
+    launch(training, reporter, is_private)
+
+
+def launch(workload: Workload, reporter: Reporter, is_private: bool) -> None:
+    refuse_if_too_small(workload.config.cluster)
     # Ray Data ties this to the node that first needs it, which must not be one that we may lose.
     get_or_create_stats_actor()
-    files = _shared_files(job)
+    files = _shared_files(workload)
     # Ray Train keeps only its own notes there, which no other node reads.
     with tempfile.TemporaryDirectory(prefix="ranking-train-", ignore_cleanup_errors=True) as notes:
         try:
             # The overseer does so before each start, but a mistake need not wait for that.
             files.reach_nodes(lambda text: reporter.report({"event": "status", "text": text}))
             mailbox = open_mailbox()
-            _fit(_trainer(job, files, mailbox, notes), mailbox, reporter, is_private)
+            _fit(_trainer(workload, files, mailbox, notes), mailbox, reporter, is_private)
         except (ray.exceptions.RayError, TrainingFailedError) as error:
-            raise _explained(error, job) from None
+            raise _explained(error, workload) from None
 
 
 def _fit(trainer: Any, mailbox: Any, reporter: Reporter, is_private: bool) -> None:
@@ -76,13 +92,10 @@ def _fit(trainer: Any, mailbox: Any, reporter: Reporter, is_private: bool) -> No
     fitting.result()
 
 
-def _shared_files(job: Job) -> SharedFiles:
-    cache_dir = job.config.data.cache_dir
+def _shared_files(workload: Workload) -> SharedFiles:
+    cache_dir = workload.config.data.cache_dir
     return SharedFiles.of(
-        {"data.train": job.train, "data.eval": job.eval},
-        {"run_dir": job.run_dir},
-        cache_location(cache_dir),
-        copies_cache=cache_dir is None,
+        workload.read, workload.written, cache_location(cache_dir), copies_cache=cache_dir is None
     )
 
 
@@ -93,8 +106,8 @@ def _pass_on(event: Event, reporter: Reporter) -> None:
     reporter.report(event)
 
 
-def _trainer(job: Job, files: SharedFiles, mailbox: Any, notes: str) -> Any:
-    cluster = job.config.cluster
+def _trainer(workload: Workload, files: SharedFiles, mailbox: Any, notes: str) -> Any:
+    cluster = workload.config.cluster
     scaling = ray.train.ScalingConfig(
         num_workers=cluster.num_workers,
         use_gpu=cluster.use_gpu,
@@ -113,8 +126,8 @@ def _trainer(job: Job, files: SharedFiles, mailbox: Any, notes: str) -> Any:
         failure_config=ray.train.FailureConfig(**retries),
         callbacks=[overseer],
     )
-    loop = partial(work, ray.put(job), mailbox)
-    if job.config.framework == "keras":
+    loop = partial(work, ray.put(workload), mailbox)
+    if workload.config.framework == "keras":
         from ray.train.tensorflow import TensorflowTrainer
 
         return TensorflowTrainer(lambda: loop(), scaling_config=scaling, run_config=run)
@@ -126,14 +139,14 @@ def _trainer(job: Job, files: SharedFiles, mailbox: Any, notes: str) -> Any:
     return TorchTrainer(lambda: loop(), torch_config=group, scaling_config=scaling, run_config=run)
 
 
-def _explained(failure: BaseException, job: Job) -> RankingError:
+def _explained(failure: BaseException, workload: Workload) -> RankingError:
     traceback.print_exception(failure)  # to the log
-    details = f"The details are in {job.run_dir / 'run.log'}."
+    details = f"The details are in {workload.log}."
     if hasattr(failure, "worker_failures"):
         return RankingError(
             f"workers were lost more often than cluster.max_failures="
-            f"{job.config.cluster.max_failures} allows. Too little memory is a common cause.\n"
-            f"{details} To go on, repeat the command with resume=true run_dir={job.run_dir}"
+            f"{workload.config.cluster.max_failures} allows. Too little memory is a common cause.\n"
+            + f"{details} {workload.how_to_go_on}".rstrip()
         )
     cause = getattr(failure, "controller_failure", failure)
-    return RankingError(f"training failed: {one_line(cause)}\n{details}")
+    return RankingError(f"{workload.name} failed: {one_line(cause)}\n{details}")

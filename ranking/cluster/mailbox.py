@@ -3,11 +3,15 @@
 `ray.train.report` would make all workers wait for the controller's next poll at each event.
 """
 
+import time
 from typing import Any
 
 import ray
 
 Event = dict[str, Any]  # as in `training`, which this actor's process is spared from importing
+
+_MOST_WAITING = 256
+_POLL_SECONDS = 0.05
 
 
 class _Mailbox:
@@ -24,6 +28,9 @@ class _Mailbox:
     def collect(self, stop: bool) -> list[Event]:
         events, self._events, self._stop = self._events, [], stop
         return events
+
+    def backlog(self) -> int:
+        return len(self._events)
 
     def has_error(self) -> bool:
         return self._has_error
@@ -42,19 +49,25 @@ def open_mailbox() -> Any:
 
 
 class MailboxReporter:
-    """Posts without waiting, so that no step is held up."""
+    """Posts without waiting, so that no step is held up, unless the driver falls far behind."""
 
     def __init__(self, mailbox: Any) -> None:
         self._mailbox = mailbox
         self._unanswered: list[Any] = []
+        self._is_told_to_stop = False
 
     def report(self, event: Event) -> None:
         self._unanswered.append(self._mailbox.post.remote(event))
+        if len(self._unanswered) >= _MOST_WAITING:
+            self.flush()
+            while ray.get(self._mailbox.backlog.remote()) > _MOST_WAITING:
+                time.sleep(_POLL_SECONDS)
 
     def stop_requested(self) -> bool:
         waiting = self._unanswered
         answered, self._unanswered = ray.wait(waiting, num_returns=len(waiting), timeout=0)
-        return any(ray.get(answered))
+        return any(ray.get(answered)) or self._is_told_to_stop
 
     def flush(self) -> None:
-        ray.get(self._unanswered)
+        self._is_told_to_stop |= any(ray.get(self._unanswered))
+        self._unanswered = []

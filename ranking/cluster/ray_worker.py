@@ -11,37 +11,37 @@ import ray.train
 
 from ranking.cluster.faults import is_loss, one_line, original
 from ranking.cluster.mailbox import MailboxReporter
-from ranking.cluster.worker import run_worker
+from ranking.cluster.workload import Workload
 from ranking.core.errors import RankingError, StoppedError
 from ranking.core.machine import usable_cores
 from ranking.data.ray_feed import RayFeed
-from ranking.training.job import Job, Worker
+from ranking.training.job import Worker
 from ranking.training.memory import check_fit
 
 # A peer's own error also breaks the collectives. It must be heard of before the restart.
 _GRACE_SECONDS = 2
 
 
-def work(shared_job: Any, mailbox: Any) -> None:
-    job: Job = ray.get(shared_job)
+def work(shared_workload: Any, mailbox: Any) -> None:
+    workload: Workload = ray.get(shared_workload)
     context = ray.train.get_context()
     threads = max(1, _node_cores() // context.get_local_world_size())
     feed = partial(RayFeed, tasks=max(1, threads // 2), nodes=ray.get(mailbox.nodes.remote()))
     worker = Worker(context.get_world_rank(), context.get_world_size(), threads, feed)
-    if job.config.framework == "keras":  # TensorFlow would take every GPU that it sees
+    if workload.config.framework == "keras":  # TensorFlow would take every GPU that it sees
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, ray.get_gpu_ids()))
     reporter = MailboxReporter(mailbox)
     try:
         # On a joined cluster, only the worker knows how much memory it has.
-        check_fit(job.config, job.encoding, context.get_local_world_size())
-        run_worker(job, worker, reporter)
+        check_fit(workload.config, workload.encoding, context.get_local_world_size())
+        workload.run(worker, reporter)
     except Exception as error:
         if isinstance(error, StoppedError) and worker.rank:
             return  # the first worker may still be saving
         if is_loss(error):
             time.sleep(_GRACE_SECONDS)
         else:
-            reporter.report(_error_event(original(error), worker, job))
+            reporter.report(_error_event(original(error), worker, workload))
         raise
     finally:
         reporter.flush()
@@ -54,11 +54,11 @@ def _node_cores() -> int:
     return min(usable_cores(), int(cpus))
 
 
-def _error_event(error: BaseException, worker: Worker, job: Job) -> dict[str, Any]:
+def _error_event(error: BaseException, worker: Worker, workload: Workload) -> dict[str, Any]:
     if isinstance(error, RankingError):
         return {"event": "error", "error": error}
     explained = RankingError(
-        f"training failed on worker {worker.rank}: {one_line(error)}\n"
-        f"The details are in {job.run_dir / 'run.log'}."
+        f"{workload.name} failed on worker {worker.rank}: {one_line(error)}\n"
+        f"The details are in {workload.log}."
     )
     return {"event": "error", "error": explained, "traceback": traceback.format_exc()}

@@ -27,11 +27,11 @@ def storage_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in _STORAGE_VARIABLES if name in os.environ}
 
 
-def runtime_env(collate_fn: str | None) -> dict[str, Any]:
+def runtime_env(*users_code: str | None) -> dict[str, Any]:
     """Leaves out whatever a surrounding Ray job sets, as Ray refuses to be told twice."""
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
     variables = {k: v for k, v in storage_variables().items() if k not in job.get("env_vars", {})}
-    sources = {Path(ranking.__file__).parent, *_users_source(collate_fn)}
+    sources = {Path(ranking.__file__).parent}.union(*map(_users_source, users_code))
     if "working_dir" in job:
         sources = {source for source in sources if source.parent != Path.cwd()}
     if "py_modules" in job or not sources:

@@ -8,6 +8,7 @@ from typing import Any
 
 import psutil
 import ray
+import torch
 import torch.distributed as dist
 from ray.train.torch import TorchConfig
 
@@ -36,6 +37,11 @@ class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
 
     def on_shutdown(self, worker_group: Any, backend_config: TorchConfig) -> None:
         """The workers are about to be killed. Closing a broken group would only hold that up."""
+
+
+def use_threads(count: int) -> None:
+    """Ray gives a worker with less than one CPU a single thread."""
+    torch.set_num_threads(count)
 
 
 def _listen() -> tuple[str, int]:
