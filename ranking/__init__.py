@@ -23,6 +23,8 @@ _CONFIGS = (
 _ERRORS = ("RankingError", "ConfigError", "DataError", "DivergedError", "StoppedError")
 _EXPORTS = {
     "train": "ranking.commands.train",
+    "load": "ranking.scoring.model",
+    "TrainedModel": "ranking.scoring.model",
     **dict.fromkeys(_CONFIGS, "ranking.core.config"),
     **dict.fromkeys(_ERRORS, "ranking.core.errors"),
 }

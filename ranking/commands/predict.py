@@ -1,0 +1,42 @@
+"""Writes a run's click probability for each row."""
+
+from ranking.core.errors import ConfigError, RankingError
+from ranking.core.scoring_config import ScoringConfig
+from ranking.core.storage import Location
+from ranking.data.row_ids import id_name, row_ids, row_places
+from ranking.scoring.dispatch import introduce, plan_scoring, run_scoring
+from ranking.scoring.inputs import open_rows
+from ranking.scoring.outputs import check_output_file, resolved
+from ranking.scoring.predictions import check_replaceable, check_suffix, writing_predictions
+from ranking.scoring.run import TrainedRun
+from ranking.scoring.tasks import predict_rows
+from ranking.training.terminal import open_terminal
+
+
+def predict(config: ScoringConfig) -> None:
+    run = TrainedRun.open(config.model_dir, config.checkpoint)
+    if config.input is None:
+        raise ConfigError("predict needs input: a file, folder, glob or list.")
+    if not config.output:
+        raise ConfigError("predict needs output: a .csv or .parquet file to write.")
+    target = resolved(Location.of(config.output))
+    check_suffix(target)
+    with open_terminal() as terminal:
+        rows = open_rows(run, config.input, config.data, terminal.status, needs_label=False)
+        check_output_file(target, run.folder, rows.files)
+        check_replaceable(target)
+        assert rows.scan is not None
+        name, ids = id_name(rows.scan), row_ids(rows.scan)
+        if name is None and config.data.on_bad_rows == "skip":
+            # Else nothing would show that a row is missing, and all after it would shift.
+            name, ids = "row", row_places(rows.scan)
+        job = plan_scoring(run, config, rows)
+        introduce(run, job, rows, terminal)
+        with writing_predictions(target, name, ids) as writer:
+            unknown = run_scoring(predict_rows, run, job, terminal, writer.add)["unknown_ids"]
+            if writer.rows != rows.split.source.rows:
+                raise RankingError(f"only {writer.rows:,} rows were scored, so none are written.")
+        if unknown:
+            terminal.warn(f"{unknown:,} ids are beyond their tables, and were left out.")
+        beside = f", beside the column {name}," if name else ""
+        terminal.say(f"Wrote      {writer.rows:,} probabilities{beside} to {target}")

@@ -1,0 +1,180 @@
+"""A file of predictions, which appears whole or not at all."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ranking.core.errors import ConfigError, DataError, RankingError
+from ranking.core.storage import Location
+
+COLUMN = "probability"
+
+_SUFFIXES = (".csv", ".csv.gz", ".parquet")
+_ROWS_PER_WRITE = 262_144
+_FORMULA = "^[-=+@\t\r]"
+_NEGATIVE_NUMBER = r"^-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+def check_suffix(target: Location) -> None:
+    if not target.name.lower().endswith(_SUFFIXES):
+        raise ConfigError(f"output is {target}; expected a name ending in {', '.join(_SUFFIXES)}.")
+
+
+def check_replaceable(target: Location) -> None:
+    """Earlier predictions can be made again. Whatever else has that name may not be."""
+    if not target.info().size:
+        return
+    names: list[str] = []
+    with suppress(pa.ArrowException, OSError):
+        if _is_parquet(target):
+            with target.open() as file:
+                names = pq.read_schema(file).names
+        else:
+            with target.filesystem.open_input_stream(target.path) as stream:
+                names = stream.read(4096).decode(errors="replace").split("\n")[0].split(",")
+    if names[-1:] != [COLUMN] or len(names) > 2:
+        raise ConfigError(
+            f"output {target} exists, and is not a file of predictions. "
+            "Choose another name, or delete it."
+        )
+
+
+class PredictionWriter:
+    """Takes probabilities in input order, and puts each beside its id."""
+
+    def __init__(
+        self, write: Callable[[pa.Table], None], id_name: str | None, ids: Iterator[pa.Array]
+    ) -> None:
+        self._write, self._ids = write, ids
+        self._id_name = "id" if id_name == COLUMN else id_name
+        self._pending: list[np.ndarray] = []
+        self._spare_ids: list[pa.Array] = []
+        self.rows = self._written = 0
+
+    def add(self, probabilities: np.ndarray) -> None:
+        self._pending.append(probabilities)
+        self.rows += len(probabilities)
+        if self.rows - self._written >= _ROWS_PER_WRITE:
+            self.flush()
+
+    def flush(self) -> None:
+        count = self.rows - self._written
+        if count:
+            ids = {self._id_name: self._next_ids(count)} if self._id_name else {}
+            self._write(pa.table(ids | {COLUMN: np.concatenate(self._pending)}))
+        self._pending, self._written = [], self.rows
+
+    def _next_ids(self, count: int) -> pa.Array:
+        while sum(map(len, self._spare_ids)) < count:
+            if (more := next(self._ids, None)) is None:
+                raise DataError("the input has changed since it was scanned.\nRun again.")
+            self._spare_ids.append(more)
+        ids = pa.concat_arrays(self._spare_ids)
+        self._spare_ids = [ids[count:]]
+        return ids[:count]
+
+
+@contextmanager
+def writing_predictions(
+    target: Location, id_name: str | None, ids: Iterator[pa.Array]
+) -> Iterator[PredictionWriter]:
+    """`target` is replaced only if the block ends without an error."""
+    try:
+        draft = target.draft()
+        compression = "gzip" if target.name.lower().endswith(".gz") else None
+        stream = draft.filesystem.open_output_stream(draft.path, compression)
+    except OSError as error:
+        raise ConfigError(f"output: cannot write {target}: {error}.") from None
+    sink = _ParquetSink(stream) if _is_parquet(target) else _CsvSink(stream)
+
+    def write(table: pa.Table) -> None:
+        with _blaming(target):
+            sink.write(table)
+
+    try:
+        writer = PredictionWriter(write, id_name, ids)
+        yield writer
+        writer.flush()
+        with _blaming(target):
+            sink.close()
+            draft.move_to(target)
+    finally:
+        with suppress(OSError, pa.ArrowException):
+            sink.close()
+        draft.delete()
+    left_by_a_kill = re.compile(rf"\.{re.escape(target.name)}\.[0-9a-f]{{8}}\.draft")
+    with suppress(OSError):
+        for file in target.parent.children():
+            if left_by_a_kill.fullmatch(file.name):
+                file.delete()
+
+
+@contextmanager
+def _blaming(target: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RankingError(f"cannot write {target}: {error}.\nIt is as it was before.") from None
+
+
+def _is_parquet(target: Location) -> bool:
+    return target.name.lower().endswith(".parquet")
+
+
+class _ParquetSink:
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._stream = stream
+        self._writer: pq.ParquetWriter | None = None
+
+    def write(self, table: pa.Table) -> None:
+        if self._writer is None:
+            self._writer = pq.ParquetWriter(self._stream, table.schema, use_dictionary=False)
+        self._writer.write_table(table)
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+        self._stream.close()
+
+
+class _CsvSink:
+    """Arrow's own writer puts quotes around all text, or around none."""
+
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._stream, self._has_header = stream, False
+
+    def write(self, table: pa.Table) -> None:
+        if not self._has_header:
+            self._write_lines([_cells(pa.array([name])) for name in table.column_names])
+            self._has_header = True
+        *ids, values = (column.combine_chunks() for column in table.columns)
+        self._write_lines([*map(_cells, ids), values.cast(pa.string())])
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _write_lines(self, columns: list[pa.Array]) -> None:
+        lines = pc.binary_join_element_wise(*columns, ",")
+        text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
+        self._stream.write(text.as_buffer())
+        self._stream.write(b"\n")
+
+
+def _cells(values: pa.Array) -> pa.Array:
+    """As CSV, with an apostrophe before what a spreadsheet would run as a formula."""
+    if pa.types.is_fixed_size_binary(values.type) or isinstance(values.type, pa.BaseExtensionType):
+        cells = values.to_pylist()  # such as UUIDs, which Arrow cannot turn into text
+        values = pa.array([c and (c.hex() if isinstance(c, bytes) else str(c)) for c in cells])
+    text = values.cast(pa.string()).fill_null("")
+    is_formula = pc.and_not(
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NEGATIVE_NUMBER)
+    )
+    text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    # Semicolons and tabs too, at which a spreadsheet may begin a new cell.
+    return pc.if_else(pc.match_substring_regex(text, '[",;\t\r\n]'), quoted, text)

@@ -1,0 +1,68 @@
+"""What a worker does to evaluate or to predict. It knows no Ray."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranking.core.batch import PADDING, Batch
+from ranking.core.checkpoint import Checkpoint
+from ranking.core.config import Config
+from ranking.core.features import Features
+from ranking.data.feeds import Preprocess
+from ranking.data.order import Order
+from ranking.data.steps import Split, Steps
+from ranking.scoring.learners import load_learner, probabilities
+from ranking.training.evaluation import count_unknown_ids, evaluate
+from ranking.training.job import Worker
+from ranking.training.learner import Learner
+from ranking.training.supervisor import Reporter
+
+
+@dataclass(frozen=True)
+class ScoringJob:
+    config: Config
+    features: Features
+    checkpoint: Checkpoint
+    split: Split
+    batch_size: int  # for each worker
+    preprocess: Preprocess | None
+
+    def learner(self, worker: Worker) -> Learner:
+        return load_learner(self.config, self.features, self.checkpoint, worker)
+
+    def batches(self, worker: Worker, reporter: Reporter) -> Iterator[Batch]:
+        """A step is the next rows of the input, with the first worker's share first."""
+        rows = self.split.source.rows
+        share = min(self.batch_size, -(-rows // worker.count))
+        order = Order(rows, share * worker.count, worker.count, seed=None)
+        lanes = order.lanes_of(worker.rank, worker.count)
+        steps = Steps(self.split, order, range(order.steps_per_epoch), lanes)
+        for step, batch in enumerate(worker.make_feed(steps, self.preprocess).batches()):
+            if worker.rank == 0:
+                reporter.report({"event": "progress", "rows": step * order.batch_size})
+            yield batch
+
+
+def evaluate_rows(job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
+    result = evaluate(job.learner(worker), job.batches(worker, reporter), job.split.encoding)
+    if worker.rank == 0:
+        reporter.report({"event": "metrics", "metrics": result.metrics})
+
+
+def predict_rows(job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
+    """The first worker reports each step's probabilities, so only the driver needs the output."""
+    learner, first, unknown = job.learner(worker), 0, 0
+    for batch in job.batches(worker, reporter):
+        real = batch["row"] != PADDING
+        logits = learner.predict(batch)[real].astype(np.float64)
+        unknown += count_unknown_ids(batch, real, job.split.encoding)
+        # Keras's gather takes a row that starts with NaN for its own mark.
+        logits = learner.gather(np.column_stack([batch["row"][real], logits]))[:, 1]
+        values = probabilities(logits, first)
+        if worker.rank == 0:
+            reporter.report({"event": "predictions", "first": first, "values": values})
+        first += len(values)
+    unknown = int(learner.gather(np.array([[float(unknown)]])).sum())
+    if worker.rank == 0:
+        reporter.report({"event": "metrics", "metrics": {"unknown_ids": unknown}})
