@@ -1,0 +1,36 @@
+"""A checkpoint as an export wants it: the network in a learner, and each table as an array."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ranking.core.state import StateTensor
+from ranking.scoring.learners import empty_learner
+from ranking.scoring.run import TrainedRun
+from ranking.training.job import Worker
+
+_TABLE = "embeddings."
+
+
+def load_weights(run: TrainedRun, framework: str) -> tuple[Any, list[np.ndarray]]:
+    """The learner is on the CPU and in fp32. Its own tables are dummies, so none is held twice."""
+    config, features = run.for_scoring(framework), run.encoding.features
+    config = replace(
+        config,
+        trainer=replace(config.trainer, precision="fp32"),
+        cluster=replace(config.cluster, use_gpu=False),
+    )
+    dummies = replace(features, vocab_sizes=(1,) * features.num_sparse)
+    learner, shapes = empty_learner(config, dummies, Worker()), run.checkpoint.manifest["shapes"]
+    names = [f"{_TABLE}{feature}" for feature in range(features.num_sparse)]
+    tables = [np.empty(shapes[name], np.float32) for name in names]
+    run.checkpoint.load(learner.state() | dict(zip(names, map(_as_state, tables), strict=True)))
+    return learner, tables
+
+
+def _as_state(table: np.ndarray) -> StateTensor:
+    def write(start: int, rows: np.ndarray) -> None:
+        table[start : start + len(rows)] = rows
+
+    return StateTensor(table.shape, lambda start, stop: table[start:stop], write)
