@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ranking.core.scoring_config import Framework
 from ranking.core.state import StateTensor
 from ranking.scoring.learners import empty_learner
 from ranking.scoring.run import TrainedRun
@@ -13,7 +14,7 @@ from ranking.training.job import Worker
 _TABLE = "embeddings."
 
 
-def load_weights(run: TrainedRun, framework: str) -> tuple[Any, list[np.ndarray]]:
+def load_weights(run: TrainedRun, framework: Framework) -> tuple[Any, list[np.ndarray]]:
     """The learner is on the CPU and in fp32. Its own tables are dummies, so none is held twice."""
     config, features = run.for_scoring(framework), run.encoding.features
     config = replace(

@@ -10,7 +10,7 @@ import yaml
 from ranking.core.checkpoint import Checkpoint, Checkpoints
 from ranking.core.config import Config, ModelConfig
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.scoring_config import CheckpointChoice
+from ranking.core.scoring_config import CheckpointChoice, Framework
 from ranking.core.storage import Location
 from ranking.core.typed import build
 from ranking.data.encoding import Encoding
@@ -48,7 +48,7 @@ class TrainedRun:
         report = self.scans.get("train")
         return report["format"] if report and not report["encoded"] else None
 
-    def for_scoring(self, framework: str | None = None) -> Config:
+    def for_scoring(self, framework: Framework | None = None) -> Config:
         """With plain SGD, a learner has no optimizer state to hold or to load."""
         config, optimizer = self.config, self.config.optimizer
         if config.model._target_ and framework not in (None, config.framework):
