@@ -9,7 +9,9 @@ from pathlib import Path
 import torch
 
 from ranking.core.errors import ConfigError
-from ranking.torch_backend.step import Tensors, TorchLearner
+from ranking.torch_backend.copy_ahead import copied_ahead
+from ranking.torch_backend.cuda_graph import Tensors
+from ranking.torch_backend.step import TorchLearner
 from ranking.training.job import Job, Worker
 from ranking.training.supervisor import Reporter, Supervisor
 
@@ -18,7 +20,12 @@ def train(job: Job, worker: Worker, reporter: Reporter) -> None:
     if worker.threads:
         torch.set_num_threads(worker.threads)
     device = _device(job.config.cluster.use_gpu)
-    learner = TorchLearner(job.config, job.features, device, worker.count)
+
+    def warn(text: str) -> None:
+        if worker.rank == 0:
+            reporter.report({"event": "warning", "text": text})
+
+    learner = TorchLearner(job.config, job.features, device, worker.count, warn)
     with Supervisor(job, worker, learner, reporter, _trace) as supervisor:
         learner.steps_done = supervisor.step
         batches = _batches(job, worker, supervisor.step, device)
@@ -33,7 +40,9 @@ def train(job: Job, worker: Worker, reporter: Reporter) -> None:
 
 
 def _batches(job: Job, worker: Worker, first_step: int, device: torch.device) -> Iterator[Tensors]:
-    batches = job.train_feed(worker, first_step).torch_batches(device)
+    batches = job.train_feed(worker, first_step).torch_batches(torch.device("cpu"))
+    if device.type == "cuda":
+        batches = copied_ahead(batches, device)
     yield from repeat(*batches) if job.config.trainer.cached_batch else batches
 
 

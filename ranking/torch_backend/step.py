@@ -1,6 +1,7 @@
 """A model with its embeddings and optimizers, and one step of training it."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -18,21 +19,26 @@ from ranking.data.to_torch import to_tensors
 from ranking.torch_backend.bags import Bags, FixedBags
 from ranking.torch_backend.batch_norm import BatchNorm
 from ranking.torch_backend.collectives import concatenate_across_workers, sum_across_workers
-from ranking.torch_backend.kernel_choice import choose_embeddings
+from ranking.torch_backend.cuda_graph import GraphedStep, Tensors
+from ranking.torch_backend.embeddings import Embeddings
+from ranking.torch_backend.kernel_choice import Warn, choose_embeddings
 from ranking.torch_backend.models import build_network
 from ranking.torch_backend.optimizers import DenseOptimizer, Pace
 from ranking.torch_backend.sharding import ShardedEmbeddings
 from ranking.torch_backend.state import state_tensor
 from ranking.torch_backend.tables import Tables
 
-Tensors = Mapping[str, Tensor]
-
 
 class TorchLearner:
     """Its tensors hold no values until `state()` is initialized or loaded."""
 
     def __init__(
-        self, config: Config, features: Features, device: torch.device, workers: int = 1
+        self,
+        config: Config,
+        features: Features,
+        device: torch.device,
+        workers: int = 1,
+        warn: Warn = warnings.warn,
     ) -> None:
         self._config, self._device, self._workers = config, device, workers
         self._rank = torch.distributed.get_rank() if workers > 1 else 0
@@ -40,7 +46,7 @@ class TorchLearner:
         has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self._is_bf16 = precision == "bf16" or (precision == "auto" and has_bf16)
         self._fixed_bags = FixedBags(features.bag_sizes or (), device)
-        kind = choose_embeddings(config, features, device)
+        kind = choose_embeddings(config, features, device, warn)
         self.embeddings = (
             ShardedEmbeddings(kind, config, features, device)
             if workers > 1
@@ -69,7 +75,11 @@ class TorchLearner:
         self._rows, self._count = (torch.ones((), dtype=torch.float64, device=device) for _ in "ab")
         self._dense_pace = Pace(torch.zeros((), device=device), self._count)
         self._embedding_pace = Pace(torch.zeros((), device=device), self._count)
-        self.run_step: Callable[[Tensors], Tensor] = self._train_on
+        self._run_step: Callable[[Tensors], Tensor] = self._train_on
+        # A graph has fixed shapes, which the reference's and varying bags' are not.
+        is_static = workers == 1 and features.bag_sizes and kind is not Embeddings
+        if device.type == "cuda" and config.trainer.cuda_graph and is_static:
+            self._run_step = GraphedStep(self._train_on, warn)
 
     def state(self) -> State:
         tensors = self.model.state_dict().items()
@@ -87,7 +97,7 @@ class TorchLearner:
             torch.manual_seed(key_of(self._config.seed, "dropout", self.steps_done, self._rank))
         if not self.model.training:
             self.model.train()
-        return self.run_step(batch)
+        return self._run_step(batch)
 
     def predict(self, batch: Batch) -> np.ndarray:
         if self.model.training:
