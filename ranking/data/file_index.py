@@ -92,7 +92,7 @@ class IndexedFile:
                 f"{self.file} has changed since it was scanned, near row {start + 1}{cause}.\n"
                 "Run again once the file is complete; touch it to have it scanned anew."
             )
-        return decoded.rows.slice(before - skip, wanted)
+        return decoded.rows if skip == before else decoded.rows.slice(before - skip, wanted)
 
     def _read_and_check(self, start: int, stop: int) -> RawRows:
         """Where no scan has seen the rows."""

@@ -40,6 +40,11 @@ class RawRows:
     def __len__(self) -> int:
         return len(self.label)
 
+    def first(self, rows: int, tokens: int) -> "RawRows":
+        """The part of the room that a decoder has filled."""
+        label, weight, dense = self.label[:rows], self.weight[:rows], self.dense[:rows]
+        return RawRows(label, weight, dense, self.tokens[:tokens], self.lengths[:rows])
+
     def slice(self, start: int, stop: int) -> "RawRows":
         rows = slice(start, stop)
         first = int(self.lengths[:start].sum())

@@ -14,7 +14,30 @@ HEX_VALUE[np.frombuffer(b"0123456789abcdefABCDEF", np.uint8)] = [*range(16), *ra
 _MISSING_WORDS = np.array([int.from_bytes(word.encode()) for word in MISSING_SPELLINGS])
 _FALSE, _TRUE = int.from_bytes(b"false"), int.from_bytes(b"true")
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _ONE, _NINE, _E = b"+,-.019e"
+_NEWLINE, _RETURN, _SPACE, _QUOTE = b'\n\r "'
 _UPPER_A, _UPPER_Z, _TO_LOWER = ord("A"), ord("Z"), 32
+
+
+@kernel()
+def find_cell(data: np.ndarray, start: int, delimiter: int) -> tuple[int, int, int]:
+    """The bounds of a cell's text, without quotes and spaces, and the position of its end mark."""
+    while data[start] == _SPACE and delimiter != _SPACE:
+        start += 1
+    end, quoted = start, False
+    while data[end] != _NEWLINE and (quoted or data[end] != delimiter):
+        if data[end] == _QUOTE and data[start] == _QUOTE:
+            quoted = not quoted
+        end += 1
+    stop = end
+    while stop > start and (data[stop - 1] == _SPACE or data[stop - 1] == _RETURN):
+        stop -= 1
+    if stop - start >= 2 and data[start] == _QUOTE and data[stop - 1] == _QUOTE:
+        start, stop = start + 1, stop - 1
+        while start < stop and data[start] == _SPACE:
+            start += 1
+        while start < stop and data[stop - 1] == _SPACE:
+            stop -= 1
+    return start, stop, end
 
 
 @kernel()

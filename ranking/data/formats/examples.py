@@ -9,6 +9,7 @@ import numpy as np
 from ranking.core.jit import kernel
 from ranking.data.formats.framing import FOOTER_BYTES, HEADER_BYTES, masked_crc, read_uint32
 from ranking.data.formats.records import BAD_CHECKSUM, GOOD, MALFORMED
+from ranking.data.formats.words import SPAN_BYTES, WORD_BYTES, bytes_below, load_word, lowest_one
 
 # The first three kinds are the field numbers of `tf.train.Feature`.
 ABSENT, BYTES, FLOAT, INT64, NO_KIND = range(5)
@@ -17,6 +18,7 @@ MAX_FEATURES = 10_000
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 _FAILED = -1
+_ONE = np.uint64(1)
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,19 @@ def _varint(data: np.ndarray, position: int, stop: int) -> tuple[int, int]:
     return 0, _FAILED
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, forceinline=True)
 def _field(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]:
     """(tag, start, stop) of the field at `position`; the tag is _FAILED if it is malformed."""
+    if position + 2 <= stop:  # nearly all have a byte for the tag and a byte for the size
+        tag, size = np.int64(data[np.uintp(position)]), np.int64(data[np.uintp(position + 1)])
+        end = position + 2 + size
+        if tag & 135 == _SIZED and tag >= 8 and size < 128 and end <= stop:
+            return tag, position + 2, end
+    return _any_field(data, position, stop)
+
+
+@kernel(_nrt=False)
+def _any_field(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]:
     tag, start = _varint(data, position, stop)
     if start == _FAILED or not 8 <= tag < 2**32:
         return _FAILED, stop, stop
@@ -122,6 +134,24 @@ def _key_hash(data: np.ndarray, start: int, stop: int, tail: int) -> int:
     return hashed
 
 
+@kernel(_nrt=False, forceinline=True)
+def _is_key(
+    data: np.ndarray, start: int, stop: int, keys: np.ndarray, key_offsets: np.ndarray, key: int
+) -> bool:
+    first, size = key_offsets[np.uintp(key)], stop - start
+    if key_offsets[np.uintp(key + 1)] - first != size:
+        return False
+    index = 0
+    while size >= WORD_BYTES and index < size:
+        at = min(index, size - WORD_BYTES)
+        if load_word(data, start + at) != load_word(keys, first + at):
+            return False
+        index += WORD_BYTES
+    while index < size and data[np.uintp(start + index)] == keys[np.uintp(first + index)]:
+        index += 1
+    return index >= size
+
+
 @kernel(_nrt=False)
 def _find_key(
     data: np.ndarray,
@@ -134,18 +164,39 @@ def _find_key(
 ) -> int:
     slot = _key_hash(data, start, stop, tail) & (len(table) - 1)
     while table[slot] != _FAILED:
-        first, end = key_offsets[table[slot]], key_offsets[table[slot] + 1]
-        if end - first == stop - start:
-            difference = 0
-            for index in range(stop - start):
-                difference |= data[np.uintp(start + index)] ^ keys[np.uintp(first + index)]
-            if not difference:
-                return table[slot]
+        if _is_key(data, start, stop, keys, key_offsets, table[slot]):
+            return table[slot]
         slot = (slot + 1) & (len(table) - 1)
     return _FAILED
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, forceinline=True)
+def _read_varints(data: np.ndarray, start: int, stop: int, values: np.ndarray, end: int) -> int:
+    """Appends them to `values[:end]`. Returns its new end, or _FAILED."""
+    while start < stop:
+        if start + SPAN_BYTES + WORD_BYTES <= len(data):
+            # With all their last bytes found at once, no number waits for the one before it.
+            base, lasts = start, bytes_below(data, start, 128)
+            lasts &= ~np.uint64(0) >> np.uint64(max(0, SPAN_BYTES - (stop - start)))
+            while lasts:
+                size = base + lowest_one(lasts) + 1 - start
+                if size > 4:
+                    break
+                bits = np.int64(load_word(data, start)) & (1 << 8 * size) - 1
+                bits = bits & 0x007F007F | bits >> 1 & 0x3F803F80
+                values[np.uintp(end)] = bits & 0x3FFF | bits >> 2 & 0xFFFC000
+                start, end, lasts = start + size, end + 1, lasts & lasts - _ONE
+            if start > base:
+                continue
+        value, start = _varint(data, start, stop)
+        if start == _FAILED:
+            return _FAILED
+        values[np.uintp(end)] = value
+        end += 1
+    return end
+
+
+@kernel(_nrt=False, forceinline=True)
 def _read_feature(
     data: np.ndarray, position: int, stop: int, values: np.ndarray, first: int
 ) -> tuple[int, int]:
@@ -167,18 +218,15 @@ def _read_feature(
             if tag >> 3 != 1:
                 continue
             if kind == INT64 and (wire == _SIZED or wire == _VARINT):
-                while start < item:
-                    value, start = _varint(data, start, item)
-                    if start == _FAILED:
-                        return _FAILED, 0
-                    values[np.uintp(end)] = value
-                    end += 1
+                end = _read_varints(data, start, item, values, end)
+                if end == _FAILED:
+                    return _FAILED, 0
             elif kind == FLOAT and (wire == _SIZED or wire == _FIXED32):
                 if (item - start) & 3:
                     return _FAILED, 0
-                for at in range(start, item, 4):
-                    values[np.uintp(end)] = read_uint32(data, at)
-                    end += 1
+                while start < item:
+                    values[np.uintp(end)] = read_uint32(data, start)
+                    start, end = start + 4, end + 1
             elif kind == BYTES and wire == _SIZED:
                 values[np.uintp(end)] = start << 32 | item - start
                 end += 1
@@ -194,10 +242,15 @@ def _locate_features(
     key_offsets: np.ndarray,
     tail: int,
     table: np.ndarray,
+    followers: np.ndarray,
     spans: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Fills `spans` [K, 2]. Returns a code, and the bounds of the first key not asked for."""
-    unknown_start, unknown_stop = _FAILED, _FAILED
+    """Fills `spans` [K, 2]. Returns a code, and the bounds of the first key not asked for.
+
+    `followers` [K + 1] remembers which key came after each, and which came first. Writers mostly
+    keep to one order, so that guess saves the hashing.
+    """
+    unknown_start, unknown_stop, previous = _FAILED, _FAILED, len(spans)
     while position < stop:
         tag, entry, position = _field(data, position, stop)
         if tag == _FAILED:
@@ -217,9 +270,14 @@ def _locate_features(
                     value_start, value_stop = start, part
                 else:  # no writer puts more in an entry, and parsers differ on what it would mean
                     return MALFORMED, _FAILED, _FAILED
-            feature = _find_key(data, key_start, key_stop, keys, key_offsets, tail, table)
+            feature = followers[np.uintp(previous)]
+            if feature == _FAILED or not _is_key(
+                data, key_start, key_stop, keys, key_offsets, feature
+            ):
+                feature = _find_key(data, key_start, key_stop, keys, key_offsets, tail, table)
             if feature != _FAILED:
-                spans[feature, 0], spans[feature, 1] = value_start, value_stop
+                followers[np.uintp(previous)], previous = feature, feature
+                spans[np.uintp(feature), 0], spans[np.uintp(feature), 1] = value_start, value_stop
             elif unknown_start == _FAILED:
                 unknown_start, unknown_stop = key_start, key_stop
     return GOOD, unknown_start, unknown_stop
@@ -251,6 +309,7 @@ def _decode_records(
         table[slot] = feature
 
     spans = np.empty((features, 2), np.int64)
+    followers = np.full(features + 1, _FAILED, np.int64)
     filled = 0
     for record in range(len(codes)):
         start, stop = offsets[record] + HEADER_BYTES, offsets[record + 1] - FOOTER_BYTES
@@ -259,7 +318,7 @@ def _decode_records(
             continue
         spans.fill(_FAILED)
         code, key_start, key_stop = _locate_features(
-            data, start, stop, keys, key_offsets, tail, table, spans
+            data, start, stop, keys, key_offsets, tail, table, followers, spans
         )
         if stop_at_unknown and key_start != _FAILED:
             return record, key_start, key_stop

@@ -6,6 +6,7 @@ import numpy as np
 
 from ranking.core.jit import kernel
 from ranking.data.formats.records import BAD_CHECKSUM, CUT_SHORT, GOOD, TOO_LONG, FramingError
+from ranking.data.formats.words import WORD_BYTES, crc_word, has_crc_word, load_word
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 MAX_RECORD_BYTES = 64 << 20
@@ -25,7 +26,7 @@ def _crc_tables() -> np.ndarray:
 _CRC = _crc_tables()
 
 
-@kernel()
+@kernel(forceinline=True)
 def read_uint32(data: np.ndarray, position: int) -> int:
     value: Any = 0
     for byte in range(4):
@@ -33,17 +34,25 @@ def read_uint32(data: np.ndarray, position: int) -> int:
     return value
 
 
+@kernel()
+def crc_word_by_table(crc: int, word: np.uint64) -> int:
+    """For processors without the instruction."""
+    bits = np.int64(word) ^ crc
+    result: Any = 0
+    for byte in range(WORD_BYTES):
+        result ^= np.int64(_CRC[7 - byte, bits >> 8 * byte & 255])
+    return result
+
+
 # A checksum library would cost a Python call for every record.
 @kernel()
 def masked_crc(data: np.ndarray, start: int, stop: int) -> int:
     """TFRecord's checksum: CRC32C, rotated and offset."""
     crc: Any = 0xFFFFFFFF
-    while start + 8 <= stop:
-        word = (read_uint32(data, start) ^ crc) | read_uint32(data, start + 4) << 32
-        crc = 0
-        for byte in range(8):
-            crc ^= np.int64(_CRC[7 - byte, word >> 8 * byte & 255])
-        start += 8
+    while start + WORD_BYTES <= stop:
+        word = load_word(data, start)
+        crc = crc_word(crc, word) if has_crc_word() else crc_word_by_table(crc, word)
+        start += WORD_BYTES
     for position in range(start, stop):
         crc = crc >> 8 ^ np.int64(_CRC[0, (crc ^ np.int64(data[position])) & 255])
     crc ^= 0xFFFFFFFF

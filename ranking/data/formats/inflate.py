@@ -2,7 +2,7 @@
 
 Python's `zlib` cannot stop or start at a deflate block. The libraries that can keep every 32 KiB
 window in memory, which is gigabytes for one day of the logs, in every task. Here the windows stay
-in a file, and a read fetches one.
+in a file, and a read fetches one. Reads then go through ISA-L, which is about three times as fast.
 """
 
 import ctypes
@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
+
+from ranking.data.formats.deflate_entry import inflate_within_member
 
 _SEEK_SPACING = 512 << 10
 _INPUT_BYTES = 256 << 10
@@ -128,12 +130,21 @@ def inflate_range(
     """Bytes `start` to `stop` of the content."""
     point = points[np.searchsorted(points[:, 0], start, "right") - 1]
     offset, position, bits, window_offset, window_size = point.tolist()
+    windows.seek(window_offset)
+    packed_window = windows.read(window_size)
+    after = np.searchsorted(points[:, 0], stop)
+    most = points[after, 1] - position if after < len(points) else stop - offset + _INPUT_BYTES
+    file.seek(position - bool(bits))
+    content = inflate_within_member(file.read(int(most) + 1), bits, packed_window, stop - offset)
+    if content is not None:
+        return np.frombuffer(content, np.uint8)[start - offset :]
+
+    # zlib goes on into the next member, and says where any damage is.
     inflater = _Inflater(file, _RAW)
     file.seek(position - bool(bits))
     if bits:
         inflater.call("inflatePrime", bits, file.read(1)[0] >> (8 - bits))
-    windows.seek(window_offset)
-    window = zlib.decompress(windows.read(window_size))
+    window = zlib.decompress(packed_window)
     inflater.call("inflateSetDictionary", window, len(window))
     output = np.empty(stop - offset, np.uint8)
     filled = 0

@@ -1,12 +1,15 @@
 """Delimited text, one row a line."""
 
+import functools
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ranking.data.formats import text_kernel
+from ranking.data.formats.cells import find_cell
 from ranking.data.formats.columns import Columns
+from ranking.data.formats.plain_lines import NO_COLUMN
 from ranking.data.formats.records import (
     BAD_COUNT,
     MAX_LISTED_FAULTS,
@@ -17,7 +20,7 @@ from ranking.data.formats.records import (
     FramingError,
     describe_value_fault,
 )
-from ranking.data.formats.text_kernel import MAX_LINE_BYTES, decode_lines, find_cell
+from ranking.data.formats.text_kernel import MAX_LINE_BYTES, decode_lines
 from ranking.data.rows import RawRows
 
 _NEWLINE = ord("\n")
@@ -59,8 +62,7 @@ class TextLayout:
             data,
             ord(self.delimiter),
             ord(self.decimal_point),
-            *self._roles_and_slots(),
-            np.array(self.id_limits, np.int64),
+            *self._plan,
             skip,
             rows.label,
             rows.weight,
@@ -69,7 +71,8 @@ class TextLayout:
             offsets,
             faults,
         )
-        rows = replace(rows, lengths=np.ones((count, num_sparse), np.int32)).slice(0, count)
+        rows = rows.first(count, count * num_sparse)
+        rows.lengths.fill(1)
         if self.encoded:
             rows.dense[rows.dense == -1] = np.nan  # Model Garden's mark for missing
         listed = [self._fault(data, *fault) for fault in faults[:bad_rows].tolist()]
@@ -88,7 +91,9 @@ class TextLayout:
         lengths = {len(cells[at]) for at in self.columns.sparse if at != last and cells[at]}
         return offset if lengths == {8} and re.fullmatch("[0-9a-f]{1,7}", cells[last]) else None
 
-    def _roles_and_slots(self) -> tuple[np.ndarray, np.ndarray]:
+    @functools.cached_property
+    def _plan(self) -> tuple[object, ...]:
+        """The decoder's arguments from `roles` to `id_limits`."""
         columns = self.columns
         roles, slots = np.zeros((2, len(columns.names)), np.int64)
         for role, positions in (
@@ -100,7 +105,11 @@ class TextLayout:
             for slot, position in enumerate(positions):
                 if position is not None:
                     roles[position], slots[position] = role, slot
-        return roles, slots
+        by_role = (
+            *(NO_COLUMN if at is None else at for at in (columns.label, columns.weight)),
+            *(np.array(positions, np.int64) for positions in (columns.dense, columns.sparse)),
+        )
+        return roles, slots, by_role, self.encoded, np.array(self.id_limits, np.int64)
 
     def _fault(self, data: np.ndarray, line: int, offset: int, code: int, column: int) -> Fault:
         if code == TOO_LONG:

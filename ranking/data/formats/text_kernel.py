@@ -9,11 +9,13 @@ from ranking.core.jit import kernel
 from ranking.data.formats.cells import (
     HEX_VALUE,
     INVALID,
+    find_cell,
     is_spreadsheet_number,
     parse_id,
     parse_number,
     parse_token,
 )
+from ranking.data.formats.plain_lines import decode_plain, tile_room
 from ranking.data.formats.records import (
     BAD_COUNT,
     BAD_ID,
@@ -30,7 +32,7 @@ MAX_LINE_BYTES = 1 << 20
 
 IGNORED, LABEL, WEIGHT, DENSE, TOKEN, ID = range(6)
 
-_NEWLINE, _RETURN, _SPACE, _QUOTE = b'\n\r "'
+_NEWLINE, _SPACE, _QUOTE = b'\n "'
 _memchr: Any = numba.types.ExternalFunction(
     "memchr", numba.intp(numba.intp, numba.intc, numba.intp)
 )
@@ -41,28 +43,6 @@ def _next_line(data: np.ndarray, position: int) -> int:
     address = np.intp(data.ctypes.data)
     found = _memchr(address + position, _NEWLINE, len(data) - position)
     return found - address + 1 if found else len(data)
-
-
-@kernel()
-def find_cell(data: np.ndarray, start: int, delimiter: int) -> tuple[int, int, int]:
-    """The bounds of a cell's text, without quotes and spaces, and the position of its end mark."""
-    while data[start] == _SPACE and delimiter != _SPACE:
-        start += 1
-    end, quoted = start, False
-    while data[end] != _NEWLINE and (quoted or data[end] != delimiter):
-        if data[end] == _QUOTE and data[start] == _QUOTE:
-            quoted = not quoted
-        end += 1
-    stop = end
-    while stop > start and (data[stop - 1] == _SPACE or data[stop - 1] == _RETURN):
-        stop -= 1
-    if stop - start >= 2 and data[start] == _QUOTE and data[stop - 1] == _QUOTE:
-        start, stop = start + 1, stop - 1
-        while start < stop and data[start] == _SPACE:
-            start += 1
-        while start < stop and data[stop - 1] == _SPACE:
-            stop -= 1
-    return start, stop, end
 
 
 @kernel()
@@ -80,6 +60,8 @@ def decode_lines(
     point: int,
     roles: np.ndarray,
     slots: np.ndarray,
+    columns: tuple[int, int, np.ndarray, np.ndarray],
+    encoded: bool,
     id_limits: np.ndarray,
     skip: int,
     label: np.ndarray,
@@ -91,16 +73,42 @@ def decode_lines(
 ) -> tuple[int, int, int, int, int]:
     """Decodes lines until `label` is full. `data` must end with a newline, which bounds each loop.
 
-    Column c has the role `roles[c]` and goes to position `slots[c]` of `dense` or `tokens`. A row
-    of `faults` is (line, offset, code, column). Returns the numbers of rows, lines, bad rows and
-    rewritten tokens, and the line of the first such token.
+    Column c has the role `roles[c]` and goes to position `slots[c]` of `dense` or `tokens`;
+    `columns` says the same by role. A row of `faults` is (line, offset, code, column). Returns the
+    numbers of rows, lines, bad rows and rewritten tokens, and the line of the first such token.
     """
     position = 0
     for _ in range(skip):
         position = _next_line(data, position)
     row, line, bad_rows, rewritten, first_rewritten = 0, skip, 0, 0, 0
     last_column = len(roles) - 1
+    room = tile_room(len(roles))
+    starts, all_dense, all_tokens = room[0], dense.reshape(-1), tokens.reshape(-1)
+    tile = len(starts)
     while position < len(data) and row < len(label):
+        stop_row = min(row + tile, len(label))
+        plain = decode_plain(
+            data,
+            position,
+            delimiter,
+            point,
+            columns,
+            encoded,
+            id_limits,
+            room,
+            label[row:stop_row],
+            weight[row:stop_row],
+            all_dense[row * dense.shape[1] :],
+            all_tokens[row * tokens.shape[1] :],
+        )
+        for index in range(plain):
+            offsets[row + index], position = starts[index, 0], starts[index, len(roles)]
+        row, line = row + plain, line + plain
+        # Work on a tile is lost from its first odd line on, so tiles are small where those abound.
+        tile = min(2 * plain + 1, len(starts))
+        if row == stop_row:
+            continue
+
         line_start, code, column, rewritten_here = position, GOOD, 0, 0
         label[row], weight[row] = 0, 1
         for column in range(len(roles)):

@@ -1,5 +1,6 @@
 """TFRecord files with one `tf.train.Example` a row."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -63,17 +64,25 @@ class TFRecordLayout:
         data.flags.writeable = False  # one array type, so one compilation
         all_offsets, _ = framing.record_offsets(data)
         offsets = all_offsets[min(skip, len(all_offsets) - 1) :]
-        names, plan = self._plan()
+        if limit < len(offsets) - 1:  # the records after those are needed only if some are bad
+            decoded = self._decode(data, offsets[: limit + 1], skip, limit)
+            if len(decoded.rows) == limit:
+                return decoded
+        return self._decode(data, offsets, skip, limit)
+
+    def _decode(self, data: np.ndarray, offsets: np.ndarray, skip: int, limit: int) -> Decoded:
+        names, plan = self._plan
         examples = decode_examples(data, offsets, names)
         if self.specs:
             unfit = unfitting(examples, [self.specs[name] for name in names])
             examples.codes[unfit.any(axis=1)] = _AGAINST_SCHEMA
         room = min(limit, len(examples.codes))
-        tokens = np.maximum(examples.counts, 1).sum()  # one left out of one-hot rows is MISSING
+        # One that is left out of one-hot rows takes room too, as MISSING.
+        tokens = _total(examples.counts.ravel()) + examples.counts.size
         rows = RawRows.empty(room, self.num_dense, len(self.bag_sizes), tokens)
         good = np.empty(room, np.int64)
         faults = np.empty((MAX_LISTED_FAULTS, 5), np.int64)
-        count, records, bad_rows = _assemble(
+        count, tokens, records, bad_rows = _assemble(
             data,
             *vars(examples).values(),
             plan,
@@ -83,7 +92,7 @@ class TFRecordLayout:
             good,
             faults,
         )
-        rows = rows.slice(0, count)
+        rows = rows.first(count, tokens)
         if self.encoded:
             rows.dense[rows.dense == -1] = np.nan  # Model Garden's mark for missing
         listed = [
@@ -95,6 +104,7 @@ class TFRecordLayout:
             records, bad_rows = records + 1, bad_rows + 1
         return Decoded(rows, offsets[good[:count]], skip + records, bad_rows, listed)
 
+    @functools.cached_property
     def _plan(self) -> tuple[list[str], np.ndarray]:
         """The features to decode, and for each (role, first slot, number of values)."""
         columns, num_sparse = self.columns, len(self.bag_sizes)
@@ -120,7 +130,7 @@ class TFRecordLayout:
     ) -> str:
         if code in RECORD_FAULTS:
             return RECORD_FAULTS[code]
-        names, plan = self._plan()
+        names, plan = self._plan
         if code == _AGAINST_SCHEMA:
             return schema_fault(examples, record, [self.specs[name] for name in names])
         name, kind = names[feature], examples.kinds[record, feature]
@@ -142,6 +152,25 @@ class TFRecordLayout:
         return describe_value_fault(code, name, shown, table_size)
 
 
+@kernel(forceinline=True)
+def _total(counts: np.ndarray) -> int:
+    total = 0
+    for index in range(len(counts)):
+        total += counts[index]
+    return total
+
+
+@kernel(_nrt=False, forceinline=True)
+def _copy_ids(
+    values: np.ndarray, first: int, count: int, limit: int, tokens: np.ndarray, token: int
+) -> bool:
+    """Whether all were from 0 to below `limit`, and so are right as they are."""
+    while count and np.uint64(values[np.uintp(first)]) < np.uint64(limit):
+        tokens[np.uintp(token)] = values[np.uintp(first)]
+        first, token, count = first + 1, token + 1, count - 1
+    return not count
+
+
 @kernel()
 def _as_number(kind: int, value: int) -> float:
     return np.float64(np.uint32(value).view(np.float32)) if kind == FLOAT else np.float64(value)
@@ -158,7 +187,7 @@ def _as_token(data: np.ndarray, kind: int, value: int, encoded: bool) -> int:
     return INVALID if encoded else value & NO_LIMIT  # hashes are often stored signed
 
 
-@kernel()
+@kernel(_nrt=False)
 def _assemble(
     data: np.ndarray,
     codes: np.ndarray,
@@ -175,8 +204,8 @@ def _assemble(
     lengths: np.ndarray,
     good: np.ndarray,
     faults: np.ndarray,
-) -> tuple[int, int, int]:
-    """Checks records and makes rows of them. Returns the numbers of rows, records and bad rows.
+) -> tuple[int, int, int, int]:
+    """Checks records and makes rows of them. Counts the rows, tokens, records and bad rows.
 
     A row of `faults` is (record, code, feature, slot, value).
     """
@@ -184,13 +213,25 @@ def _assemble(
     while record < len(codes) and row < len(label):
         code, feature, slot, value = codes[record], 0, 0, 0
         first, token = next_value, next_token
-        next_value += counts[record].sum()
+        next_value += _total(counts[record])
         label[row], weight[row] = 0, 1
         while code == GOOD and feature < len(plan):
             role, slot, expected = plan[feature, 0], plan[feature, 1], plan[feature, 2]
             kind, count = kinds[record, feature], counts[record, feature]
-            if role == _DENSE and count == 0:
-                dense[row, slot : slot + expected] = np.nan
+            if role == _DENSE and kind == FLOAT and count == expected == 1:
+                dense[row, slot] = _as_number(FLOAT, values[np.uintp(first)])
+            elif (
+                role == _BAG
+                and kind == INT64
+                and 0 < count <= MAX_BAG_SIZE
+                and (count == expected or expected == ANY_COUNT)
+                and _copy_ids(values, first, count, id_limits[slot], tokens, token)
+            ):
+                lengths[row, slot] = count
+                token += count
+            elif role == _DENSE and count == 0:
+                for index in range(expected):
+                    dense[row, slot + index] = np.nan
             elif role == _BAG and count == 0 and expected == 1:
                 lengths[row, slot], tokens[token] = 1, MISSING
                 token += 1
@@ -233,7 +274,8 @@ def _assemble(
             row += 1
         else:
             if bad_rows < len(faults):
-                faults[bad_rows] = record, code, feature, slot, value
+                for index, fact in enumerate((record, np.int64(code), feature, slot, value)):
+                    faults[bad_rows, index] = fact
             bad_rows += 1
         record += 1
-    return row, record, bad_rows
+    return row, next_token, record, bad_rows

@@ -1,0 +1,263 @@
+"""The fast way through text: runs of lines that have no quote and no fault.
+
+A tile of lines is cut into cells 64 bytes at a time, then all its short numbers are parsed in
+vector loops, then the few other cells one by one. Any doubt leaves the line to `text_kernel`.
+"""
+
+import numpy as np
+
+from ranking.core.jit import kernel
+from ranking.data.formats.cells import (
+    INVALID,
+    find_cell,
+    is_spreadsheet_number,
+    parse_id,
+    parse_number,
+    parse_token,
+)
+from ranking.data.formats.digits import NOT_DIGITS, decimal_value, hex_value
+from ranking.data.formats.records import GOOD, check_label, check_weight
+from ranking.data.formats.words import (
+    SPAN_BYTES,
+    WORD_BYTES,
+    bytes_equal,
+    count_ones,
+    load_word,
+    lowest_one,
+)
+from ranking.data.rows import MISSING
+
+NO_COLUMN = -1
+
+_TILE_CELLS = 2048  # whose working arrays stay in the first-level cache
+_MAX_PLAIN_BYTES = 1 << 16
+_SLACK = SPAN_BYTES + 2 * WORD_BYTES  # loaded past a position, at most
+_NEWLINE, _QUOTE, _MINUS, _ZERO = b'\n"-0'
+_MINUS_ONE = np.uint64(int.from_bytes(b"-1", "little"))
+_ONE, _BYTE, _TWO_BYTES = np.uint64(1), np.uint64(0xFF), np.uint64(0xFFFF)
+_POWERS_OF_TEN = 10 ** np.arange(9)
+_UNPARSED = np.float32(np.inf)
+
+
+@kernel()
+def tile_room(columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the starts of a tile's cells, and for their first words and sizes."""
+    lines = max(1, _TILE_CELLS // columns)
+    starts = np.empty((lines, columns + 1 + SPAN_BYTES), np.int64)
+    return starts, np.empty(lines * columns, np.uint64), np.empty(lines * columns, np.int32)
+
+
+@kernel(_nrt=False)
+def _cut(data: np.ndarray, position: int, delimiter: int, starts: np.ndarray, lines: int) -> int:
+    """Notes where each cell starts, and where the next line does. Returns the lines done."""
+    columns = starts.shape[1] - 1 - SPAN_BYTES
+    for line in range(lines):
+        last = min(len(data) - _SLACK, position + _MAX_PLAIN_BYTES)
+        starts[line, 0], cells, newlines = position, 0, np.uint64(0)
+        while not newlines:
+            if position > last or cells >= columns:
+                return line
+            newlines = bytes_equal(data, position, _NEWLINE)
+            in_line = newlines ^ (newlines - _ONE)
+            if bytes_equal(data, position, _QUOTE) & in_line:
+                return line
+            ends = (bytes_equal(data, position, delimiter) | newlines) & in_line
+            slot = cells + 1
+            cells += count_ones(ends)
+            while ends:  # eight at a time, needed or not: that costs less than the branches
+                for step in range(8):
+                    starts[line, np.uintp(slot + step)] = position + 1 + lowest_one(ends)
+                    ends &= ends - _ONE
+                slot += 8
+            position += SPAN_BYTES
+        if cells != columns:
+            return line
+        position = starts[line, columns]
+    return lines
+
+
+@kernel(_nrt=False)
+def _gather(
+    data: np.ndarray, starts: np.ndarray, columns: np.ndarray, words: np.ndarray, sizes: np.ndarray
+) -> int:
+    cell = np.uintp(0)
+    for line in range(len(starts)):
+        for slot in range(len(columns)):
+            column = columns[slot]
+            start = starts[line, np.uintp(column)]
+            words[cell] = load_word(data, start)
+            sizes[cell] = starts[line, np.uintp(column + 1)] - start - 1
+            cell += np.uintp(1)
+    return len(starts) * len(columns)
+
+
+@kernel(_nrt=False)
+def _short_tokens(words: np.ndarray, sizes: np.ndarray, encoded: bool, out: np.ndarray) -> int:
+    """Returns how many are left as NOT_DIGITS."""
+    left = 0
+    if encoded:
+        for cell in range(len(out)):
+            word, size = words[cell], sizes[cell]
+            is_missing = (size == 0) | (size == 2) & (word & _TWO_BYTES == _MINUS_ONE)
+            value = decimal_value(word, size)
+            out[cell] = value = MISSING if is_missing else value
+            left += value == NOT_DIGITS
+    else:
+        for cell in range(len(out)):
+            value = hex_value(words[cell], sizes[cell])
+            out[cell] = value if sizes[cell] else MISSING
+            left += value == NOT_DIGITS
+    return left
+
+
+@kernel(_nrt=False)
+def _short_integers(words: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> int:
+    """Returns how many are left as _UNPARSED."""
+    left = 0
+    for cell in range(len(out)):
+        word, size = words[cell], sizes[cell]
+        is_negative = (word & _BYTE == _MINUS) & (size > 1) & (size <= WORD_BYTES)
+        value = decimal_value(word >> np.uint64(8 * is_negative), size - is_negative)
+        number = np.float32(np.int32(value))
+        number = -number if is_negative else number
+        number = number if size else np.float32(np.nan)
+        out[cell] = _UNPARSED if value == NOT_DIGITS else number
+        left += value == NOT_DIGITS
+    return left
+
+
+@kernel(_nrt=False, forceinline=True)
+def _short_decimal(data: np.ndarray, start: int, stop: int, point: int) -> float:
+    """As `parse_number` reads up to eight digits on each side of the point; else NaN."""
+    is_negative = data[np.uintp(start)] == _MINUS
+    start += is_negative
+    size = stop - start
+    whole_size = min(size, lowest_one(bytes_equal(data, start, point)))
+    if not 0 < whole_size <= WORD_BYTES:
+        return np.nan
+    fraction_size = max(0, size - whole_size - 1)
+    whole = decimal_value(load_word(data, start), whole_size)
+    fraction = decimal_value(load_word(data, start + whole_size + 1), fraction_size)
+    if whole == NOT_DIGITS or fraction == NOT_DIGITS:
+        return np.nan
+    scale = _POWERS_OF_TEN[np.uintp(fraction_size)]
+    value = (whole * scale + fraction) / scale
+    return -value if is_negative else value
+
+
+@kernel(_nrt=False)
+def _number(
+    data: np.ndarray, start: int, stop: int, delimiter: int, point: int
+) -> tuple[bool, float]:
+    if stop + _SLACK <= len(data):
+        value = _short_decimal(data, start, stop, point)
+        if not np.isnan(value):
+            return True, value
+    start, stop, _ = find_cell(data, start, delimiter)
+    return parse_number(data, start, stop, point)
+
+
+@kernel(_nrt=False)
+def _other_numbers(
+    data: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    delimiter: int,
+    point: int,
+    out: np.ndarray,
+) -> int:
+    """Returns the lines before the first that has a fault."""
+    for line in range(len(starts)):
+        for slot in range(len(columns)):
+            cell, column = np.uintp(line * len(columns) + slot), columns[slot]
+            if out[cell] == _UNPARSED:
+                start, after = starts[line, np.uintp(column)], starts[line, np.uintp(column + 1)]
+                is_number, out[cell] = _number(data, start, after - 1, delimiter, point)
+                if not is_number:
+                    return line
+    return len(starts)
+
+
+@kernel(_nrt=False)
+def _other_tokens(
+    data: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    delimiter: int,
+    encoded: bool,
+    out: np.ndarray,
+) -> int:
+    """Returns the lines before the first that has a fault, or a token to warn of."""
+    for line in range(len(starts)):
+        for slot in range(len(columns)):
+            cell = np.uintp(line * len(columns) + slot)
+            if out[cell] == NOT_DIGITS:
+                start, stop, _ = find_cell(data, starts[line, columns[slot]], delimiter)
+                out[cell] = (
+                    parse_id(data, start, stop) if encoded else parse_token(data, start, stop)
+                )
+                if out[cell] == INVALID or is_spreadsheet_number(data, start, stop):
+                    return line
+    return len(starts)
+
+
+@kernel(_nrt=False)
+def _within_limits(ids: np.ndarray, lines: int, limits: np.ndarray) -> int:
+    for line in range(lines):
+        is_beyond = False
+        for slot in range(len(limits)):
+            is_beyond |= ids[np.uintp(line * len(limits) + slot)] >= limits[slot]
+        if is_beyond:
+            return line
+    return lines
+
+
+@kernel(_nrt=False)
+def decode_plain(
+    data: np.ndarray,
+    position: int,
+    delimiter: int,
+    point: int,
+    columns: tuple[int, int, np.ndarray, np.ndarray],
+    encoded: bool,
+    id_limits: np.ndarray,
+    room: tuple[np.ndarray, np.ndarray, np.ndarray],
+    label: np.ndarray,
+    weight: np.ndarray,
+    dense: np.ndarray,
+    tokens: np.ndarray,
+) -> int:
+    """Decodes up to `len(label)` lines into flat arrays, and says how many.
+
+    `columns` are those of the label, weight, dense and sparse features. The lines' bounds are
+    left in `room[0]`.
+    """
+    label_column, weight_column, dense_columns, sparse_columns = columns
+    starts, words, sizes = room
+    lines = _cut(data, position, delimiter, starts, len(label))
+
+    cells = _gather(data, starts[:lines], dense_columns, words, sizes)
+    if _short_integers(words, sizes, dense[:cells]):
+        lines = _other_numbers(data, starts[:lines], dense_columns, delimiter, point, dense)
+    cells = _gather(data, starts[:lines], sparse_columns, words, sizes)
+    if _short_tokens(words, sizes, encoded, tokens[:cells]):
+        lines = _other_tokens(data, starts[:lines], sparse_columns, delimiter, encoded, tokens)
+    if encoded:
+        lines = _within_limits(tokens, lines, id_limits)
+
+    for line in range(lines):
+        label[line], weight[line] = 0, 1
+        if label_column != NO_COLUMN:
+            start, stop = starts[line, label_column], starts[line, label_column + 1] - 1
+            number = np.float64(np.int64(data[start]) - _ZERO)
+            if stop != start + 1:
+                number = _number(data, start, stop, delimiter, point)[1]
+            label[line] = number
+            if check_label(number) != GOOD:
+                return line
+        if weight_column != NO_COLUMN:
+            start, stop = starts[line, weight_column], starts[line, weight_column + 1] - 1
+            weight[line] = number = _number(data, start, stop, delimiter, point)[1]
+            if check_weight(number) != GOOD:
+                return line
+    return lines
