@@ -1,5 +1,6 @@
 """From decoded rows to model input: dense transforms, hashing and multi-hot expansion."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -24,6 +25,7 @@ _TOKEN_KEY, _BAG_KEY, _ROW_KEY = 0x746F6B656E, 0x626167, 0x726F77
 _ROWS_PER_TOKEN = 8  # a token then shares its row with another one time in eight, or less
 _MIN_HASHED_ROWS = 1024
 _LARGEST_LOG = 64
+_IDS_AT_ONCE = 512
 _FLOAT_MAX = np.finfo(np.float32).max
 
 
@@ -86,8 +88,7 @@ class Encoding:
         if self.vocabulary:
             ids = self.vocabulary.look_up(rows.tokens, rows.lengths)
         else:
-            sizes = np.array(self.vocab_sizes, np.int64)
-            ids = _to_ids(rows.tokens, rows.lengths, sizes, not self.encoded, self.wrap_ids)
+            ids = self._ids(rows)
         batch = {
             "label": rows.label,
             "weight": rows.weight,
@@ -103,6 +104,31 @@ class Encoding:
         batch = with_buckets(batch, bucket_ids(batch["dense"] if is_prepared else rows.dense))
         return batch | {"dense": batch["dense"][:, : self.features.num_dense]}
 
+    def _ids(self, rows: RawRows) -> np.ndarray:
+        stored = (1,) * len(self.vocab_sizes) if self.expansion else self.bag_sizes
+        if stored and len(rows.tokens) == len(rows) * sum(stored) and not self.wrap_ids:
+            return _to_ids_by_place(
+                rows.tokens, *_places(self.vocab_sizes, stored), not self.encoded
+            )
+        sizes = np.array(self.vocab_sizes, np.int64)
+        return _to_ids(rows.tokens, rows.lengths, sizes, not self.encoded, self.wrap_ids)
+
+    @property
+    def can_expand_late(self) -> bool:
+        """Whether the bags follow from a batch alone, wherever that is."""
+        return self.expansion in ("hash", "random") and self.bag_sizes is not None
+
+    def expand_late(self, batch: Batch) -> Batch:
+        """Completes a batch of `unexpanded()`, if `can_expand_late`."""
+        if not self.can_expand_late:
+            return batch
+        features = self.features
+        assert features.bag_sizes is not None
+        sizes, offsets = np.array(features.vocab_sizes, np.int64), offsets_of(features.bag_sizes)
+        # One array type each, so one compilation.
+        ids, rows = (np.require(batch[name], requirements=["C", "W"]) for name in ("ids", "row"))
+        return batch | {"ids": _expand(ids, sizes, offsets, self.expansion == "random", rows)}
+
     def expand(self, ids: np.ndarray, row_numbers: np.ndarray) -> np.ndarray:
         if self.expansion is None or self.bag_sizes is None:
             return ids
@@ -117,9 +143,10 @@ def transform_dense(values: np.ndarray, transform: str) -> np.ndarray:
     """Finite for every input. Missing values count as 0."""
     if transform == "prepared":  # none are missing there, but the readers take -1 for that
         return np.where(np.isnan(values), np.float32(-1), values)
-    values = np.where(np.isnan(values), np.float32(0), np.clip(values, -_FLOAT_MAX, _FLOAT_MAX))
+    lowest = np.float32(0) if transform == "log1p" else -_FLOAT_MAX
+    values = _finite(values.ravel(), lowest).reshape(values.shape)
     if transform == "log1p":
-        return np.log1p(np.maximum(values, 0))
+        return np.log1p(values, out=values)
     if transform == "log_plus_3":
         return np.log(np.maximum(values + 3, 1))
     if transform == "signed_log":
@@ -185,6 +212,45 @@ def with_expansion(encoding: Encoding, features: FeaturesConfig) -> Encoding:
 
 
 @kernel()
+def _finite(values: np.ndarray, lowest: np.float32) -> np.ndarray:
+    finite = np.empty_like(values)
+    for index in range(len(values)):
+        value = np.float32(0) if np.isnan(values[index]) else values[index]
+        value = value if value > lowest else lowest
+        finite[index] = value if value < _FLOAT_MAX else _FLOAT_MAX
+    return finite
+
+
+@functools.lru_cache(maxsize=8)
+def _places(
+    vocab_sizes: tuple[int, ...], bag_sizes: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The feature and the table size of each id of a few rows."""
+    one_row = np.repeat(np.arange(len(bag_sizes)), bag_sizes)
+    features = np.tile(one_row, -(-_IDS_AT_ONCE // len(one_row)))
+    return features, np.array(vocab_sizes, np.int64)[features]
+
+
+@kernel()
+def _to_ids_by_place(
+    tokens: np.ndarray, features: np.ndarray, sizes: np.ndarray, hashed: bool
+) -> np.ndarray:
+    """As `_to_ids`, for bags of fixed sizes, in loops that vectorize."""
+    ids = np.empty(len(tokens), np.int32)
+    for start in range(0, len(tokens), len(features)):
+        some, out = tokens[start : start + len(features)], ids[start:]
+        if hashed:
+            for at in range(len(some)):
+                row = 1 + below(draw(_TOKEN_KEY + features[at], some[at]), sizes[at] - 1)
+                out[at] = 0 if (some[at] == MISSING) | (sizes[at] == 1) else row
+        else:
+            for at in range(len(some)):
+                row = some[at] if some[at] < sizes[at] else NO_ID
+                out[at] = 0 if some[at] == MISSING else row
+    return ids
+
+
+@kernel()
 def _to_ids(
     tokens: np.ndarray, lengths: np.ndarray, sizes: np.ndarray, hashed: bool, wraps: bool
 ) -> np.ndarray:
@@ -211,13 +277,28 @@ def _expand(
     ids: np.ndarray, sizes: np.ndarray, bag_offsets: np.ndarray, per_row: bool, rows: np.ndarray
 ) -> np.ndarray:
     """[N, F] -> [N, I]: each id, then others that are uniform over its table."""
-    bags = np.empty((len(ids), bag_offsets[-1]), np.int32)
+    width = bag_offsets[-1]
+    bags = np.empty((len(ids), width), np.int32)
+    # Spelled out for each id of a row, so that the draws are one loop, which vectorizes.
+    features, places, bounds = np.empty((3, width), np.int64)
+    for feature in range(len(sizes)):
+        for at in range(bag_offsets[feature], bag_offsets[feature + 1]):
+            features[at], places[at] = feature, at - bag_offsets[feature]
+            bounds[at] = sizes[feature]
+    bag_keys, keys = np.empty(len(sizes), np.uint64), np.empty(width, np.uint64)
     for row in range(len(ids)):
-        for feature in range(ids.shape[1]):
-            bag = bags[row, bag_offsets[feature] : bag_offsets[feature + 1]]
-            real = np.int64(ids[row, feature])
-            bag[0] = real
-            key = draw(_ROW_KEY + feature, rows[row]) if per_row else draw(_BAG_KEY + feature, real)
-            for place in range(1, len(bag)):
-                bag[place] = NO_ID if real == NO_ID else below(draw(key, place), sizes[feature])
+        for feature in range(len(sizes)):
+            stream, counter = (
+                (_ROW_KEY, rows[row]) if per_row else (_BAG_KEY, np.int64(ids[row, feature]))
+            )
+            bag_keys[feature] = draw(stream + feature, counter)
+        for at in range(width):
+            keys[at] = bag_keys[np.uintp(features[at])]
+        for at in range(width):
+            bags[row, at] = below(draw(keys[at], places[at]), bounds[at])
+        for feature in range(len(sizes)):
+            bags[row, np.uintp(bag_offsets[feature])] = ids[row, feature]
+            if ids[row, feature] == NO_ID:
+                for at in range(bag_offsets[feature], bag_offsets[feature + 1]):
+                    bags[row, at] = NO_ID
     return bags

@@ -1,6 +1,7 @@
 """A worker's steps, decoded by Ray Data tasks."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -10,7 +11,7 @@ import ray
 from ray.data import Dataset, Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
-from ranking.core.batch import Batch
+from ranking.core.batch import Batch, split_batch
 from ranking.core.errors import RankingError
 from ranking.data.arrow import to_arrays, to_table
 from ranking.data.feeds import Preprocess, preprocessed
@@ -20,6 +21,7 @@ from ranking.data.steps import Steps
 # Ray plans all of a data set's tasks at once, so a long run is a series of data sets.
 _BLOCKS_PER_DATASET = 1024
 _PREFETCH_BATCHES = 4
+_ROWS_AT_ONCE = 32_768
 # What each worker leaves of its CPU, so that reading goes on in a cluster that is full of them.
 _READER_CPUS = 0.25
 
@@ -93,37 +95,53 @@ class RayFeed:
     def batches(self) -> Iterator[Batch]:
         for dataset in self._datasets():
             for table in dataset.iter_batches(
-                batch_size=self._steps.batch_size,
-                batch_format="pyarrow",
-                prefetch_batches=_PREFETCH_BATCHES,
+                batch_size=self._rows_at_once, batch_format="pyarrow", prefetch_batches=1
             ):
-                yield preprocessed(to_arrays(table), self._preprocess)
+                rows = self._steps.split.encoding.expand_late(to_arrays(table))
+                for batch in split_batch(rows, self._steps.batch_size):
+                    yield preprocessed(batch, self._preprocess)
 
     def torch_batches(self, device: Any) -> Iterator[dict[str, Any]]:
         from ranking.data.collate import Collate
 
+        size = self._steps.batch_size
+        # A user's function is promised one step, and cutting ragged ids would wait for the device.
+        is_by_step = self._preprocess or self._steps.split.encoding.bag_sizes is None
+        rows = size if is_by_step else self._rows_at_once
         for dataset in self._datasets():
-            yield from dataset.iter_torch_batches(
-                batch_size=self._steps.batch_size,
-                collate_fn=Collate(self._preprocess),
-                prefetch_batches=_PREFETCH_BATCHES,
+            for tensors in dataset.iter_torch_batches(
+                batch_size=rows,
+                collate_fn=Collate(self._preprocess, self._steps.split.encoding.expand_late),
+                prefetch_batches=_PREFETCH_BATCHES if rows == size else 1,
                 device=device,
                 pin_memory=device.type == "cuda",
-            )
+            ):
+                if rows == size:
+                    yield tensors
+                else:
+                    for parts in zip(*(each.split(size) for each in tensors.values()), strict=True):
+                        yield dict(zip(tensors, parts, strict=True))
+
+    @property
+    def _rows_at_once(self) -> int:
+        """Ray's threads spend about a millisecond on a batch, so they are given several steps."""
+        return self._steps.batch_size * max(1, _ROWS_AT_ONCE // self._steps.batch_size)
 
     def _datasets(self) -> Iterator[Dataset]:
-        blocks = self._steps.blocks()
+        # Multi-hot bags are made here, so that only the real ids cross the object store.
+        steps = replace(self._steps, split=self._steps.split.before_expansion())
+        blocks = steps.blocks()
         while group := list(islice(blocks, _BLOCKS_PER_DATASET)):
             dataset = read_blocks(
-                partial(_read_steps, self._steps),
-                [(block, len(block) * self._steps.batch_size) for block in group],
+                partial(_read_steps, steps),
+                [(block, len(block) * steps.batch_size) for block in group],
                 num_cpus=_READER_CPUS,
                 label_selector=self._nodes,
                 compute=ray.data.TaskPoolStrategy(size=self._tasks),
             )
             dataset.context.enable_progress_bars = False
             # Ray would read ahead until its whole object store is full.
-            budget = (self._tasks + 2) * max(map(len, group)) * self._steps.bytes_per_step
+            budget = (self._tasks + 2) * max(map(len, group)) * steps.bytes_per_step
             limits = ray.data.ExecutionResources.for_limits(object_store_memory=budget)
             dataset.context.execution_options.resource_limits = limits
             yield dataset

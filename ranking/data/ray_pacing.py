@@ -10,20 +10,27 @@ from typing import Any
 from ray.data import Dataset
 from ray.data._internal.execution import backpressure_policy
 
-_PAUSE_SECONDS = 0.05
+# A pause is a share of the time that nothing has happened for, so it follows the consumer's pace
+# and is short beside the blocks that are read ahead.
+_PAUSE_SHARE, _MIN_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.25, 0.01, 0.25
+_WAITED_SECONDS = 0.08  # a turn this long has been waiting for a task, which costs nothing
 
 
 class _PauseWhenIdle(backpressure_policy.BackpressurePolicy):
-    _progress = -1
+    _progress, _progressed_at, _resumed_at = -1, 0.0, 0.0
 
     def max_task_output_bytes_to_read(self, op: Any) -> None:
         # Asked once a turn of the loop for each operator, which makes it the place to wait.
         if not op.output_dependencies:
             counts = (each.metrics for each in self._topology)
             progress = sum(c.num_tasks_submitted + c.num_task_outputs_generated for c in counts)
-            if progress == self._progress:
-                time.sleep(_PAUSE_SECONDS)
-            self._progress = progress
+            now = time.monotonic()
+            if progress != self._progress:
+                self._progress, self._progressed_at = progress, now
+            elif now - self._resumed_at < _WAITED_SECONDS:
+                pause = _PAUSE_SHARE * (now - self._progressed_at)
+                time.sleep(min(max(pause, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS))
+            self._resumed_at = time.monotonic()
 
 
 def pace(dataset: Dataset) -> None:

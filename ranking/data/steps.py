@@ -2,19 +2,17 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ranking.core.batch import NO_ID, PADDING, Batch
 from ranking.core.features import offsets_of
-from ranking.core.jit import kernel
 from ranking.data.encoding import Encoding
+from ranking.data.gathering import copy_rows, copy_runs, plan_reads
 from ranking.data.order import Order
 from ranking.data.rows import Source
 
-_READ_ROWS = 16_384
-_BRIDGED_GAP = 256  # decoding so few unwanted rows costs less than another read
 _BLOCK_ROWS = 65_536
 
 
@@ -28,6 +26,14 @@ class Split:
 
     def take(self, numbers: np.ndarray) -> Batch:
         """The rows with these numbers, in this order; PADDING gives a row of no ids or weight."""
+        return self.encoding.expand_late(self.before_expansion()._gather(numbers))
+
+    def before_expansion(self) -> "Split":
+        """Gives smaller batches, which this split's `encoding.expand_late` completes."""
+        is_late = self.encoding.can_expand_late
+        return replace(self, encoding=self.encoding.unexpanded()) if is_late else self
+
+    def _gather(self, numbers: np.ndarray) -> Batch:
         count, encoding, features = len(numbers), self.encoding, self.encoding.features
         batch = {
             "label": np.zeros(count, np.float32),
@@ -40,19 +46,18 @@ class Split:
             batch["ids"] = np.empty((count, sum(features.bag_sizes)), np.int32)
             batch["ids"][numbers == PADDING] = NO_ID
         ragged = []
-        for places in _nearby(numbers):
-            start, stop = int(numbers[places[0]]), int(numbers[places[-1]]) + 1
-            part = encoding.encode(self.source.read(start, stop), np.arange(start, stop))
-            picks = numbers[places] - start
+        for read in plan_reads(numbers):
+            rows = self.source.read(read.start, read.stop)
+            part = encoding.encode(rows, np.arange(read.start, read.stop))
             for name, column in batch.items():
-                column[places] = part[name] if _is_all(picks, stop - start) else part[name][picks]
+                copy_rows(part[name], read, column)
             if "lengths" in batch:
-                ragged.append((part["ids"], offsets_of(part["lengths"].sum(1)), picks, places))
+                ragged.append((part["ids"], offsets_of(part["lengths"].sum(1)), read))
         if "lengths" in batch:
             offsets = offsets_of(batch["lengths"].sum(axis=1))
             batch["ids"] = np.empty(offsets[-1], np.int32)
-            for ids, part_offsets, picks, places in ragged:
-                _copy_runs(ids, part_offsets, picks, batch["ids"], offsets, places)
+            for ids, part_offsets, read in ragged:
+                copy_runs(ids, part_offsets, read.picks, batch["ids"], offsets, read.places)
         if self.class_weights:
             batch["weight"] *= np.array(self.class_weights, np.float32)[batch["label"].astype(int)]
         return {**batch, "row": numbers}
@@ -71,8 +76,11 @@ class Steps:
 
     @functools.cached_property
     def bytes_per_step(self) -> int:
-        """Judged by the first rows."""
-        sample = self.split.take(np.arange(min(256, self.order.rows)))
+        """Judged by the first rows, where bags vary. Else padding tells, and nothing is read."""
+        if self.split.encoding.bag_sizes is None:
+            sample = self.split.take(np.arange(min(256, self.order.rows)))
+        else:
+            sample = self.split.take(np.array([PADDING]))
         return sum(c.nbytes for c in sample.values()) * self.batch_size // len(sample["row"])
 
     def blocks(self) -> Iterator[range]:
@@ -92,33 +100,3 @@ class Steps:
     def read(self, block: range) -> Batch:
         """The batches of these steps, one below the other."""
         return self.split.take(self.order.row_numbers(block, self.lanes).ravel())
-
-
-def _nearby(numbers: np.ndarray) -> Iterator[np.ndarray]:
-    """Positions in `numbers`, by rising number, in groups that one read can cover."""
-    places = np.argsort(numbers)[np.count_nonzero(numbers == PADDING) :]
-    if not len(places):
-        return
-    rising = numbers[places]
-    for run in np.split(places, np.flatnonzero(np.diff(rising) > _BRIDGED_GAP) + 1):
-        reads = (numbers[run] - numbers[run[0]]) // _READ_ROWS
-        yield from np.split(run, np.flatnonzero(np.diff(reads)) + 1)
-
-
-def _is_all(picks: np.ndarray, count: int) -> bool:
-    return len(picks) == count and bool((np.diff(picks) == 1).all())
-
-
-@kernel()
-def _copy_runs(
-    source: np.ndarray,
-    source_offsets: np.ndarray,
-    picks: np.ndarray,
-    target: np.ndarray,
-    target_offsets: np.ndarray,
-    places: np.ndarray,
-) -> None:
-    for index in range(len(picks)):
-        first, start = source_offsets[picks[index]], target_offsets[places[index]]
-        for step in range(source_offsets[picks[index] + 1] - first):
-            target[start + step] = source[first + step]

@@ -17,15 +17,19 @@ _BYTE, _INT32, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _SPAN = ir.VectorType(_BYTE, SPAN_BYTES)
 
 
+def _address(context: Any, builder: Any, kind: Any, array: Any, position: Any, size: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        for index in (position, builder.sub(builder.add(position, size), size.type(1))):
+            cgutils.do_boundscheck(context, builder, index, data.nitems)
+    return builder.gep(data.data, [position])
+
+
 def _load(context: Any, builder: Any, signature: Any, arguments: Any, size: int) -> Any:
     """From the first two arguments: contiguous bytes, and a position in them."""
-    data = context.make_array(signature.args[0])(context, builder, arguments[0])
-    position = arguments[1]
-    if context.enable_boundscheck:
-        for index in (position, builder.add(position, position.type(size - 1))):
-            cgutils.do_boundscheck(context, builder, index, data.nitems)
+    data, position = arguments[:2]
+    address = _address(context, builder, signature.args[0], data, position, position.type(size))
     loaded = _WORD if size == WORD_BYTES else _SPAN
-    address = builder.gep(data.data, [position])
     return builder.load(builder.bitcast(address, loaded.as_pointer()), align=1)
 
 
@@ -40,6 +44,20 @@ def _load_word(typing: Any, data: Any, position: Any) -> Any:
         return _load(context, builder, signature, arguments, WORD_BYTES)
 
     return (types.uint64(data, types.intp), build) if _is_bytes(data) else None
+
+
+def _copy_bytes(typing: Any, source: Any, start: Any, target: Any, place: Any, size: Any) -> Any:
+    """`target[place : place + size] = source[start : start + size]`, for a size above 0."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        count = arguments[4]
+        origin = _address(context, builder, source, arguments[0], arguments[1], count)
+        destination = _address(context, builder, target, arguments[2], arguments[3], count)
+        cgutils.raw_memcpy(builder, destination, origin, count, 1)
+        return context.get_dummy_value()
+
+    signature = types.none(source, types.intp, target, types.intp, types.intp)
+    return (signature, build) if _is_bytes(source) and _is_bytes(target) else None
 
 
 def _comparison(operator: str) -> Any:
@@ -99,6 +117,7 @@ def _crc_word(typing: Any, crc: Any, word: Any) -> Any:
 
 
 load_word: Any = intrinsic(_load_word)
+copy_bytes: Any = intrinsic(_copy_bytes)
 # (data, position, byte): bit i says how byte `position + i` compares, for 64 bytes.
 bytes_equal: Any = _comparison("==")
 bytes_below: Any = _comparison("<")
