@@ -3,6 +3,7 @@
 import numpy as np
 
 from ranking.core.jit import kernel
+from ranking.data.formats.words import lowest_one
 
 NOT_DIGITS = -3
 
@@ -50,3 +51,21 @@ def hex_value(word: np.uint64, size: int) -> np.int64:
     valid = ((text + _FROM_0) & ~(text + _PAST_9) | letters) & ~text & _TOP_BITS
     value = _joined((text & _NIBBLES) + (letters >> np.uint64(7) & _LOW_BITS) * np.uint64(9), 16)
     return value if (valid == _TOP_BITS) & (size <= 8) else np.int64(NOT_DIGITS)
+
+
+@kernel(forceinline=True)
+def fixed_point_value(word: np.uint64, second: np.uint64, size: int, point: int) -> np.float64:
+    """Of two words: one to seven digits, then perhaps the point and up to eight. Else negative."""
+    others = word ^ _LOW_BITS * np.uint64(point)
+    points = ~((others & ~_TOP_BITS) + ~_TOP_BITS | others) & _TOP_BITS
+    whole_size = min(size, lowest_one(points) >> 3)
+    fraction_size = max(0, size - whole_size - 1)
+    shift = np.uint64(8 * (whole_size & 7))
+    after = word >> shift >> np.uint64(8) | second << np.uint64(56) - shift
+    whole, fraction = decimal_value(word, whole_size), decimal_value(after, fraction_size)
+    scale = (10.0 if fraction_size & 1 else 1.0) * (1e2 if fraction_size & 2 else 1.0)
+    scale *= (1e4 if fraction_size & 4 else 1.0) * (1e8 if fraction_size & 8 else 1.0)
+    # Below 10^15 the sum is exact, so the division rounds once, as it does from the digits.
+    value = (np.int32(whole) * scale + np.int32(fraction)) / scale
+    is_valid = (whole_size > 0) & (whole_size < 8) & (whole >= 0) & (fraction >= 0)
+    return value if is_valid else np.float64(NOT_DIGITS)

@@ -51,28 +51,23 @@ def feature_names(data: np.ndarray, offsets: np.ndarray, known: Sequence[str] = 
 def _decode(
     data: np.ndarray, offsets: np.ndarray, names: Sequence[str], stop_at_unknown: bool
 ) -> tuple[Examples, tuple[int, int, int]]:
-    keys = [name.encode(errors="surrogateescape") for name in names]
-    key_offsets = np.cumsum([0, *map(len, keys)])
     records = len(offsets) - 1
     examples = Examples(
         np.zeros(records, np.int8),
-        np.zeros((records, len(keys)), np.int8),
-        np.zeros((records, len(keys)), np.int32),
+        np.zeros((records, len(names)), np.int8),
+        np.zeros((records, len(names)), np.int32),
         np.empty(offsets[-1] - offsets[0], np.int64),  # a value takes a byte or more
     )
     data = data.view()
     data.flags.writeable = False  # one array type, so one compilation
-    key_bytes = np.frombuffer(b"".join(keys), np.uint8)
-    unknown = _decode_records(
-        data,
-        offsets,
-        key_bytes,
-        key_offsets,
-        _tail(keys),
-        stop_at_unknown,
-        *vars(examples).values(),
-    )
-    return examples, unknown
+    columns = vars(examples).values()
+    return examples, decode_records(data, offsets, *packed_keys(names), stop_at_unknown, *columns)
+
+
+def packed_keys(names: Sequence[str]) -> tuple[np.ndarray, np.ndarray, int]:
+    """As `decode_records` takes them."""
+    keys = [name.encode(errors="surrogateescape") for name in names]
+    return np.frombuffer(b"".join(keys), np.uint8), np.cumsum([0, *map(len, keys)]), _tail(keys)
 
 
 def _tail(keys: Sequence[bytes]) -> int:
@@ -96,6 +91,12 @@ def _varint(data: np.ndarray, position: int, stop: int) -> tuple[int, int]:
             return value, position
         shift += 7
     return 0, _FAILED
+
+
+@kernel(_nrt=False, forceinline=True)
+def _pair(data: np.ndarray, position: int) -> int:
+    pair: Any = np.int64(data[np.uintp(position)]) | np.int64(data[np.uintp(position + 1)]) << 8
+    return pair
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -201,6 +202,15 @@ def _read_feature(
     data: np.ndarray, position: int, stop: int, values: np.ndarray, first: int
 ) -> tuple[int, int]:
     """Writes a `Feature` to `values[first:]`. Returns (kind or _FAILED, number of values)."""
+    size = stop - position - 4
+    if 0 <= size < 126:  # nearly all are one short packed list, whose four first bytes say so
+        head = read_uint32(data, position) ^ (size + 2 << 8 | (8 | _SIZED) << 16 | size << 24)
+        if head == FLOAT << 3 | _SIZED and size == 4:
+            values[np.uintp(first)] = read_uint32(data, position + 4)
+            return FLOAT, 1
+        if head == INT64 << 3 | _SIZED:
+            end = _read_varints(data, position + 4, stop, values, first)
+            return (_FAILED, 0) if end == _FAILED else (INT64, end - first)
     kind, end = NO_KIND, first
     while position < stop:
         tag, item, position = _field(data, position, stop)
@@ -233,6 +243,25 @@ def _read_feature(
     return kind, end - first
 
 
+@kernel(_nrt=False, forceinline=True)
+def _entry(data: np.ndarray, part: int, stop: int) -> tuple[int, int, int, int]:
+    """The bounds of a map entry's key and value; the first is _FAILED if it is malformed."""
+    if part + 4 <= stop < part + 128 and data[np.uintp(part)] == 8 | _SIZED:  # the usual, short one
+        after = part + 2 + np.int64(data[np.uintp(part + 1)])
+        if after + 2 <= stop and _pair(data, after) == 16 | _SIZED | stop - after - 2 << 8:
+            return part + 2, after, after + 2, stop
+    key_start, key_stop, value_start, value_stop = 0, 0, 0, 0
+    while part < stop:
+        tag, start, part = _field(data, part, stop)
+        if tag == 8 | _SIZED and not key_stop:
+            key_start, key_stop = start, part
+        elif tag == 16 | _SIZED and not value_stop:
+            value_start, value_stop = start, part
+        else:  # no writer puts more in an entry, and parsers differ on what it would mean
+            return _FAILED, 0, 0, 0
+    return key_start, key_stop, value_start, value_stop
+
+
 @kernel(_nrt=False)
 def _locate_features(
     data: np.ndarray,
@@ -261,15 +290,9 @@ def _locate_features(
                 return MALFORMED, _FAILED, _FAILED
             if entry_tag != 8 | _SIZED:
                 continue
-            key_start, key_stop, value_start, value_stop = 0, 0, 0, 0
-            while part < entry:
-                part_tag, start, part = _field(data, part, entry)
-                if part_tag == 8 | _SIZED and not key_stop:
-                    key_start, key_stop = start, part
-                elif part_tag == 16 | _SIZED and not value_stop:
-                    value_start, value_stop = start, part
-                else:  # no writer puts more in an entry, and parsers differ on what it would mean
-                    return MALFORMED, _FAILED, _FAILED
+            key_start, key_stop, value_start, value_stop = _entry(data, part, entry)
+            if key_start == _FAILED:
+                return MALFORMED, _FAILED, _FAILED
             feature = followers[np.uintp(previous)]
             if feature == _FAILED or not _is_key(
                 data, key_start, key_stop, keys, key_offsets, feature
@@ -284,7 +307,7 @@ def _locate_features(
 
 
 @kernel()
-def _decode_records(
+def decode_records(
     data: np.ndarray,
     offsets: np.ndarray,
     keys: np.ndarray,

@@ -15,7 +15,7 @@ from ranking.data.formats.cells import (
     parse_number,
     parse_token,
 )
-from ranking.data.formats.digits import NOT_DIGITS, decimal_value, hex_value
+from ranking.data.formats.digits import NOT_DIGITS, decimal_value, fixed_point_value, hex_value
 from ranking.data.formats.records import GOOD, check_label, check_weight
 from ranking.data.formats.words import (
     SPAN_BYTES,
@@ -35,16 +35,15 @@ _SLACK = SPAN_BYTES + 2 * WORD_BYTES  # loaded past a position, at most
 _NEWLINE, _QUOTE, _MINUS, _ZERO = b'\n"-0'
 _MINUS_ONE = np.uint64(int.from_bytes(b"-1", "little"))
 _ONE, _BYTE, _TWO_BYTES = np.uint64(1), np.uint64(0xFF), np.uint64(0xFFFF)
-_POWERS_OF_TEN = 10 ** np.arange(9)
 _UNPARSED = np.float32(np.inf)
 
 
 @kernel()
 def tile_room(columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For the starts of a tile's cells, and for their first words and sizes."""
+    """For the starts of a tile's cells, and for their first two words and their sizes."""
     lines = max(1, _TILE_CELLS // columns)
     starts = np.empty((lines, columns + 1 + SPAN_BYTES), np.int64)
-    return starts, np.empty(lines * columns, np.uint64), np.empty(lines * columns, np.int32)
+    return starts, np.empty((2, lines * columns), np.uint64), np.empty(lines * columns, np.int32)
 
 
 @kernel(_nrt=False)
@@ -80,6 +79,7 @@ def _cut(data: np.ndarray, position: int, delimiter: int, starts: np.ndarray, li
 def _gather(
     data: np.ndarray, starts: np.ndarray, columns: np.ndarray, words: np.ndarray, sizes: np.ndarray
 ) -> int:
+    """The first word and the size of these columns' cells, line after line. Returns how many."""
     cell = np.uintp(0)
     for line in range(len(starts)):
         for slot in range(len(columns)):
@@ -126,33 +126,28 @@ def _short_integers(words: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> in
     return left
 
 
-@kernel(_nrt=False, forceinline=True)
-def _short_decimal(data: np.ndarray, start: int, stop: int, point: int) -> float:
-    """As `parse_number` reads up to eight digits on each side of the point; else NaN."""
-    is_negative = data[np.uintp(start)] == _MINUS
-    start += is_negative
-    size = stop - start
-    whole_size = min(size, lowest_one(bytes_equal(data, start, point)))
-    if not 0 < whole_size <= WORD_BYTES:
-        return np.nan
-    fraction_size = max(0, size - whole_size - 1)
-    whole = decimal_value(load_word(data, start), whole_size)
-    fraction = decimal_value(load_word(data, start + whole_size + 1), fraction_size)
-    if whole == NOT_DIGITS or fraction == NOT_DIGITS:
-        return np.nan
-    scale = _POWERS_OF_TEN[np.uintp(fraction_size)]
-    value = (whole * scale + fraction) / scale
-    return -value if is_negative else value
+@kernel(_nrt=False)
+def _short_decimals(
+    words: np.ndarray, seconds: np.ndarray, sizes: np.ndarray, point: int, out: np.ndarray
+) -> int:
+    """As `_short_integers`, with the values that `parse_number` gives for a decimal point."""
+    left = 0
+    for cell in range(len(out)):
+        word, size = words[cell], sizes[cell]
+        is_negative = word & _BYTE == _MINUS
+        word ^= np.uint64((_MINUS ^ _ZERO) * is_negative)
+        value = fixed_point_value(word, seconds[cell], size, point)
+        has_no_digit = is_negative & ((size == 1) | (word >> np.uint64(8) & _BYTE == point))
+        is_left = (size != 0) & ((value < 0) | has_no_digit)
+        number = np.float32(-value if is_negative else value)
+        number = number if size else np.float32(np.nan)
+        out[cell] = _UNPARSED if is_left else number
+        left += is_left
+    return left
 
 
 @kernel(_nrt=False)
-def _number(
-    data: np.ndarray, start: int, stop: int, delimiter: int, point: int
-) -> tuple[bool, float]:
-    if stop + _SLACK <= len(data):
-        value = _short_decimal(data, start, stop, point)
-        if not np.isnan(value):
-            return True, value
+def _number(data: np.ndarray, start: int, delimiter: int, point: int) -> tuple[bool, float]:
     start, stop, _ = find_cell(data, start, delimiter)
     return parse_number(data, start, stop, point)
 
@@ -171,8 +166,7 @@ def _other_numbers(
         for slot in range(len(columns)):
             cell, column = np.uintp(line * len(columns) + slot), columns[slot]
             if out[cell] == _UNPARSED:
-                start, after = starts[line, np.uintp(column)], starts[line, np.uintp(column + 1)]
-                is_number, out[cell] = _number(data, start, after - 1, delimiter, point)
+                is_number, out[cell] = _number(data, starts[line, column], delimiter, point)
                 if not is_number:
                     return line
     return len(starts)
@@ -233,12 +227,14 @@ def decode_plain(
     left in `room[0]`.
     """
     label_column, weight_column, dense_columns, sparse_columns = columns
-    starts, words, sizes = room
+    starts, words, seconds, sizes = room[0], room[1][0], room[1][1], room[2]
     lines = _cut(data, position, delimiter, starts, len(label))
 
     cells = _gather(data, starts[:lines], dense_columns, words, sizes)
-    if _short_integers(words, sizes, dense[:cells]):
-        lines = _other_numbers(data, starts[:lines], dense_columns, delimiter, point, dense)
+    if encoded or _short_integers(words, sizes, dense[:cells]):
+        _gather(data[WORD_BYTES:], starts[:lines], dense_columns, seconds, sizes)
+        if _short_decimals(words, seconds, sizes, point, dense[:cells]):
+            lines = _other_numbers(data, starts[:lines], dense_columns, delimiter, point, dense)
     cells = _gather(data, starts[:lines], sparse_columns, words, sizes)
     if _short_tokens(words, sizes, encoded, tokens[:cells]):
         lines = _other_tokens(data, starts[:lines], sparse_columns, delimiter, encoded, tokens)
@@ -251,13 +247,12 @@ def decode_plain(
             start, stop = starts[line, label_column], starts[line, label_column + 1] - 1
             number = np.float64(np.int64(data[start]) - _ZERO)
             if stop != start + 1:
-                number = _number(data, start, stop, delimiter, point)[1]
+                number = _number(data, start, delimiter, point)[1]
             label[line] = number
             if check_label(number) != GOOD:
                 return line
         if weight_column != NO_COLUMN:
-            start, stop = starts[line, weight_column], starts[line, weight_column + 1] - 1
-            weight[line] = number = _number(data, start, stop, delimiter, point)[1]
+            weight[line] = number = _number(data, starts[line, weight_column], delimiter, point)[1]
             if check_weight(number) != GOOD:
                 return line
     return lines

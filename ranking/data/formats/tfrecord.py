@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +10,16 @@ from ranking.core.jit import kernel
 from ranking.data.formats import framing
 from ranking.data.formats.cells import INVALID, parse_id, parse_token
 from ranking.data.formats.columns import Columns
-from ranking.data.formats.examples import BYTES, FLOAT, INT64, KIND_NAMES, Examples, decode_examples
+from ranking.data.formats.examples import (
+    BYTES,
+    FLOAT,
+    INT64,
+    KIND_NAMES,
+    Examples,
+    decode_examples,
+    decode_records,
+    packed_keys,
+)
 from ranking.data.formats.records import (
     BAD_CHECKSUM,
     BAD_COUNT,
@@ -40,6 +49,8 @@ RECORD_FAULTS = {
 
 _LABEL, _WEIGHT, _DENSE, _BAG, _ONE_ID_EACH = range(5)
 _AGAINST_SCHEMA = -1
+_TILE_RECORDS = 64
+_FIRST_ROOM = 1 << 21  # tokens, so that a first tile of huge bags does not size all the rest
 
 
 @dataclass(frozen=True)
@@ -64,13 +75,28 @@ class TFRecordLayout:
         data.flags.writeable = False  # one array type, so one compilation
         all_offsets, _ = framing.record_offsets(data)
         offsets = all_offsets[min(skip, len(all_offsets) - 1) :]
-        if limit < len(offsets) - 1:  # the records after those are needed only if some are bad
-            decoded = self._decode(data, offsets[: limit + 1], skip, limit)
-            if len(decoded.rows) == limit:
-                return decoded
-        return self._decode(data, offsets, skip, limit)
+        wanted = offsets[: min(limit, len(offsets)) + 1]
+        is_whole = len(wanted) > limit or offsets[-1] == len(data)
+        rows = self._good_rows(data, wanted) if is_whole and not self.specs else None
+        if rows is None:
+            return self._with_faults(data, offsets, skip, limit)
+        return Decoded(rows, wanted[:-1], skip + len(rows), 0, [])
 
-    def _decode(self, data: np.ndarray, offsets: np.ndarray, skip: int, limit: int) -> Decoded:
+    def _good_rows(self, data: np.ndarray, offsets: np.ndarray) -> RawRows | None:
+        """None unless every record is good."""
+        rows = RawRows.empty(len(offsets) - 1, self.num_dense, len(self.bag_sizes), 0)
+        limits = np.array(self.id_limits, np.int64)
+        are_good, tokens = _assemble_in_tiles(
+            data, offsets, *self._keys, self._plan[1], self.encoded, limits, *vars(rows).values()
+        )
+        return self._with_missing(replace(rows, tokens=tokens)) if are_good else None
+
+    def _with_missing(self, rows: RawRows) -> RawRows:
+        if self.encoded:
+            rows.dense[rows.dense == -1] = np.nan  # Model Garden's mark for missing
+        return rows
+
+    def _with_faults(self, data: np.ndarray, offsets: np.ndarray, skip: int, limit: int) -> Decoded:
         names, plan = self._plan
         examples = decode_examples(data, offsets, names)
         if self.specs:
@@ -92,9 +118,7 @@ class TFRecordLayout:
             good,
             faults,
         )
-        rows = rows.first(count, tokens)
-        if self.encoded:
-            rows.dense[rows.dense == -1] = np.nan  # Model Garden's mark for missing
+        rows = self._with_missing(rows.first(count, tokens))
         listed = [
             Fault(skip + record, int(offsets[record]), self._cause(data, examples, record, *rest))
             for record, *rest in faults[:bad_rows].tolist()
@@ -117,6 +141,10 @@ class TFRecordLayout:
             plan.append((columns.sparse[0], _ONE_ID_EACH, 0, num_sparse))
         names = [columns.names[at] for at, *_ in plan if at is not None]
         return names, np.array([step for at, *step in plan if at is not None], np.int64)
+
+    @functools.cached_property
+    def _keys(self) -> tuple[np.ndarray, np.ndarray, int]:
+        return packed_keys(self._plan[0])
 
     def _cause(
         self,
@@ -279,3 +307,55 @@ def _assemble(
             bad_rows += 1
         record += 1
     return row, next_token, record, bad_rows
+
+
+@kernel()
+def _assemble_in_tiles(
+    data: np.ndarray,
+    offsets: np.ndarray,
+    keys: np.ndarray,
+    key_offsets: np.ndarray,
+    tail: int,
+    plan: np.ndarray,
+    encoded: bool,
+    id_limits: np.ndarray,
+    label: np.ndarray,
+    weight: np.ndarray,
+    dense: np.ndarray,
+    tokens: np.ndarray,
+    lengths: np.ndarray,
+) -> tuple[bool, np.ndarray]:
+    """Decodes and assembles a few records at a time, so that their values stay in the cache.
+
+    Stops at a bad one. Returns whether all were good, and the tokens, for which it makes room.
+    """
+    good, no_faults = np.empty(_TILE_RECORDS, np.int64), np.empty((0, 5), np.int64)
+    values, filled = np.empty(0, np.int64), 0
+    for first in range(0, len(label), _TILE_RECORDS):
+        stop = min(first + _TILE_RECORDS, len(label))
+        shape = stop - first, len(plan)
+        codes = np.zeros(stop - first, np.int8)
+        kinds, counts = np.zeros(shape, np.int8), np.zeros(shape, np.int32)
+        if len(values) < offsets[stop] - offsets[first]:
+            values = np.empty(offsets[stop] - offsets[first], np.int64)
+        tile = offsets[first : stop + 1]
+        decode_records(
+            data, tile, keys, key_offsets, tail, np.bool_(False), codes, kinds, counts, values
+        )
+        most = _total(counts.reshape(-1)) + counts.size
+        if filled + most > len(tokens):
+            tiles_left = (len(label) - stop) // _TILE_RECORDS + 2
+            room = np.empty(
+                filled + min(most * tiles_left, most + max(filled, _FIRST_ROOM)), np.int64
+            )
+            for index in range(filled):
+                room[index] = tokens[index]
+            tokens = room
+        source = data, codes, kinds, counts, values, plan, encoded, id_limits
+        numbers = label[first:stop], weight[first:stop], dense[first:stop]
+        target = tokens[filled:], lengths[first:stop], good, no_faults
+        _, added, _, bad_rows = _assemble(*(source + numbers + target))
+        if bad_rows:
+            return False, tokens
+        filled += added
+    return True, tokens[:filled]
