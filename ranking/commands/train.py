@@ -1,16 +1,24 @@
 """Trains, evaluates, and leaves a run folder."""
 
+from contextlib import ExitStack, closing
 from typing import Any
 
-from ranking.cluster.connection import check_address, connected
-from ranking.cluster.resources import check_machine, runs_here
+from ranking.cluster.connection import check_address
+from ranking.cluster.resources import check_machine
 from ranking.cluster.worker import run_worker
+from ranking.commands.shared_ray import SharedRay
 from ranking.core.checks import checked_config
 from ranking.core.config import Config
+from ranking.core.typed import plain
 from ranking.data.formats.synthetic import SyntheticRows
 from ranking.data.report import scan_report
 from ranking.data.splits import Splits, open_splits
 from ranking.data.synthetic_splits import attainable_aucs
+from ranking.results.environment import describe_environment
+from ranking.results.report import REPORT_FILE, Report
+from ranking.results.scores import Scores
+from ranking.results.wording import caveats
+from ranking.training import mlperf
 from ranking.training.job import Job, Worker, plan_job
 from ranking.training.memory import check_fit
 from ranking.training.monitor import Monitor
@@ -20,66 +28,99 @@ from ranking.training.supervisor import Event
 from ranking.training.terminal import Terminal, chatter_to, open_terminal
 
 
-def train(config: Config) -> dict[str, Any]:
+def train(config: Config, shared_ray: SharedRay | None = None) -> dict[str, Any]:
     """Returns what it writes to `metrics.json`. Raises `RankingError` with a remedy."""
     config = checked_config(config)
     check_machine(config)
+    mlperf.check_mlperf_logging(config)
     if config.cluster.address:
         check_address(config.cluster)  # before a scan that may take long
+    ray = shared_ray or SharedRay(outlives_run=False)
     folder = RunFolder(config)
     with open_terminal() as terminal:
         splits = open_splits(config, terminal.status)
-        check_fit(config, splits.encoding, max(1, config.cluster.num_workers) * runs_here(config))
+        workers_here = max(1, config.cluster.num_workers) * ray.runs_here(config)
+        check_fit(config, splits.encoding, workers_here)
         job = plan_job(config, splits.ready(config.data.cache_dir), folder.location)
         with folder.claimed():
-            first_step = folder.begin(job)
-            _introduce(job, splits, folder, terminal)
-            if config.resume:
-                resuming = f"Resuming from step {first_step:,}"
-                terminal.say(resuming if first_step else "No checkpoint yet: starting from step 0")
-            metrics = _metrics(job, splits, _run(job, folder, terminal))
-            folder.write_json("metrics.json", metrics)
+            metrics = _train_in(folder, job, splits, terminal, ray)
         terminal.say(closing_summary(metrics, job))
+        for caveat in caveats(metrics):
+            terminal.warn(caveat)
     return metrics
 
 
-def _introduce(job: Job, splits: Splits, folder: RunFolder, terminal: Terminal) -> None:
-    introduce_data(splits, terminal)
-    scans = {"train": splits.train_scan, "eval": splits.eval_scan}
-    if splits.train_scan:
-        folder.write_json(
-            "data.json", {name: scan and scan_report(scan) for name, scan in scans.items()}
-        )
-    if faults := [fault for scan in scans.values() if scan for fault in scan.faults()]:
-        folder.write("skipped_rows.txt", "\n".join(faults) + "\n")
+def _train_in(
+    folder: RunFolder, job: Job, splits: Splits, terminal: Terminal, ray: SharedRay
+) -> dict[str, Any]:
+    first_step = folder.begin(job)
+    warnings = introduce_data(splits, terminal)
+    scans = _record_scans(splits, folder)
     terminal.say(f"Model      {describe_job(job)}")
+    if job.config.resume:
+        resuming = f"Resuming from step {first_step:,}"
+        terminal.say(resuming if first_step else "No checkpoint yet: starting from step 0")
+
+    labels: dict[str, Any] = {"cached_batch": True} if job.config.trainer.cached_batch else {}
+    with ExitStack() as stack:
+        log = None
+        if job.config.trainer.mlperf_log:
+            deviations = mlperf.deviations(job, splits, first_step)
+            labels["mlperf"] = {"conforming": not deviations, "deviations": deviations}
+            log = stack.enter_context(
+                closing(mlperf.MlperfLog(job, folder.mlperf_file, deviations))
+            )
+        monitor = Monitor(job, folder, terminal, log)
+        _run(job, monitor, folder, terminal, ray)
+    metrics = _metrics(job, splits, monitor.outcome) | labels
+    folder.write_json("metrics.json", metrics)
+
+    report = Report(
+        name=folder.location.name,
+        description=describe_job(job),
+        metrics=metrics,
+        settings=plain(job.config),
+        scans=scans,
+        history=folder.history(),
+        scores=Scores.read(folder.location) if metrics["eval"] else None,
+        warnings=[*monitor.warnings.values(), *warnings],
+        environment=describe_environment(job.config),
+    )
+    folder.write(REPORT_FILE, report.page())
+    return metrics
 
 
-def _run(job: Job, folder: RunFolder, terminal: Terminal) -> Event:
-    monitor = Monitor(job, folder, terminal)
+def _record_scans(splits: Splits, folder: RunFolder) -> dict[str, Any]:
+    if faults := splits.faults():
+        folder.write("skipped_rows.txt", "\n".join(faults) + "\n")
+    scans = {name: scan_report(scan) for name, scan in splits.scans.items()}
+    if scans:
+        folder.write_json("data.json", scans)
+    return scans
+
+
+def _run(job: Job, monitor: Monitor, folder: RunFolder, terminal: Terminal, ray: SharedRay) -> None:
     uses_ray = job.config.cluster.num_workers > 0
     # Without Ray, standard output stays in view for debuggers.
     with chatter_to(folder.log_file, with_stdout=uses_ray), monitor.handling_signals():
         if not uses_ray:
             terminal.status("Building the model")
             run_worker(job, Worker(), monitor)
-            return monitor.outcome
-        is_private = runs_here(job.config)
-        terminal.status("Starting Ray" if is_private else "Joining the cluster")
+            return
+        is_private = ray.runs_here(job.config)
         # Ray replaces the SIGTERM handler as it starts.
-        with connected(job.config.cluster, job.config.data.collate_fn), monitor.handling_signals():
+        with ray.connected(job.config, terminal.status), monitor.handling_signals():
             from ranking.cluster.launch import run_on_ray
 
             terminal.status("Starting the workers")
             run_on_ray(job, monitor, is_private)
-    return monitor.outcome
 
 
 def _metrics(job: Job, splits: Splits, outcome: Event) -> dict[str, Any]:
     config = job.config
     metrics = {
         "framework": config.framework,
-        "model": config.model.name,
+        "model": config.model.title,
         "synthetic": splits.train_scan is None,
         "train": {
             "rows": job.order.rows_before(outcome["step"]),
@@ -89,6 +130,7 @@ def _metrics(job: Job, splits: Splits, outcome: Event) -> dict[str, Any]:
             "input_wait_share": outcome["input_wait_share"],
         },
         "eval": outcome["eval"],
+        **outcome["result"],
     }
     if job.eval and isinstance(job.eval.source, SyntheticRows):
         metrics["attainable"] = attainable_aucs(job.eval.source)

@@ -7,16 +7,22 @@ from contextlib import contextmanager
 from typing import Any
 
 from ranking.core.errors import StoppedError
+from ranking.results.wording import evaluation_warnings, figure
 from ranking.training.job import Job
+from ranking.training.mlperf import MlperfLog
 from ranking.training.run_folder import RunFolder
 from ranking.training.supervisor import Event
 from ranking.training.terminal import Terminal
 
 
 class Monitor:
-    def __init__(self, job: Job, folder: RunFolder, terminal: Terminal) -> None:
-        self._job, self._folder, self._terminal = job, folder, terminal
+    def __init__(
+        self, job: Job, folder: RunFolder, terminal: Terminal, mlperf: MlperfLog | None = None
+    ) -> None:
+        self._job, self._folder, self._terminal, self._mlperf = job, folder, terminal, mlperf
         self._is_training = self._is_stopping = self._has_started = False
+        self._evals: list[Event] = []
+        self.warnings: dict[str, str] = {}  # by kind; each is given once
         self.outcome: Event = {}
 
     def report(self, event: Event) -> None:
@@ -24,6 +30,8 @@ class Monitor:
             self._report_on_cluster(event)
             return
         kind, step = event["event"], event["step"]
+        if self._mlperf:
+            self._mlperf.record(event)
         if kind in ("train", "eval"):
             self._folder.append_history(event)
         if kind == "train":
@@ -35,19 +43,34 @@ class Monitor:
         elif kind == "checkpoint":
             self._folder.upload()
         elif kind == "start":
-            if self._has_started:
-                self._folder.rewind_history(step, final=step == self._job.total_steps)
-                self._terminal.say(f"New workers go on from step {step:,}")
-            self._has_started = True
-            self._terminal.status("Reading the first rows")
+            self._start(step, event["is_final"])
         elif kind == "evaluating":
             self._terminal.status(f"Evaluating at step {step:,}")
-        elif kind == "eval" and step < self._job.total_steps:
-            auc, loss = figure(event["auc"]), figure(event["log_loss"])
-            self._terminal.say(f"step {step:,}: AUC {auc}, log loss {loss}")
+        elif kind == "eval":
+            if step < self._job.total_steps:
+                auc, loss = figure(event["auc"]), figure(event["log_loss"])
+                self._terminal.say(f"step {step:,}: AUC {auc}, log loss {loss}")
+            self._judge(event)
         elif kind == "finish":
             self.outcome = event
             self._terminal.status("Finishing")
+
+    def _start(self, step: int, is_final: bool) -> None:
+        if self._has_started or is_final:
+            self._folder.rewind_history(step, final=is_final)
+        if self._has_started:
+            self._terminal.say(f"New workers go on from step {step:,}")
+        self._has_started = True
+        self._evals = [event for event in self._folder.history() if event["event"] == "eval"]
+        self._terminal.status("Reading the first rows")
+
+    def _judge(self, evaluation: Event) -> None:
+        self._evals.append(evaluation)
+        stops_early = bool(self._job.config.trainer.patience)
+        for kind, text in evaluation_warnings(self._evals, stops_early).items():
+            if kind not in self.warnings:
+                self.warnings[kind] = text
+                self._terminal.warn(text)
 
     def _report_on_cluster(self, event: Event) -> None:
         if event["event"] == "status":
@@ -83,7 +106,3 @@ class Monitor:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
-
-
-def figure(value: float | None, digits: int = 4) -> str:
-    return "undefined" if value is None else f"{value:.{digits}f}"

@@ -17,16 +17,23 @@ from ranking.core.lock import LOCK_PREFIX, Confirm, locked
 from ranking.core.redaction import redacted
 from ranking.core.storage import Location
 from ranking.core.typed import differences, plain
+from ranking.results import tensorboard
+from ranking.results.report import REPORT_FILE
 from ranking.training.job import Job
 
-_HISTORY, _LOG = "history.jsonl", "run.log"
+_HISTORY, _LOG, _MLPERF_LOG = "history.jsonl", "run.log", "mlperf.log"
+_GROWING = (_HISTORY, _LOG, _MLPERF_LOG)
 _SECONDS_BETWEEN_UPLOADS = 30
 
 
 class RunFolder:
+    _events: tensorboard.EventFile  # once the run has begun
+
     def __init__(self, config: Config) -> None:
         """Refuses a folder that is in use, and creates nothing yet."""
-        self.location = Location.of(config.run_dir) if config.run_dir else _new_name(config)
+        self.location = (
+            Location.of(config.run_dir) if config.run_dir else unused_folder(_title(config))
+        )
         self._resumes = config.resume
         # Where the files that grow are kept. Only a local file can be appended to.
         self._growing = Path(self.location.path)
@@ -37,6 +44,10 @@ class RunFolder:
     @property
     def log_file(self) -> Path:
         return self._growing / _LOG
+
+    @property
+    def mlperf_file(self) -> Path:
+        return self._growing / _MLPERF_LOG
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -68,8 +79,9 @@ class RunFolder:
             "config.yaml", yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)
         )
         if step < job.total_steps:
-            (self.location / "metrics.json").delete()
-        self.rewind_history(step, final=step == job.total_steps)
+            for name in ("metrics.json", REPORT_FILE):
+                (self.location / name).delete()
+        self.rewind_history(step, final=False)
         return step
 
     def write(self, name: str, text: str) -> None:
@@ -82,19 +94,25 @@ class RunFolder:
         self._confirm_lock()
         with open(self._growing / _HISTORY, "a") as history:
             history.write(json.dumps(event) + "\n")
+        self._events.append(event)
         if time.monotonic() - self._uploaded_at > _SECONDS_BETWEEN_UPLOADS:
             self.upload()
 
+    def history(self) -> Iterator[dict[str, Any]]:
+        with suppress(FileNotFoundError), open(self._growing / _HISTORY) as lines:
+            for line in lines:
+                with suppress(ValueError):  # a line that a kill cut short
+                    yield json.loads(line)
+
     def rewind_history(self, step: int, final: bool) -> None:
         """Drops the lines that the run is about to write again."""
-        file, kept = self._growing / _HISTORY, []
-        for line in file.read_text().splitlines() if file.exists() else ():
-            with suppress(ValueError):  # a line that a kill cut short
-                event = json.loads(line)
-                is_repeated = final and event["step"] == step and event["event"] == "eval"
-                if event["step"] <= step and not is_repeated:
-                    kept.append(line + "\n")
-        Location.of(file).write_bytes("".join(kept).encode())
+
+        def keeps(kind: str, at: int) -> bool:
+            return at <= step and not (final and at == step and kind == "eval")
+
+        kept = (json.dumps(e) + "\n" for e in self.history() if keeps(e["event"], e["step"]))
+        Location.of(self._growing / _HISTORY).write_bytes("".join(kept).encode())
+        self._events = tensorboard.EventFile(self._growing / tensorboard.FOLDER, keeps)
         self.upload()
 
     def upload(self) -> None:
@@ -105,9 +123,13 @@ class RunFolder:
     def _upload(self) -> None:
         self._confirm_lock()
         self._uploaded_at = time.monotonic()
-        for name in () if self.location.is_local else (_HISTORY, _LOG):
-            if (self._growing / name).exists():
-                (self.location / name).write_bytes((self._growing / name).read_bytes())
+        if self.location.is_local:
+            return
+        names = _growing_names(Location.of(self._growing))
+        for name in names:
+            (self.location / name).write_bytes((self._growing / name).read_bytes())
+        for replaced in set(_growing_names(self.location)) - set(names):
+            (self.location / replaced).delete()
 
     @contextmanager
     def _growing_files(self) -> Iterator[None]:
@@ -115,8 +137,9 @@ class RunFolder:
             if not self.location.is_local:
                 scratch = tempfile.TemporaryDirectory(prefix="ranking-run-")
                 self._growing = Path(stack.enter_context(scratch))
-                for name in self._names() & {_HISTORY, _LOG}:
-                    (self._growing / name).write_bytes((self.location / name).read_bytes())
+                for name in _growing_names(self.location):
+                    copy = Location.of(self._growing / name)
+                    copy.write_bytes((self.location / name).read_bytes())
             try:
                 yield
             except BaseException:
@@ -150,6 +173,18 @@ class RunFolder:
         return is_run
 
 
+def _growing_names(folder: Location) -> list[str]:
+    events = (folder / tensorboard.FOLDER).children()
+    return [
+        *(file.name for file in folder.children() if file.name in _GROWING),
+        *(
+            f"{tensorboard.FOLDER}/{file.name}"
+            for file in events
+            if tensorboard.is_event_file(file)
+        ),
+    ]
+
+
 def _without_secrets(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_secrets(inner) for key, inner in value.items()}
@@ -158,8 +193,12 @@ def _without_secrets(value: Any) -> Any:
     return redacted(value) if isinstance(value, str) else value
 
 
-def _new_name(config: Config) -> Location:
-    name = f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{config.model.name}-{config.framework}"
+def _title(config: Config) -> str:
+    return f"{config.model.title}-{config.framework}"
+
+
+def unused_folder(title: str) -> Location:
+    name = f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{title}"
     names = (f"{name}-{number}" if number > 1 else name for number in count(1))
     return next(location for location in map(Location.of, names) if not location.exists())
 

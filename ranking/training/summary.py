@@ -5,21 +5,30 @@ from typing import Any
 from ranking.data.report import describe_scan, scan_warnings
 from ranking.data.split_warnings import split_warnings
 from ranking.data.splits import Splits
+from ranking.results.report import REPORT_FILE
+from ranking.results.wording import ending, figure
 from ranking.training.job import Job
-from ranking.training.monitor import figure
 from ranking.training.terminal import Terminal
 
+_DATA_TITLES = {"train": "Data      ", "eval": "Eval data ", "test": "Test data "}
 
-def introduce_data(splits: Splits, terminal: Terminal) -> None:
+
+def introduce_data(splits: Splits, terminal: Terminal) -> list[str]:
+    """Returns the warnings that it gives."""
     if splits.train_scan is None:
         terminal.say(f"Data       {splits.train.source.rows:,} synthetic rows")
-    for title, scan in (("Data      ", splits.train_scan), ("Eval data ", splits.eval_scan)):
-        if scan:
-            terminal.say(f"{title} {describe_scan(scan)}")
-            for warning in scan_warnings(scan):
-                terminal.warn(warning)
-    for warning in split_warnings(splits):
-        terminal.warn(warning)
+    warnings = []
+
+    def warn(texts: list[str]) -> None:
+        for text in texts:
+            terminal.warn(text)
+            warnings.append(text)
+
+    for name, scan in splits.scans.items():
+        terminal.say(f"{_DATA_TITLES[name]} {describe_scan(scan)}")
+        warn(scan_warnings(scan))
+    warn(split_warnings(splits))
+    return warnings
 
 
 def describe_job(job: Job) -> str:
@@ -28,7 +37,7 @@ def describe_job(job: Job) -> str:
     place = f"on {workers} Ray worker{'s' * (workers > 1)}" if workers else "in this process"
     ids = f"{sum(features.bag_sizes)} ids a row" if features.bag_sizes else "bags of any length"
     return (
-        f"{config.model.name} in {config.framework} {place}, {ids}, "
+        f"{config.model.title} in {config.framework} {place}, {ids}, "
         f"{sum(features.vocab_sizes):,} table rows, "
         f"dense transform {job.encoding.dense_transform}, "
         f"{job.total_steps:,} steps of {job.order.batch_size:,} rows"
@@ -54,4 +63,13 @@ def closing_summary(metrics: dict[str, Any], job: Job) -> str:
             f"{figure(scores['normalized_entropy'])}, "
             f"calibration {figure(scores['calibration'], 3)})",
         ]
-    return "\n".join([*lines, f"Run folder {job.run_dir}"])
+    if test := metrics["test"]:
+        lines.append(
+            f"Test       AUC {figure(test['auc'])}, log loss {figure(test['log_loss'])}, "
+            f"on {test['rows']:,} rows"
+        )
+    if end := ending(metrics, job.config.trainer.target_auc):
+        lines.append(f"Outcome    {end}")
+    return "\n".join(
+        [*lines, f"Run folder {job.run_dir}", f"Report     {job.run_dir / REPORT_FILE}"]
+    )

@@ -45,7 +45,7 @@ class Terminal:
         self.say("")
         for number, (name, *figures) in enumerate(lines):
             cells = [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
-            self.say("  ".join(cells), None if number else "bold")
+            self.say("  ".join(cells).rstrip(), None if number else "bold")
 
     def warn(self, text: str) -> None:
         self.say(f"warning: {text}", "yellow")

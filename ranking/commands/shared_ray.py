@@ -1,0 +1,71 @@
+"""One start of Ray for several runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from ranking.cluster.connection import connected
+from ranking.cluster.resources import cluster_address, runs_here
+from ranking.core.config import Config
+from ranking.core.machine import usable_cores
+
+
+class SharedRay:
+    """Connects when a run first needs Ray, and again only for a run that this Ray cannot hold."""
+
+    def __init__(self, outlives_run: bool = True) -> None:
+        self._outlives_run = outlives_run
+        self._connection = ExitStack()
+        self._between_runs = ExitStack()
+        self._made_for: Config | None = None
+        self._is_private = False
+
+    def runs_here(self, config: Config) -> bool:
+        return runs_here(config) or (self._is_private and not cluster_address(config.cluster))
+
+    @contextmanager
+    def connected(self, config: Config, status: Callable[[str], None]) -> Iterator[None]:
+        self._between_runs.close()
+        if not self._serves(config):
+            self.close()
+            is_private = runs_here(config)
+            status("Starting Ray" if is_private else "Joining the cluster")
+            self._connection.enter_context(connected(config.cluster, *_users_code(config)))
+            self._made_for, self._is_private = config, is_private
+        try:
+            yield
+        finally:
+            if self._outlives_run:
+                self._between_runs.enter_context(_workers_muted())
+            else:
+                self.close()
+
+    def close(self) -> None:
+        self._made_for, self._is_private = None, False
+        with self._between_runs:
+            self._connection.close()
+
+    def _serves(self, config: Config) -> bool:
+        before = self._made_for
+        if before is None or cluster_address(before.cluster) != cluster_address(config.cluster):
+            return False
+        if self._is_private:
+            return config.cluster.num_workers <= max(before.cluster.num_workers, usable_cores())
+        return _users_code(before) == _users_code(config)  # which is sent to the cluster on joining
+
+
+@contextmanager
+def _workers_muted() -> Iterator[None]:
+    """What Ray's processes print would reach the terminal while no run diverts it to its log."""
+    import ray
+    from ray._private.ray_logging import global_worker_stdstream_dispatcher as dispatcher
+
+    handlers, dispatcher.handlers = dispatcher.handlers, []
+    try:
+        yield
+    finally:
+        if ray.is_initialized():
+            dispatcher.handlers = handlers
+
+
+def _users_code(config: Config) -> tuple[str | None, ...]:
+    return config.data.collate_fn, config.model._target_

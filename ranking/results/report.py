@@ -1,0 +1,210 @@
+"""A run on one page that needs no other file, no script and no network."""
+
+import html
+import time
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from ranking.core.redaction import redacted
+from ranking.core.typed import flatten
+from ranking.results.charts import Axis, Series, chart
+from ranking.results.curves import Curve, RankedScores, averaged
+from ranking.results.scores import Scores
+from ranking.results.wording import caveats, duration, ending, figure, setting
+
+REPORT_FILE = "report.html"
+_CHARTED = ("loss", "examples_per_second", "input_wait_share", "auc", "log_loss")
+_MOST_FEATURES = 100
+_MOST_CHARACTERS = 1500  # of one value, such as a list of ten thousand files
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    description: str
+    metrics: Mapping[str, Any]  # as in metrics.json
+    settings: Mapping[str, Any]  # as in config.yaml
+    scans: Mapping[str, Any]  # as in data.json; empty for synthetic rows
+    history: Iterable[Mapping[str, Any]]
+    scores: Scores | None
+    warnings: Sequence[str]
+    environment: Mapping[str, str]
+
+    def page(self) -> str:
+        here = Path(__file__).parent
+        warnings = [*caveats(self.metrics), *self.warnings]
+        notes = [f'<p class="warning"><b>Warning:</b> {_text(text)}</p>' for text in warnings]
+        if end := ending(self.metrics, self.settings["trainer"]["target_auc"]):
+            notes.insert(0, f'<p class="note">{_text(end[0].upper() + end[1:])}.</p>')
+        return Template((here / "report.html").read_text("utf-8")).substitute(
+            style=(here / "report.css").read_text("utf-8"),
+            name=_text(self.name),
+            description=_text(self.description),
+            date=time.strftime("%Y-%m-%d %H:%M %Z"),
+            notes="\n".join(notes),
+            cards="\n".join(self._cards()),
+            charts="\n".join(self._charts()),
+            data=self._data(),
+            settings=self._settings(),
+            environment=_facts(self.environment),
+        )
+
+    def _cards(self) -> list[str]:
+        metrics, train, cards = self.metrics, self.metrics["train"], []
+        if scores := metrics["eval"]:
+            rows = f"on {scores['rows']:,} rows" + " of one class" * (scores["auc"] is None)
+            entropy = f"normalized entropy {figure(scores['normalized_entropy'])}"
+            cards += [
+                ("AUC", figure(scores["auc"]), rows),
+                ("Log loss", figure(scores["log_loss"]), entropy),
+                ("Calibration", figure(scores["calibration"], 3), "predicted over real clicks"),
+            ]
+        if test := metrics.get("test"):
+            detail = f"log loss {figure(test['log_loss'])}, on {test['rows']:,} rows"
+            cards.append(("Test AUC", figure(test["auc"]), detail))
+        if (seconds := metrics.get("seconds_to_target")) is not None:
+            target = self.settings["trainer"]["target_auc"]
+            cards.append(("Time to target", duration(seconds), f"of AUC {target}"))
+        cards.append(("Rows trained", f"{train['rows']:,}", f"in {train['steps']:,} steps"))
+        if speed := train["examples_per_second"]:
+            wait = f"input wait {train['input_wait_share']:.0%}"
+            cards.append(("Rows a second", f"{speed:,.0f}", wait))
+        return [
+            f'<div class="card"><h3>{title}</h3><b>{value}</b><p>{_text(detail)}</p></div>'
+            for title, value, detail in cards
+        ]
+
+    def _charts(self) -> list[str]:
+        over_time = _curves_of(self.history)
+        ranked = RankedScores(self.scores) if self.scores else None
+        roc, calibration = (ranked.roc(), ranked.calibration()) if ranked else (None, None)
+        step, count = Axis("step", True, "count"), Axis("", True, "count")
+        why_no_auc = "The rows are of one class." if self.metrics["eval"] else "Not evaluated."
+        untrained = "No step was logged."
+
+        losses = [
+            Series("training", over_time["loss"], "train"),
+            Series("evaluation", over_time["log_loss"], "eval"),
+        ]
+        aucs = [Series("", over_time["auc"], "eval")]
+        if best := self.metrics.get("attainable", {}).get("best_auc"):
+            ends = np.array([0, self.metrics["train"]["steps"]])
+            aucs.append(Series("best attainable", (ends, np.full(2, best)), "guide"))
+        speeds = [Series("", over_time["examples_per_second"], "train")]
+        waits = [Series("", over_time["input_wait_share"], "train")]
+        return [
+            chart("Log loss", losses, step, Axis(), untrained),
+            chart("AUC", aucs, step, Axis(), why_no_auc),
+            chart(
+                "ROC",
+                _with_diagonal("chance", roc),
+                Axis("false positive rate", True),
+                Axis("", True),
+                why_no_auc,
+            ),
+            chart(
+                "Click rate by prediction",
+                _with_diagonal("calibrated", calibration),
+                Axis("mean prediction of a group of rows", True),
+                Axis("", True),
+                "Not evaluated.",
+            ),
+            chart("Rows a second", speeds, step, count, untrained),
+            chart("Time waiting for input", waits, step, Axis("", True, "share"), untrained),
+        ]
+
+    def _data(self) -> str:
+        if not self.scans:
+            return "<p>The rows are synthetic, so the scores say nothing about real clicks.</p>"
+        summaries = (
+            f"<div><h3>data.{name}</h3>{_facts(_scan_facts(scan))}</div>"
+            for name, scan in self.scans.items()
+        )
+        parts = [f'<div class="pair">{"".join(summaries)}</div>']
+        if sparse := self.scans["train"]["sparse"]:
+            dense = [
+                (f["name"], f"{f['missing_share']:.1%}", _number(f["min"]), _number(f["max"]))
+                for f in self.scans["train"]["dense"][:_MOST_FEATURES]
+            ]
+            sizes = self.settings["features"]["vocab_sizes"]
+            tokens = [
+                (f["name"], f"{f['missing_share']:.1%}", f"{f['cardinality']:,}", f"{size:,}")
+                for f, size in zip(sparse[:_MOST_FEATURES], sizes, strict=False)
+            ]
+            parts += [
+                '<details><summary>Features of the training files</summary><div class="pair">',
+                _table(("Dense", "Missing", "Least", "Most"), dense),
+                _table(("Sparse", "Missing", "Distinct", "Table rows"), tokens),
+                "</div></details>",
+            ]
+        return "".join(parts)
+
+    def _settings(self) -> str:
+        groups = {name: group for name, group in self.settings.items() if isinstance(group, dict)}
+        rest = {name: value for name, value in self.settings.items() if name not in groups}
+        return "\n".join(
+            f"<div><h3>{_text(name)}</h3>"
+            + _facts({key: setting(v) for key, v in flatten(group).items() if v is not None})
+            + "</div>"
+            for name, group in {"run": rest, **groups}.items()
+        )
+
+
+def _curves_of(history: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
+    points: dict[str, array[float]] = defaultdict(lambda: array("d"))
+    for event in history:
+        for name in _CHARTED:
+            if event.get(name) is not None:
+                points[name].extend((event["step"], event[name]))
+    return {name: averaged(*np.array(points[name]).reshape(-1, 2).T) for name in _CHARTED}
+
+
+def _scan_facts(scan: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        "files": f"{len(scan['files']):,} {scan['format']}",
+        "rows": f"{scan['rows']:,}",
+        "clicks": "not counted" if scan["clicks"] is None else f"{scan['click_rate']:.2%}",
+        "sparse values": "encoded ids" if scan["encoded"] else "raw tokens",
+        "bad rows left out": f"{scan['skipped_rows']:,}",
+    }
+
+
+def _with_diagonal(name: str, curve: Curve | None) -> list[Series]:
+    if curve is None:
+        return []
+    ends = np.array([0, np.max(curve)])
+    return [Series(name, (ends, ends), "guide"), Series("", curve, "eval")]
+
+
+def _text(text: str) -> str:
+    """Every word that came from a user passes through here."""
+    text = redacted(text)
+    return html.escape(text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS))
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.9g}"
+
+
+def _facts(facts: Mapping[str, str]) -> str:
+    # A long list may break after any comma.
+    pairs = (
+        f"<div><dt>{_text(name)}</dt><dd>{_text(value).replace(',', ',<wbr>')}</dd></div>"
+        for name, value in facts.items()
+    )
+    return f"<dl>{''.join(pairs)}</dl>"
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def row(tag: str, cells: Sequence[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{_text(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    body = "".join(row("td", cells) for cells in rows)
+    return f'<div class="table"><table>{row("th", heads)}{body}</table></div>'
