@@ -1,0 +1,73 @@
+"""Runs a command under Hydra, once or as a sweep."""
+
+import errno
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ranking.cli.multirun import Multirun, is_multirun
+from ranking.cli.tasks import TASKS
+from ranking.cli.words import explained, split_words
+from ranking.core.errors import ConfigError, RankingError
+from ranking.core.typed import flatten, plain
+
+
+class _PastHydra(BaseException):
+    """Carries an error through Hydra, which prints a line of its own for any `Exception`."""
+
+
+def config_dir() -> Path:
+    """Inside the package where it is installed, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def run_with_hydra(command: str, words: Sequence[str]) -> None:
+    run, config_name, config_type = TASKS[command]
+    overrides, options = split_words(words)
+
+    def task(settings: DictConfig) -> Any:
+        with _errors_past_hydra():
+            values = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+            return multirun.train(values) if command == "train" and is_multirun() else run(values)
+
+    with closing(Multirun()) as multirun, multirun.summed_up():
+        try:
+            _call_hydra(task, config_name, [*overrides, *options])
+        except (HydraException, OmegaConfBaseException, _PastHydra) as caught:
+            error = caught.args[0] if isinstance(caught, _PastHydra) else caught
+            if isinstance(error, RankingError):
+                raise error from None
+            raise explained(error, overrides, flatten(plain(config_type()))) from None
+
+
+def _call_hydra(task: Callable[[DictConfig], Any], config_name: str, words: list[str]) -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that it raises, and does not print and exit
+    argv, sys.argv = sys.argv, [sys.argv[0], *words]
+    try:
+        hydra.main(str(config_dir()), config_name, version_base="1.3")(task)()
+    except SystemExit as exit:
+        if exit.code:  # with 0, it has shown the help
+            raise
+    finally:
+        sys.argv = argv
+
+
+@contextmanager
+def _errors_past_hydra() -> Iterator[None]:
+    try:
+        yield
+    except (RankingError, OmegaConfBaseException) as error:
+        raise _PastHydra(error) from None
+    except OSError as error:
+        is_mistake = error.errno in (errno.EACCES, errno.ENAMETOOLONG, errno.ENOTDIR)
+        kind = ConfigError if is_mistake else RankingError
+        raise _PastHydra(kind(f"{error}\nCheck the path and its permissions.")) from None

@@ -1,0 +1,120 @@
+"""Shows runs side by side."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ranking.core.errors import ConfigError
+from ranking.core.storage import Location
+from ranking.core.typed import flatten
+from ranking.results.comparison import compare_runs, open_runs
+from ranking.results.wording import caveats, setting
+from ranking.training.output import write_output
+from ranking.training.terminal import Terminal, open_terminal
+
+_FIGURES = {
+    "eval.auc": ("AUC", ".4f"),
+    "eval.log_loss": ("log loss", ".4f"),
+    "eval.normalized_entropy": ("normalized entropy", ".4f"),
+    "eval.calibration": ("calibration", ".3f"),
+    "eval.rows": ("rows evaluated", ","),
+    "test.auc": ("test AUC", ".4f"),
+    "test.log_loss": ("test log loss", ".4f"),
+    "train.rows": ("rows trained", ","),
+    "train.examples_per_second": ("rows a second", ",.0f"),
+    "train.input_wait_share": ("input wait", ".0%"),
+    "seconds_to_target": ("seconds to target", ",.1f"),
+}
+_LINE_WIDTH = 120
+_CELL_WIDTH = 32
+
+
+def compare(paths: Sequence[str], output: str | None = None) -> dict[str, Any]:
+    runs = [run for path in paths for run in open_runs(path)]
+    if len(runs) < 2:
+        raise ConfigError("compare needs two runs or more: ranking compare RUN RUN...")
+    facts = compare_runs(runs)
+    with open_terminal() as terminal:
+        _show_table(facts, terminal)
+        _show_differences(facts, terminal)
+        for run in facts["runs"]:
+            for caveat in caveats(run["metrics"]):
+                terminal.warn(f"{run['name']}: {caveat}")
+    if output:
+        write_output(Location.of(output), json.dumps(facts, indent=2) + "\n", "output")
+    return facts
+
+
+def _show_table(facts: dict[str, Any], terminal: Terminal) -> None:
+    lines = [["run", *(run["name"] for run in facts["runs"])]]
+    metrics = [flatten(run["metrics"]) for run in facts["runs"]]
+    for key, (title, form) in _FIGURES.items():
+        values = [own.get(key) for own in metrics]
+        if any(value is not None for value in values):
+            lines.append([title, *("-" if v is None else format(v, form) for v in values)])
+    if facts["settings"]:
+        lines.append([""] * len(lines[0]))
+    lines += [[key, *_cells(values)] for key, values in facts["settings"].items()]
+    for columns in _blocks(lines):
+        heads, *rows = ([line[0], *(line[at] for at in columns)] for line in lines)
+        terminal.table(heads, rows)
+    if not facts["settings"]:
+        terminal.say("\nNo setting differs.")
+
+
+def _cells(values: Sequence[Any]) -> list[str]:
+    """Of long values, such as paths and table sizes, the part where they begin to differ."""
+    texts = [setting(value) for value in values]
+    long = [text for text in texts if len(text) > _CELL_WIDTH]
+    alike = next((at for at, c in enumerate(zip(*long, strict=False)) if len(set(c)) > 1), None)
+
+    def cut(text: str) -> str:
+        last_start = len(text) - _CELL_WIDTH
+        start = last_start if alike is None else min(last_start, max(0, alike - _CELL_WIDTH // 2))
+        return "…" * (start > 0) + text[start : start + _CELL_WIDTH] + "…" * (start < last_start)
+
+    return [cut(text) if text in long else text for text in texts]
+
+
+def _blocks(lines: list[list[str]]) -> Iterator[list[int]]:
+    """The runs' columns, as many at a time as fit beside the first."""
+    first, *widths = (max(map(len, column)) + 2 for column in zip(*lines, strict=True))
+    block: list[int] = []
+    used = first
+    for column, width in enumerate(widths, 1):
+        if block and used + width > _LINE_WIDTH:
+            yield block
+            block, used = [], first
+        block.append(column)
+        used += width
+    yield block
+
+
+def _show_differences(facts: dict[str, Any], terminal: Terminal) -> None:
+    first, pairs = facts["runs"][0], facts["auc_differences"]
+    terminal.say(f"\nAUC less that of {first['name']}", "bold")
+    width = max(len(pair["run"]) for pair in pairs)
+    for pair in pairs:
+        if pair["reason"]:
+            text = f"no interval: {pair['reason']}"
+        else:
+            verdict = (
+                "better"
+                if pair["low"] > 0
+                else "worse"
+                if pair["high"] < 0
+                else "no clear difference"
+            )
+            text = (
+                f"{pair['difference']:+.5f}, {facts['confidence']:.0%} interval "
+                f"{pair['low']:+.5f} to {pair['high']:+.5f}: {verdict}"
+            )
+        terminal.say(f"{pair['run'].ljust(width)}  {text}")
+    if rows := next((pair["rows"] for pair in pairs if not pair["reason"]), None):
+        total = first["metrics"]["eval"]["rows"]
+        part = f" of the {total:,}" * (rows < total)
+        terminal.say(
+            f"\nThe interval is paired, on the same {rows:,}{part} evaluation rows. It covers the "
+            "sampling of rows,\nnot the luck of a seed: repeat with other seeds before trusting a "
+            "small difference."
+        )

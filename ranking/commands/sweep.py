@@ -1,0 +1,112 @@
+"""Trains one run after another, each in its own folder, on one start of Ray."""
+
+import json
+import sys
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ranking.commands.shared_ray import SharedRay
+from ranking.commands.train import train
+from ranking.core.checks import checked_config
+from ranking.core.errors import ConfigError, RankingError, StoppedError
+from ranking.core.redaction import redacted
+from ranking.core.storage import Location
+from ranking.results.wording import figure
+from ranking.training.output import write_output
+from ranking.training.run_folder import unused_folder
+from ranking.training.terminal import open_terminal
+
+
+@dataclass
+class Trial:
+    number: int
+    overrides: list[str]
+    run_dir: str | None = None
+    auc: float | None = None
+    failure: RankingError | None = None
+
+
+class Sweep:
+    def __init__(self) -> None:
+        self._ray = SharedRay()
+        self._trials: list[Trial] = []
+        self._unnamed = unused_folder("sweep")
+        self.folder: Location | None = None  # once a job has left a run in it
+
+    def run(self, number: int, overrides: Sequence[str], values: Any) -> Trial:
+        """The job's folder is its number, under the `run_dir` that it was given."""
+        trial = Trial(number, [redacted(word) for word in overrides])
+        self._trials.append(trial)
+        with open_terminal() as terminal:
+            title = f"Job {number:<6} {' '.join(trial.overrides)}"
+            terminal.say("\n" * bool(number) + title, "bold")
+        try:
+            config = checked_config(values)
+            parent = Location.of(config.run_dir) if config.run_dir else self._unnamed
+            if (parent / "config.yaml").exists():
+                raise ConfigError(f"run_dir {parent} holds a run. Choose another for the sweep.")
+            trial.run_dir = _inside(config.run_dir or str(parent), str(number))
+            metrics = train(replace(config, run_dir=trial.run_dir), self._ray)
+        except StoppedError:
+            raise StoppedError(
+                f"stopped in job {number}.\n"
+                f"To go on, repeat the command with resume=true run_dir={parent}"
+            ) from None
+        except RankingError as error:
+            trial.failure = error
+        except Exception as error:  # of a user's code in this process, say
+            traceback.print_exc()
+            trial.failure = RankingError(f"{type(error).__name__}: {error}")
+        else:
+            self.folder = self.folder or parent
+            trial.auc = metrics["eval"] and metrics["eval"]["auc"]
+        if trial.failure:
+            print(f"error: job {number} failed: {trial.failure}", file=sys.stderr)
+        return trial
+
+    def close(self) -> None:
+        self._ray.close()
+
+    def finish(self) -> None:
+        """Sums up. Raises if any job failed."""
+        if self.folder:
+            self._record(self.folder)
+            self._show(self.folder)
+        if failures := {trial.number: trial.failure for trial in self._trials if trial.failure}:
+            are_mistakes = all(failure.exit_status == 2 for failure in failures.values())
+            raise (ConfigError if are_mistakes else RankingError)(
+                f"{len(failures)} of {len(self._trials)} jobs failed: "
+                f"{', '.join(map(str, failures))}. The reasons are above."
+            )
+
+    def _record(self, folder: Location) -> None:
+        jobs = [
+            {
+                "job": trial.number,
+                "overrides": trial.overrides,
+                "run_dir": trial.run_dir and redacted(trial.run_dir),
+                "auc": trial.auc,
+                "error": trial.failure and str(trial.failure),
+            }
+            for trial in self._trials
+        ]
+        write_output(folder / "sweep.json", json.dumps(jobs, indent=2) + "\n", "run_dir")
+
+    def _show(self, folder: Location) -> None:
+        shared = set.intersection(*(set(trial.overrides) for trial in self._trials))
+        ranked = sorted(self._trials, key=lambda trial: (bool(trial.failure), -(trial.auc or 0)))
+        with open_terminal() as terminal:
+            terminal.say(f"\n{'Job':<5}{'AUC':<11}Settings", "bold")
+            for trial in ranked:
+                own = " ".join(word for word in trial.overrides if word not in shared)
+                auc = "failed" if trial.failure else figure(trial.auc)
+                terminal.say(f"{trial.number:<5}{auc:<11}{own}")
+            terminal.say(f"\nTo see them side by side: ranking compare {folder}")
+
+
+def _inside(run_dir: str, name: str) -> str:
+    """Works on the text, as a `Location` forgets the credentials of a URI."""
+    path, mark, options = run_dir.partition("?") if "://" in run_dir else (run_dir, "", "")
+    return f"{path.rstrip('/')}/{name}{mark}{options}"
