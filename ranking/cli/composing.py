@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any
 
 import hydra
@@ -13,6 +12,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from ranking.cli import config_dir
 from ranking.cli.multirun import Multirun, is_multirun
 from ranking.cli.tasks import TASKS
 from ranking.cli.words import explained, split_words
@@ -22,12 +22,6 @@ from ranking.core.typed import flatten, plain
 
 class _PastHydra(BaseException):
     """Carries an error through Hydra, which prints a line of its own for any `Exception`."""
-
-
-def config_dir() -> Path:
-    """Inside the package where it is installed, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
 def run_with_hydra(command: str, words: Sequence[str]) -> None:
