@@ -74,3 +74,22 @@ def test_an_id_beyond_its_table_touches_no_other_table(kind):
     assert not embeddings.pool(bags).any()
     embeddings.update(bags, torch.ones(1, 2, 2), pace(1.0))
     assert (embeddings.table == 1).all()
+
+
+def test_large_tables_give_the_same_bits_on_any_number_of_threads():
+    sizes, random = (5_000_000, 3000, 0, 70_000), np.random.default_rng(0)  # 3, 2 and 2 digits
+    lengths = torch.tensor([[40, 3, 1, 2]] * 300, dtype=torch.int32)
+    limits = np.repeat(np.tile(sizes, 300), lengths.ravel())
+    ids = (random.integers(0, 5000, len(limits)) * 7919 % np.maximum(limits, 1)).astype(np.int32)
+    bags, grads = Bags(torch.from_numpy(ids), lengths), torch.randn(300, 4, 2)
+    before, tables = torch.get_num_threads(), []
+    for kind, threads in ((Embeddings, 1), (CpuEmbeddings, 1), (CpuEmbeddings, 3)):
+        torch.set_num_threads(threads)
+        embeddings = kind(sizes, 2, False, EmbeddingOptimizerConfig(), torch.device("cpu"))
+        for values in (embeddings.table, *embeddings.slots.values()):
+            values.fill_(1)
+        embeddings.update(bags, grads, pace(0.5))
+        tables.append(embeddings.table)
+    torch.set_num_threads(before)
+    torch.testing.assert_close(tables[0], tables[1])
+    assert torch.equal(tables[1], tables[2])

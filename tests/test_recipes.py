@@ -95,7 +95,7 @@ def test_a_plateau_cuts_the_rate_then_stops_and_the_best_is_tested(tmp_path, fra
 
 
 def test_one_file_is_cut_8_1_1_unless_the_test_rows_have_their_own(tmp_path):
-    rows = [[n % 2, n, n % 9] for n in range(1000)]
+    rows = [[f"{n % 2}", f"{n}", f"{n % 9}"] for n in range(1000)]
     data = {"data.format": "tsv", "data.train": logs.write_tsv(tmp_path / "all", rows)}
     data |= {"features.num_dense": 1, "features.num_sparse": 1, "data.test_fraction": 0.1}
     data |= {"features.dense_transform": "none"}
@@ -113,7 +113,7 @@ def test_one_file_is_cut_8_1_1_unless_the_test_rows_have_their_own(tmp_path):
 @pytest.mark.parametrize("is_prepared", [False, True])
 def test_dense_values_become_the_tokens_of_bars(tmp_path, is_prepared):
     values = [-7, -2, -1, 0, 1, 2, 3, 10, 1000, 10**6, 10**12, ""]
-    path = logs.write_tsv(tmp_path / "rows", [[1, value, 5, "0a0b0c0d"] for value in values])
+    path = logs.write_tsv(tmp_path / "rows", [["1", f"{value}", "5", "0a0b0c0d"] for value in values])
     sizes = {"features.num_dense": 2, "features.num_sparse": 1}
     if is_prepared:
         words = [f"{key}={value}" for key, value in sizes.items()]

@@ -3,7 +3,11 @@
 import ctypes
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
+
+# M_TRIM_THRESHOLD, M_TOP_PAD, and M_MMAP_THRESHOLD at its greatest.
+_MALLOC_SETTINGS = {-1: 256 << 20, -2: 64 << 20, -3: 32 << 20}
 
 
 def usable_cores() -> int:
@@ -18,6 +22,14 @@ def usable_cores() -> int:
 def memory_bytes() -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *_cgroup_limit("memory.max")])
+
+
+def keep_freed_memory() -> None:
+    """glibc hands a step's large tensors back to the system, and the next step faults them in."""
+    with suppress(OSError, AttributeError):  # another C library
+        mallopt = ctypes.CDLL("libc.so.6").mallopt
+        for parameter, value in _MALLOC_SETTINGS.items():
+            mallopt(parameter, value)
 
 
 def gpu_count() -> int:

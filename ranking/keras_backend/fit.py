@@ -10,6 +10,7 @@ import tf_keras
 
 from ranking.core.batch import Batch
 from ranking.core.errors import ConfigError
+from ranking.core.machine import keep_freed_memory
 from ranking.data.to_keras import packed_dataset
 from ranking.keras_backend.learner import KerasLearner
 from ranking.keras_backend.strategy import mirrored_strategy
@@ -19,6 +20,7 @@ from ranking.training.supervisor import Reporter, Supervisor
 
 def train(job: Job, worker: Worker, reporter: Reporter) -> None:
     config = job.config
+    keep_freed_memory()
     if worker.threads:
         tf.config.threading.set_intra_op_parallelism_threads(worker.threads)
     has_bf16 = _choose_gpu() if config.cluster.use_gpu else False

@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from ranking.core.config import EmbeddingOptimizerConfig
-from ranking.core.jit import set_kernel_threads
 from ranking.torch_backend import cpu_kernels
 from ranking.torch_backend.bags import Bags
 from ranking.torch_backend.embeddings import Embeddings
 from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.threads import kernel_threads
 
 _CACHE_LINE = 64
 _RULES = {
@@ -22,6 +22,7 @@ _RULES = {
 class CpuEmbeddings(Embeddings):
     def pool(self, bags: Bags) -> Tensor:
         pooled = torch.empty(*bags.lengths.shape, self.table.shape[1])
+        kernel_threads()
         cpu_kernels.pool(self.table.numpy(), *self._arguments(bags), pooled.numpy())
         return pooled
 
@@ -42,6 +43,7 @@ class CpuEmbeddings(Embeddings):
             _RULES[optimizer.name],
             float(pace.rate),
             optimizer.epsilon,
+            kernel_threads(),
         )
 
     def _allocate(self, width: int) -> Tensor:
@@ -52,8 +54,4 @@ class CpuEmbeddings(Embeddings):
         return torch.from_numpy(aligned.view(np.float32).reshape(-1, width))
 
     def _arguments(self, bags: Bags) -> tuple[object, ...]:
-        threads = torch.get_num_threads()
-        set_kernel_threads(threads)
-        if torch.get_num_threads() != threads:  # Numba resets the OpenMP pool that they share
-            torch.set_num_threads(threads)
         return self._first_rows.numpy(), bags.ids.numpy(), bags.offsets.numpy(), self._is_mean

@@ -2,14 +2,20 @@
 
 `table` [R, E] holds every feature's rows, feature f from `first_rows[f]`. Bag b * F + f is
 `ids[offsets[bag] : offsets[bag + 1]]`. An id outside its table, such as NO_ID, is passed over.
+No result depends on the number of threads.
 """
 
 import numpy as np
 from numba import prange
 
 from ranking.core.jit import kernel
+from ranking.torch_backend.simd import LANES, load, prefetch, splat, sqrt, store, sum_lanes
 
 SGD, ADAGRAD, ROWWISE_ADAGRAD = range(3)
+
+_BLOCK_ROWS = 32
+_LINES_AHEAD = 48  # of cache lines that are asked for before they are needed
+_DIGIT_BITS = 11  # of a radix sort, whose counts then fit the first cache
 
 
 @kernel(parallel=True)
@@ -22,35 +28,46 @@ def pool(
     pooled: np.ndarray,
 ) -> None:
     """Looks up and pools each bag into `pooled` [B, F, E]."""
-    for row in prange(len(pooled)):
-        _pool_row(table, first_rows, ids, offsets, mean, pooled, np.int64(row))
+    for block in prange(-(-len(pooled) // _BLOCK_ROWS)):
+        _pool_block(table, first_rows, ids, offsets, mean, pooled, np.int64(block) * _BLOCK_ROWS)
 
 
-@kernel(_nrt=False)
-def _pool_row(
+@kernel()
+def _pool_block(
     table: np.ndarray,
     first_rows: np.ndarray,
     ids: np.ndarray,
     offsets: np.ndarray,
     mean: bool,
     pooled: np.ndarray,
-    row: int,
+    first_row: int,
 ) -> None:
-    features, width = pooled.shape[1:]
-    for feature in range(features):
-        total, bag, count = pooled[row, feature], row * features + feature, 0
+    _, features, width = pooled.shape
+    first_bag = first_row * features
+    bags = min(_BLOCK_ROWS, len(pooled) - first_row) * features
+    ahead = 1 + _LINES_AHEAD * LANES // width
+    # Where each present id's row starts, so that later rows can be fetched while one is added.
+    starts = np.zeros(offsets[first_bag + bags] - offsets[first_bag] + ahead + 1, np.int64)
+    ends, count, feature = np.empty(bags, np.uintp), np.uintp(0), 0
+    for bag in range(bags):
         first, size = first_rows[feature], first_rows[feature + 1] - first_rows[feature]
-        for column in range(width):
-            total[column] = 0
-        for position in range(offsets[bag], offsets[bag + 1]):
-            if 0 <= ids[position] < size:
-                vector = table[first + ids[position]]
-                count += 1
-                for column in range(width):
-                    total[column] += vector[column]
-        if mean and count > 1:
-            for column in range(width):
-                total[column] /= np.float32(count)
+        for at in range(np.uintp(offsets[first_bag + bag]), np.uintp(offsets[first_bag + bag + 1])):
+            starts[count] = (first + ids[at]) * width
+            count += np.uintp(np.uintp(np.int64(ids[at])) < np.uintp(size))
+        ends[bag], feature = count, feature + 1 if feature + 1 < features else 0
+
+    source, target, begin = table.reshape(-1), pooled.reshape(-1), np.uintp(0)
+    later = starts[ahead:]
+    for bag in range(bags):
+        end = ends[bag]
+        share = splat(1 / np.float32(end - begin) if mean and end > begin else 1)
+        for column in range(0, width, LANES):
+            total = splat(0)
+            for at in range(begin, end):
+                prefetch(source, later[at] + column)
+                total += load(source, starts[at] + column, width - column)
+            store(target, (first_bag + bag) * width + column, width - column, total * share)
+        begin = end
 
 
 @kernel(parallel=True)
@@ -65,86 +82,151 @@ def update(
     rule: int,
     rate: float,
     epsilon: float,
+    threads: int,
 ) -> None:
     """Updates the rows in the batch from the pooled gradients [B, F, E].
 
-    A feature is one thread's, so the result does not depend on the number of threads.
+    Each feature's ids are sorted, so that equal ones form a run. All threads then share the runs.
     """
-    for feature in prange(grads.shape[1]):
-        rows, sums = _merge_duplicates(first_rows, ids, offsets, mean, grads, np.int64(feature))
-        _apply(table, accumulator, rows, sums, rule, np.float32(rate), np.float32(epsilon))
+    rooms, owners = _plan(offsets, grads.shape[1], threads)
+    entries, runs = np.empty(rooms[-1], np.uint64), np.empty(rooms[-1], np.uint32)
+    run_counts = np.empty(grads.shape[1], np.int64)
+    shares = np.empty((grads.shape[1], grads.shape[0]), np.float32)
+    for thread in prange(threads):
+        for feature in range(grads.shape[1]):
+            if owners[feature] == thread:
+                room = slice(rooms[feature], rooms[feature + 1])
+                run_counts[feature] = _sort_into_runs(
+                    first_rows, ids, offsets, feature, mean, entries[room], runs[room], shares
+                )
+    for thread in prange(threads):
+        for feature in range(grads.shape[1]):
+            start = rooms[feature] + run_counts[feature] * np.int64(thread) // threads
+            stop = rooms[feature] + run_counts[feature] * (np.int64(thread) + 1) // threads
+            _apply(
+                table[first_rows[feature] :],
+                accumulator[first_rows[feature] :],
+                entries[rooms[feature] :],
+                runs[start : stop + 1],
+                grads,
+                feature,
+                shares[feature],
+                (rule, np.float32(rate), np.float32(epsilon)),
+            )
 
 
 @kernel()
-def _merge_duplicates(
+def _plan(offsets: np.ndarray, features: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each feature's entries start, with one to spare, and the thread that sorts them."""
+    rooms = np.zeros(features + 1, np.int64)
+    for feature in range(features):
+        rooms[feature + 1] = rooms[feature] + 1
+        for bag in range(feature, len(offsets) - 1, features):
+            rooms[feature + 1] += offsets[bag + 1] - offsets[bag]
+    owners = np.empty(features, np.int64)
+    for feature in range(features):
+        owners[feature] = (rooms[feature] + rooms[feature + 1]) * threads // (2 * rooms[-1])
+    return rooms, owners
+
+
+@kernel()
+def _sort_into_runs(
     first_rows: np.ndarray,
     ids: np.ndarray,
     offsets: np.ndarray,
-    mean: bool,
-    grads: np.ndarray,
     feature: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """One feature's distinct rows [U] and summed gradients [U, E], through a hash table."""
-    batch_size, features, width = grads.shape
-    first, size = first_rows[feature], first_rows[feature + 1] - first_rows[feature]
-    most = 0
-    for bag in range(feature, batch_size * features, features):
-        most += offsets[bag + 1] - offsets[bag]
-    most = min(most, size)
-    bits = 4
-    while 1 << bits < 2 * most:
+    mean: bool,
+    entries: np.ndarray,
+    runs: np.ndarray,
+    shares: np.ndarray,
+) -> int:
+    """Fills `entries` with id << 32 | batch row, and `runs` with where each id's begin and end.
+
+    `shares` [F, B] gets the part of each bag's gradient that goes to one id.
+    """
+    features, batch_size = shares.shape
+    size, bits = first_rows[feature + 1] - first_rows[feature], 1
+    while size > 1 << bits:
         bits += 1
-    places = np.full(1 << bits, -1, np.int32)
-    rows, sums = np.empty(most, np.int64), np.empty((most, width), np.float32)
-    distinct = 0
+    passes = -(-bits // _DIGIT_BITS)
+    digit_bits = -(-bits // passes)
+    spare = np.empty(len(entries), np.uint64)
+    source, target = (spare, entries) if passes % 2 else (entries, spare)
+    count, high, one = np.uintp(0), np.uint64(32), np.uintp(1)
     for row in range(batch_size):
-        start, stop = offsets[row * features + feature], offsets[row * features + feature + 1]
-        count = 0
-        for position in range(start, stop):
-            count += 0 <= ids[position] < size
-        scale = np.float32(1) / np.float32(max(count, 1) if mean else 1)
-        for position in range(start, stop):
-            value = np.int64(ids[position])
-            if not 0 <= value < size:
-                continue
-            slot = (value * 0x9E3779B1 & 0xFFFFFFFF) >> 32 - bits
-            while places[slot] >= 0 and rows[places[slot]] != first + value:
-                slot = (slot + 1) & ((1 << bits) - 1)
-            if places[slot] < 0:
-                places[slot], rows[distinct] = distinct, first + value
-                for column in range(width):
-                    sums[distinct, column] = 0
-                distinct += 1
-            place = np.uintp(places[slot])
-            for column in range(width):
-                sums[place, column] += grads[row, feature, column] * scale
-    return rows[:distinct], sums[:distinct]
+        bag, before = row * features + feature, count
+        for at in range(np.uintp(offsets[bag]), np.uintp(offsets[bag + 1])):
+            value = np.uint64(np.int64(ids[at]))
+            source[count] = value << high | np.uint64(row)
+            count += np.uintp(value < np.uint64(size))
+        shares[feature, row] = 1 / np.float32(count - before) if mean and count > before else 1
+
+    mask = np.uint64((1 << digit_bits) - 1)
+    for number in range(passes):
+        shift, places = np.uint64(32 + number * digit_bits), np.zeros(1 << digit_bits, np.uint32)
+        for at in range(count):
+            places[source[at] >> shift & mask] += 1
+        total = 0
+        for digit in range(len(places)):
+            places[digit], total = total, total + places[digit]
+        for at in range(count):
+            digit_value = source[at] >> shift & mask
+            target[places[digit_value]] = source[at]
+            places[digit_value] += 1
+        source, target = target, source
+
+    found, previous = np.uintp(0), ~np.uint64(0)
+    for at in range(count):
+        runs[found] = at
+        found += one if entries[at] >> high != previous else np.uintp(0)
+        previous = entries[at] >> high
+    runs[found] = count
+    return np.int64(found)
 
 
-@kernel(_nrt=False)
+@kernel()
 def _apply(
     table: np.ndarray,
     accumulator: np.ndarray,
-    rows: np.ndarray,
-    sums: np.ndarray,
-    rule: int,
-    rate: np.float32,
-    epsilon: np.float32,
+    entries: np.ndarray,
+    runs: np.ndarray,
+    grads: np.ndarray,
+    feature: int,
+    shares: np.ndarray,
+    settings: tuple[int, np.float32, np.float32],
 ) -> None:
-    width = table.shape[1]
-    for index in range(len(rows)):
-        vector, grad, step = table[rows[index]], sums[index], rate
-        if rule == ADAGRAD:
-            squares = accumulator[rows[index]]
-            for column in range(width):
-                squares[column] += grad[column] * grad[column]
-                vector[column] -= rate * grad[column] / (np.sqrt(squares[column]) + epsilon)
-            continue
+    rule, rate, epsilon = settings
+    _, features, width = grads.shape
+    values, squares, source = table.reshape(-1), accumulator.reshape(-1), grads.reshape(-1)
+    sums, ahead = np.empty(width, np.float32), 1 + _LINES_AHEAD * LANES // (2 * width)
+    high, low = np.uint64(32), np.uint64(0xFFFFFFFF)
+    for run in range(len(runs) - 1):
+        begin, end = np.uintp(runs[run]), np.uintp(runs[run + 1])
+        row = np.int64(entries[begin] >> high)
+        later = np.int64(entries[runs[min(run + ahead, len(runs) - 2)]] >> high)
+        energy = splat(0)
+        for column in range(0, width, LANES):
+            place, left, grad = row * width + column, width - column, splat(0)
+            prefetch(values, later * width + column)
+            for at in range(begin, end):
+                batch_row = entries[at] & low
+                start = (np.int64(batch_row) * features + feature) * width + column
+                grad += load(source, start, left) * splat(shares[batch_row])
+            if rule == ROWWISE_ADAGRAD:
+                store(sums, column, left, grad)
+                energy += grad * grad
+                continue
+            if rule == ADAGRAD:
+                prefetch(squares, later * width + column)
+                total = load(squares, place, left) + grad * grad
+                store(squares, place, left, total)
+                grad = grad / (sqrt(total) + splat(epsilon))
+            store(values, place, left, load(values, place, left) - splat(rate) * grad)
         if rule == ROWWISE_ADAGRAD:
-            total = np.float32(0)
-            for column in range(width):
-                total += grad[column] * grad[column]
-            accumulator[rows[index], 0] += total / np.float32(width)
-            step = rate / (np.sqrt(accumulator[rows[index], 0]) + epsilon)
-        for column in range(width):
-            vector[column] -= step * grad[column]
+            prefetch(squares, later)
+            squares[row] += sum_lanes(energy) / np.float32(width)
+            step = splat(rate / (np.sqrt(squares[row]) + epsilon))
+            for column in range(0, width, LANES):
+                place, left = row * width + column, width - column
+                moved = load(values, place, left) - step * load(sums, column, left)
+                store(values, place, left, moved)

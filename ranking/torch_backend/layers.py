@@ -8,10 +8,23 @@ from torch import Tensor, nn
 
 from ranking.core.config import ModelConfig
 from ranking.core.features import Features
+from ranking.torch_backend import cpu_linear
 from ranking.torch_backend.batch_norm import BatchNorm
+from ranking.torch_backend.cpu_interaction import FusedInteraction
 
 
-class Hidden(nn.Linear):
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return self.affine(x, relu=False)
+
+    def affine(self, x: Tensor, relu: bool) -> Tensor:
+        if self.training and cpu_linear.pays(x, self.weight):
+            y: Tensor = cpu_linear.OneDnnLinear.apply(x, self.weight, self.bias, relu)
+            return y
+        return torch.relu_(super().forward(x)) if relu else super().forward(x)
+
+
+class Hidden(Linear):
     """A linear layer and a ReLU, with any batch norm between them and any dropout after."""
 
     def __init__(self, inputs: int, outputs: int, batch_norm: bool, dropout: float) -> None:
@@ -19,8 +32,9 @@ class Hidden(nn.Linear):
         self.norm, self.dropout = BatchNorm(outputs) if batch_norm else None, dropout
 
     def forward(self, x: Tensor) -> Tensor:
-        x = super().forward(x)
-        x = torch.relu_(x if self.norm is None else self.norm(x))
+        x = self.affine(x, relu=self.norm is None)
+        if self.norm is not None:
+            x = torch.relu_(self.norm(x))
         return torch.dropout(x, self.dropout, True) if self.training and self.dropout else x
 
 
@@ -65,7 +79,10 @@ class Bottom(Mlp):
 
 
 class DotInteraction(nn.Module):
-    """The dot product of each pair of vectors i > j, row by row: [B, N, E] -> [B, N(N-1)/2]."""
+    """The first vector, and then the dot product of each pair of vectors i > j, row by row.
+
+    [B, E], [B, N - 1, E] -> [B, E + N(N-1)/2].
+    """
 
     pairs: Tensor
 
@@ -74,9 +91,13 @@ class DotInteraction(nn.Module):
         rows, columns = torch.tril_indices(count, count, offset=-1)
         self.register_buffer("pairs", rows * count + columns, persistent=False)
 
-    def forward(self, vectors: Tensor) -> Tensor:
+    def forward(self, first: Tensor, others: Tensor) -> Tensor:
+        if self.training and first.is_cpu:
+            result: Tensor = FusedInteraction.apply(first, others)
+            return result
+        vectors = torch.cat([first[:, None], others.to(first.dtype)], dim=1)
         products = torch.bmm(vectors, vectors.transpose(1, 2))
-        return products.flatten(1).index_select(1, self.pairs)
+        return torch.cat([first, products.flatten(1).index_select(1, self.pairs)], dim=1)
 
 
 class CrossLayer(nn.Module):
@@ -84,8 +105,8 @@ class CrossLayer(nn.Module):
 
     def __init__(self, width: int, rank: int | None) -> None:
         super().__init__()
-        self.down = nn.Linear(width, rank, bias=False) if rank else nn.Identity()
-        self.up = nn.Linear(rank or width, width)
+        self.down = Linear(width, rank, bias=False) if rank else nn.Identity()
+        self.up = Linear(rank or width, width)
 
     def forward(self, x0: Tensor, x: Tensor) -> Tensor:
         return torch.addcmul(x, x0, self.up(self.down(x)))

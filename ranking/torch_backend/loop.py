@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from ranking.core.errors import ConfigError
+from ranking.core.machine import keep_freed_memory
 from ranking.torch_backend.copy_ahead import copied_ahead
 from ranking.torch_backend.cuda_graph import Tensors
 from ranking.torch_backend.step import TorchLearner
@@ -19,6 +20,7 @@ from ranking.training.supervisor import Reporter, Supervisor
 def train(job: Job, worker: Worker, reporter: Reporter) -> None:
     if worker.threads:
         torch.set_num_threads(worker.threads)
+    keep_freed_memory()
     device = _device(job.config.cluster.use_gpu)
 
     def warn(text: str) -> None:

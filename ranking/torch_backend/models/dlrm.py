@@ -1,6 +1,5 @@
 """DLRM (Naumov et al., 2019)."""
 
-import torch
 from torch import Tensor, nn
 
 from ranking.core.config import ModelConfig
@@ -19,7 +18,9 @@ class Dlrm(nn.Module):
         self.logit = nn.Linear(self.top.width, 1)
 
     def forward(self, dense: Tensor, embeddings: Tensor) -> Tensor:
-        vectors = self.bottom.stack(dense, embeddings)
-        x = torch.cat([vectors[:, 0], self.interaction(vectors)], dim=1)
+        if len(self.bottom):
+            x = self.interaction(self.bottom(dense), embeddings)
+        else:
+            x = self.interaction(embeddings[:, 0], embeddings[:, 1:])
         logits: Tensor = self.logit(self.top(x))
         return logits[:, 0]
