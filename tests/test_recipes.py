@@ -113,7 +113,7 @@ def test_one_file_is_cut_8_1_1_unless_the_test_rows_have_their_own(tmp_path):
 @pytest.mark.parametrize("is_prepared", [False, True])
 def test_dense_values_become_the_tokens_of_bars(tmp_path, is_prepared):
     values = [-7, -2, -1, 0, 1, 2, 3, 10, 1000, 10**6, 10**12, ""]
-    path = logs.write_tsv(tmp_path / "rows", [["1", f"{value}", "5", "0a0b0c0d"] for value in values])
+    path = logs.write_tsv(tmp_path / "rows", [["1", f"{x}", "5", "0a0b0c0d"] for x in values])
     sizes = {"features.num_dense": 2, "features.num_sparse": 1}
     if is_prepared:
         words = [f"{key}={value}" for key, value in sizes.items()]
@@ -146,7 +146,7 @@ def test_a_run_starts_from_anothers_weights_and_encoding(tmp_path):
     settings |= {"data.train": days[1], "init_from": tmp_path / "first", "model.dropout": 0.1}
     with pytest.raises(ConfigError, match=r"model.top_mlp: was \[16, 8\], is now \[8\]"):
         train(tmp_path / "refused", settings | {"model.top_mlp": [8]})
-    with pytest.raises(ConfigError, match="init_from: .* holds no checkpoint"):
+    with pytest.raises(ConfigError, match=r"init_from: .* holds no checkpoint"):
         train(tmp_path / "refused", settings | {"init_from": tmp_path / "nothing"})
     still = {"optimizer.dense.learning_rate": 0, "optimizer.embedding.learning_rate": 0}
     train(tmp_path / "second", settings | still | {"trainer.max_steps": 1})

@@ -1,0 +1,45 @@
+"""MLPerf's model on one GPU. It needs only Torch, Triton, Numba, NumPy and Arrow."""
+
+from dataclasses import replace
+
+from benchmarks.case import Case, Setting, Target
+from benchmarks.steps.workload import Workload, config_of, contender, generated
+from ranking.core.config import ClusterConfig, ModelConfig
+from ranking.core.features import MLPERF_VOCAB_SIZES
+from ranking.core.machine import gpu_count
+
+_MODEL = ModelConfig(
+    embedding_dim=128,
+    pooling="sum",
+    bottom_mlp=(512, 256),
+    top_mlp=(1024, 1024, 512, 256),
+    cross_layers=3,
+    cross_rank=512,
+    structure="stacked",
+    embedding_init_scale=0.002,
+    cross_init="glorot_normal",
+)
+
+
+def _work(setting: Setting) -> Workload:
+    """The quick size also runs on a CPU, to show that the case works."""
+    cluster = ClusterConfig(use_gpu=bool(gpu_count()) or not setting.quick)
+    config = replace(config_of(_MODEL, "adagrad", "bf16"), cluster=cluster)
+    work = generated(config, setting, cap=5_000_000, sizes=MLPERF_VOCAB_SIZES, rows=6912)
+    # The graph is captured at the third step, so the check goes past that.
+    return replace(work, checked_steps=4, timed_steps=1 if setting.quick else 100)
+
+
+CASES = [
+    Case(
+        "gpu_step",
+        "MLPerf's DCN-v2, tables capped at 5 million rows, 6,912 rows a step, bf16",
+        (
+            contender("ours", "our_torch.Ours", _work),
+            contender("stock Torch", "stock_torch.Stock", _work),
+        ),
+        (Target(("stock Torch",), must=3),),
+        tolerance=5e-2,
+        by_default=bool(gpu_count()),
+    )
+]
