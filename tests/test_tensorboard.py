@@ -7,6 +7,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from ranking.core.storage import Location
 from ranking.results.tensorboard import EventFile
+from ranking.training.monitor import Monitor
 from tests.runs import history, train
 from tests.tiny import TINY
 
@@ -58,6 +59,22 @@ def test_a_resume_repeats_no_step(tmp_path, monkeypatch, is_remote):
         assert [line["step"] for line in history(run, "eval")] == [4, 8, 12, 16]
         assert_events_are_the_history(run)
     assert "<svg" in (run / "report.html").read_text()
+
+
+def test_new_workers_repeat_no_step(tmp_path, monkeypatch):
+    report, since_step_8 = Monitor.report, []
+
+    def report_and_go_back(self, event):
+        report(self, event)
+        since_step_8.extend([event] * (event["step"] > 8))
+        if (event["event"], event["step"]) == ("eval", 12):
+            for again in [{"event": "start", "step": 8, "is_final": False}, *since_step_8]:
+                report(self, again)
+
+    monkeypatch.setattr(Monitor, "report", report_and_go_back)
+    train(tmp_path, SETTINGS)
+    assert [line["step"] for line in history(tmp_path, "eval")] == [4, 8, 12, 16]
+    assert_events_are_the_history(tmp_path)
 
 
 def test_a_watching_tensorboard_forgets_lost_steps_and_a_torn_record_is_dropped(tmp_path):
