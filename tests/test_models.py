@@ -1,5 +1,8 @@
 """Each framework against the formulas, and against the other."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -153,12 +156,15 @@ def assert_frameworks_agree(tmp_path, settings):
     assert_same_weights(tmp_path / "torch", tmp_path / "keras", tolerance=1e-3)
     start = initial_rows("logit.weight", tensors["logit.weight"].shape, 0, 1, job.config)
     assert np.abs(tensors["logit.weight"] - start).max() > 0.01
+    return losses[0]
 
 
 @pytest.mark.parametrize("case", AGREEING)
-def test_from_one_seed_the_frameworks_agree_after_twenty_steps(tmp_path, case):
+def test_from_one_seed_both_frameworks_follow_the_stored_loss_curve(tmp_path, case):
     sizes = {"data.max_rows": 2500, "trainer.global_batch_size": 128}
-    assert_frameworks_agree(tmp_path, sizes | AGREEING[case])
+    losses = assert_frameworks_agree(tmp_path, sizes | AGREEING[case])
+    stored = json.loads((Path(__file__).parent / "loss_curves.json").read_text())
+    assert losses == pytest.approx(stored.get(case), abs=1e-4), [round(x, 6) for x in losses]
 
 
 def test_the_frameworks_agree_on_bags_of_any_length(tmp_path):
