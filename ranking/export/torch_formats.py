@@ -25,6 +25,8 @@ class _Serving(nn.Module):
         self.network, self._features, self._is_mean = network, features, is_mean
         self.tables = nn.ParameterList(nn.Parameter(torch.from_numpy(table)) for table in tables)
         self.eval().requires_grad_(False)
+        for values in network.parameters():  # a learner may keep them as views of one buffer
+            values.data = values.data.clone()
 
     def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
         widest, pooled = max(table.shape[1] for table in self.tables), []
