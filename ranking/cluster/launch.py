@@ -12,6 +12,7 @@ from typing import Any
 import ray
 import ray.train
 from ray.data._internal.stats import get_or_create_stats_actor
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import TrainingFailedError
 
 from ranking.cluster.capacity import WORKER_CPUS, placement_strategy, refuse_if_too_small
@@ -21,6 +22,7 @@ from ranking.cluster.overseer import Overseer
 from ranking.cluster.ray_worker import work
 from ranking.cluster.shared_files import SharedFiles
 from ranking.cluster.worker import run_worker
+from ranking.cluster.worker_groups import KerasGroup, TorchGroup
 from ranking.cluster.workload import Workload
 from ranking.core.errors import RankingError
 from ranking.data.scan import cache_location
@@ -38,7 +40,7 @@ def run_on_ray(job: Job, reporter: Reporter, is_private: bool) -> None:
         job.config,
         job.encoding,
         partial(run_worker, job),
-        read={"data.train": job.train, "data.eval": job.eval},
+        read={"data.train": job.train, "data.eval": job.eval, "data.test": job.test},
         written={"run_dir": job.run_dir},
         log=str(job.run_dir / "run.log"),
         how_to_go_on=f"To go on, repeat the command with resume=true run_dir={job.run_dir}",
@@ -127,16 +129,10 @@ def _trainer(workload: Workload, files: SharedFiles, mailbox: Any, notes: str) -
         callbacks=[overseer],
     )
     loop = partial(work, ray.put(workload), mailbox)
-    if workload.config.framework == "keras":
-        from ray.train.tensorflow import TensorflowTrainer
-
-        return TensorflowTrainer(lambda: loop(), scaling_config=scaling, run_config=run)
-    from ray.train.torch import TorchTrainer
-
-    from ranking.cluster.torch_group import NodeBoundTorchConfig
-
-    group = NodeBoundTorchConfig(backend="nccl" if cluster.use_gpu else "gloo")
-    return TorchTrainer(lambda: loop(), torch_config=group, scaling_config=scaling, run_config=run)
+    group = KerasGroup() if workload.config.framework == "keras" else TorchGroup(cluster.use_gpu)
+    return DataParallelTrainer(
+        lambda: loop(), backend_config=group, scaling_config=scaling, run_config=run
+    )
 
 
 def _explained(failure: BaseException, workload: Workload) -> RankingError:

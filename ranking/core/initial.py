@@ -10,6 +10,7 @@ from ranking.core.jit import kernel
 from ranking.core.state import USERS_PREFIX, State
 
 _UNIFORM, _NORMAL, _TRUNCATED = range(3)
+_FIRST_ORDER = "linear.weight"  # DeepFM's. No layer follows that could undo a random start
 
 
 def initialize(state: State, config: Config) -> None:
@@ -43,7 +44,7 @@ def initial_rows(
         values.fill(optimizer.initial_accumulator)
     elif name.endswith((".scale", ".running_variance")):
         values.fill(1)
-    elif ":" not in name and len(shape) == 2:
+    elif ":" not in name and len(shape) == 2 and name != _FIRST_ORDER:
         spread = _of_table(shape, config) if is_table else _of_matrix(shape, rule)
         _fill(values.reshape(-1), key, first, *spread)
     elif fan_in and rule == "fan_in_uniform":

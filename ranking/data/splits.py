@@ -26,7 +26,7 @@ from ranking.data.steps import Split
 from ranking.data.synthetic_splits import synthetic_splits
 from ranking.data.tasks import RunTasks, tasks_in_threads
 from ranking.data.token_counts import build_vocabulary
-from ranking.data.views import DownSampled, Sliced
+from ranking.data.views import DownSampled, Sliced, first_rows
 
 Status = Callable[[str], None]
 
@@ -137,7 +137,7 @@ class _FileOpener:
             scan = scan_of_shards(shards, data.max_rows)
         else:
             scan = self._scan(files, read_settings(data, self.features), data.max_rows)
-        source, test_tail = self._hold_out_test(_first(scan.source(), data.max_rows))
+        source, test_tail = self._hold_out_test(first_rows(scan.source(), data.max_rows))
         source, eval_tail = self._hold_out(source, bool(eval_files))
         if not shards:
             encoding = self._choose_encoding(scan, source, run)
@@ -172,7 +172,8 @@ class _FileOpener:
             settings = replace(settings, columns=replace(settings.columns, may_lack_weight=True))
             like = replace(trained_on, encoded=encoding.encoded)
             scan = self._scan(files, settings, max_rows, like)
-        return Split(_first(scan.source(), max_rows), _for_stored_bags(encoding, scan)), scan
+        encoding = for_bags(encoding, scan.statistics.bag_sizes, scan.files[0].file)
+        return Split(first_rows(scan.source(), max_rows), encoding), scan
 
     def _find_eval(self, key: str, shards: list[Shard]) -> tuple[list[Location], list[Shard]]:
         """`data.eval`, or else the evaluation split of a prepared folder."""
@@ -209,7 +210,7 @@ class _FileOpener:
         total = source.rows / (1 if data.test else 1 - data.test_fraction)
         count = data.eval_rows or round(total * data.eval_fraction)
         kept, tail = self._cut(source, count, "eval_rows" if data.eval_rows else "eval_fraction")
-        return kept, _first(tail, data.max_eval_rows)
+        return kept, first_rows(tail, data.max_eval_rows)
 
     def _hold_out_test(self, source: Source) -> tuple[Source, Source | None]:
         if self.data.test is not None or not self.data.test_fraction:
@@ -223,7 +224,7 @@ class _FileOpener:
                 f"data.{key}={getattr(self.data, key)} of {source.rows} rows leaves none to train "
                 f"on. Lower it, or give data.{key.partition('_')[0]}."
             )
-        return _first(source, kept), Sliced(source, kept, source.rows - kept)
+        return first_rows(source, kept), Sliced(source, kept, source.rows - kept)
 
     def _choose_encoding(self, scan: Scan, source: Source, run: RunTasks) -> Encoding:
         if self.inherited:
@@ -247,10 +248,6 @@ class _FileOpener:
             if may_vary and not self.features.multi_hot_sizes
             else encoding
         )
-
-
-def _first(source: Source, rows: int | None) -> Source:
-    return Sliced(source, 0, rows) if rows and rows < source.rows else source
 
 
 def _refuse_column_keys(data: DataConfig, manifest: Manifest) -> None:
@@ -287,13 +284,12 @@ def _for_inherited(encoding: Encoding, scan: Scan) -> Encoding:
     return encoding
 
 
-def _for_stored_bags(encoding: Encoding, scan: Scan) -> Encoding:
-    """The training encoding, for rows whose bags may be stored another way."""
-    stored = scan.statistics.bag_sizes
+def for_bags(encoding: Encoding, stored: tuple[int, ...] | None, source: object) -> Encoding:
+    """The training encoding, for rows with bags of these sizes; None if they vary."""
     if stored == encoding.bag_sizes:
         return replace(encoding, expansion=None)
     if not encoding.expansion:
         return replace(encoding, bag_sizes=None)
     if stored != (1,) * len(encoding.vocab_sizes):
-        raise DataError(f"{scan.files[0].file} is not one-hot, as the training data is.")
+        raise DataError(f"{source} is not one-hot, as the training data is.")
     return encoding

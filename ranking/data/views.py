@@ -61,6 +61,10 @@ class Sliced:
         return np.r_[self.first, rows[inside], end] - self.first, counts - counts[0]
 
 
+def first_rows(source: Source, rows: int | None) -> Source:
+    return Sliced(source, 0, rows) if rows and rows < source.rows else source
+
+
 class DownSampled:
     """Every click, and a share `rate` of the non-clicks with 1 / `rate` times their weight.
 

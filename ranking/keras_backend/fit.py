@@ -9,7 +9,9 @@ import tensorflow as tf
 import tf_keras
 
 from ranking.core.batch import Batch
+from ranking.core.config import Config
 from ranking.core.errors import ConfigError
+from ranking.core.features import Features
 from ranking.core.machine import keep_freed_memory
 from ranking.data.to_keras import packed_dataset
 from ranking.keras_backend.learner import KerasLearner
@@ -18,33 +20,26 @@ from ranking.training.job import Job, Worker
 from ranking.training.supervisor import Reporter, Supervisor
 
 
-def train(job: Job, worker: Worker, reporter: Reporter) -> None:
-    config = job.config
-    keep_freed_memory()
+def start_learner(config: Config, features: Features, worker: Worker) -> KerasLearner:
+    """With this worker's threads, on its device, and mirrored if there are others."""
     if worker.threads:
         tf.config.threading.set_intra_op_parallelism_threads(worker.threads)
     has_bf16 = _choose_gpu() if config.cluster.use_gpu else False
     is_bf16 = {"auto": has_bf16, "bf16": True, "fp32": False}[config.trainer.precision]
-    is_alone = worker.count == 1
-    strategy = tf.distribute.get_strategy() if is_alone else mirrored_strategy()
-    on_cpu = is_alone and not config.cluster.use_gpu  # TensorFlow would take any GPU that it sees
-    device: AbstractContextManager[Any] = tf.device("CPU:0") if on_cpu else nullcontext()
-    with device:
-        with strategy.scope():
-            learner = KerasLearner(config, job.features, is_bf16)
-        with Supervisor(job, worker, learner, reporter, _trace) as supervisor:
-            if not supervisor.is_over:
-                _fit(job, worker, strategy, learner, supervisor)
-            supervisor.finish()
+    with nullcontext() if worker.count == 1 else mirrored_strategy().scope():
+        return KerasLearner(config, features, is_bf16)
 
 
-def _fit(
-    job: Job,
-    worker: Worker,
-    strategy: tf.distribute.Strategy,
-    learner: KerasLearner,
-    supervisor: Supervisor,
-) -> None:
+def train(job: Job, worker: Worker, reporter: Reporter) -> None:
+    keep_freed_memory()
+    learner = start_learner(job.config, job.features, worker)
+    with learner.on_device(), Supervisor(job, worker, learner, reporter, _trace) as supervisor:
+        if not supervisor.is_over:
+            _fit(job, worker, learner, supervisor)
+        supervisor.finish()
+
+
+def _fit(job: Job, worker: Worker, learner: KerasLearner, supervisor: Supervisor) -> None:
     failures: list[Exception] = []
 
     def batches() -> Iterator[Batch]:
@@ -58,7 +53,7 @@ def _fit(
     if job.config.trainer.cached_batch:
         dataset = dataset.cache().repeat()
     if worker.count > 1:  # `fit` would take these for global batches, and split them again
-        own_share = dataset
+        own_share, strategy = dataset, learner.model.distribute_strategy
         dataset = strategy.distribute_datasets_from_function(lambda context: own_share)
     learner.set_steps_done(supervisor.step)
     try:

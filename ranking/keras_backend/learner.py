@@ -1,5 +1,8 @@
 """A Keras model as the supervisor sees it: state, predictions and the other workers."""
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 import tf_keras
@@ -19,14 +22,21 @@ class KerasLearner:
     def __init__(self, config: Config, features: Features, is_bf16: bool = False) -> None:
         self._strategy, self._sizes = tf.distribute.get_strategy(), features.vocab_sizes
         self._is_users = bool(config.model._target_)
+        self._is_on_cpu = not (config.cluster.use_gpu or tf.distribute.has_strategy())
         policy = tf_keras.mixed_precision.global_policy()
         tf_keras.mixed_precision.set_global_policy("mixed_bfloat16" if is_bf16 else "float32")
         try:
-            self.model = RankingModel(config, features)
+            with self.on_device():
+                self.model = RankingModel(config, features)
         finally:
             tf_keras.mixed_precision.set_global_policy(policy)
         self._predict = tf.function(self.model, reduce_retracing=True)
         self._settings: tuple[float, ...] = (-1, -1, -1)
+
+    def on_device(self) -> AbstractContextManager[Any]:
+        """TensorFlow would take any GPU that it sees."""
+        context: AbstractContextManager[Any] = tf.device("CPU:0")
+        return context if self._is_on_cpu else nullcontext()
 
     def state(self) -> State:
         model, state = self.model, {}
@@ -61,7 +71,9 @@ class KerasLearner:
         self._settings = settings
 
     def predict(self, batch: Batch) -> np.ndarray:
-        return np.asarray(self._predict(tf.nest.map_structure(tf.constant, packed_features(batch))))
+        with self.on_device():
+            features = tf.nest.map_structure(tf.constant, packed_features(batch))
+            return np.asarray(self._predict(features))
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
         if self._strategy.num_replicas_in_sync == 1:

@@ -19,16 +19,14 @@ from ranking.data.formats.schema import load_schema
 from ranking.data.paths import PathsLike
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import find_input, scan_of_shards
-from ranking.data.rows import Source
 from ranking.data.scan import Scan, cache_location, scan_files
-from ranking.data.splits import Splits, Status, open_splits, scan_progress
+from ranking.data.splits import Splits, Status, for_bags, open_splits, scan_progress
 from ranking.data.steps import Split
-from ranking.data.views import Sliced
+from ranking.data.views import first_rows
 from ranking.scoring.matching import (
     check_stated,
     feature_names,
     fitting_settings,
-    for_bags,
     ids_for_tokens,
     tokens_for_ids,
 )
@@ -54,7 +52,7 @@ def open_rows(
     else:
         scan, encoding = _scan(run, files, data, cache, status, needs_label), run.encoding
     encoding = for_bags(encoding, scan.statistics.bag_sizes, files[0]).with_bag_tables(cache)
-    return Rows(Split(_first(scan.source(), data.max_rows), encoding), scan, files)
+    return Rows(Split(first_rows(scan.source(), data.max_rows), encoding), scan, files)
 
 
 def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
@@ -85,7 +83,7 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
             f"the training data of {run.folder} has changed, so the rows that it held out cannot "
             "be found again.\nGive the rows to evaluate on as input=PATH."
         )
-    split = replace(splits.eval, source=_first(splits.eval.source, data.max_rows))
+    split = replace(splits.eval, source=first_rows(splits.eval.source, data.max_rows))
     return Rows(split, None, [Location.of(path) for path in paths])
 
 
@@ -109,10 +107,6 @@ def _own_files(run: TrainedRun, split: str) -> tuple[str, ...]:
                 "Give the rows to evaluate on as input=PATH."
             )
     return paths
-
-
-def _first(source: Source, rows: int | None) -> Source:
-    return Sliced(source, 0, rows) if rows and rows < source.rows else source
 
 
 def _check_prepared(run: TrainedRun, manifest: Manifest) -> None:

@@ -22,32 +22,13 @@ def load_learner(
 
 
 def empty_learner(config: Config, features: Features, worker: Worker) -> Any:
-    make = _torch_learner if config.framework == "torch" else _keras_learner
-    return make(config, features, worker)
+    if config.framework == "torch":
+        from ranking.torch_backend import loop
 
+        return loop.start_learner(config, features, worker)
+    from ranking.keras_backend import fit
 
-def _torch_learner(config: Config, features: Features, worker: Worker) -> Any:
-    from ranking.torch_backend.loop import _device
-    from ranking.torch_backend.step import TorchLearner
-
-    if worker.threads:
-        from ranking.cluster.torch_group import use_threads
-
-        use_threads(worker.threads)
-    return TorchLearner(config, features, _device(config.cluster.use_gpu), worker.count)
-
-
-def _keras_learner(config: Config, features: Features, worker: Worker) -> Any:
-    from ranking.keras_backend.fit import _choose_gpu
-    from ranking.keras_backend.learner import KerasLearner
-    from ranking.keras_backend.strategy import mirrored_strategy
-
-    has_bf16 = _choose_gpu() if config.cluster.use_gpu else False
-    is_bf16 = {"auto": has_bf16, "bf16": True, "fp32": False}[config.trainer.precision]
-    if worker.count == 1:
-        return KerasLearner(config, features, is_bf16)
-    with mirrored_strategy().scope():
-        return KerasLearner(config, features, is_bf16)
+    return fit.start_learner(config, features, worker)
 
 
 def probabilities(logits: np.ndarray, first_row: int) -> np.ndarray:

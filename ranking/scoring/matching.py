@@ -119,14 +119,3 @@ def check_stated(key: str, encoded: bool | None, run: TrainedRun) -> None:
     if encoded is not None and encoded != run.encoding.encoded:
         takes = "encoded ids" if run.encoding.encoded else "raw tokens"
         raise ConfigError(f"{key} contradicts {run.folder}, which takes {takes}. Remove it.")
-
-
-def for_bags(encoding: Encoding, stored: tuple[int, ...] | None, source: object) -> Encoding:
-    """The run's encoding, for rows with bags of these sizes; None if they vary."""
-    if stored == encoding.bag_sizes:
-        return replace(encoding, expansion=None)
-    if not encoding.expansion:
-        return replace(encoding, bag_sizes=None)
-    if stored != (1,) * len(encoding.vocab_sizes):
-        raise DataError(f"{source} is not one-hot, as the training data is.")
-    return encoding

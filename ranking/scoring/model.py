@@ -13,8 +13,9 @@ from ranking.core.scoring_config import CheckpointChoice, Framework, InputConfig
 from ranking.core.typed import build
 from ranking.data.feeds import load_preprocess, preprocessed
 from ranking.data.scan import cache_location
+from ranking.data.splits import for_bags
 from ranking.scoring.learners import load_learner, probabilities
-from ranking.scoring.matching import check_stated, for_bags
+from ranking.scoring.matching import check_stated
 from ranking.scoring.run import TrainedRun
 from ranking.scoring.tables import as_arrow, decode_table
 from ranking.training.job import Worker

@@ -1,6 +1,7 @@
 """The Torch training loop."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import repeat
@@ -8,29 +9,37 @@ from pathlib import Path
 
 import torch
 
+from ranking.core.config import Config
 from ranking.core.errors import ConfigError
+from ranking.core.features import Features
 from ranking.core.machine import keep_freed_memory
 from ranking.torch_backend.copy_ahead import copied_ahead
 from ranking.torch_backend.cuda_graph import Tensors
+from ranking.torch_backend.kernel_choice import Warn
 from ranking.torch_backend.step import TorchLearner
 from ranking.training.job import Job, Worker
 from ranking.training.supervisor import Reporter, Supervisor
 
 
-def train(job: Job, worker: Worker, reporter: Reporter) -> None:
+def start_learner(
+    config: Config, features: Features, worker: Worker, warn: Warn = warnings.warn
+) -> TorchLearner:
+    """With this worker's threads, on its device."""
     if worker.threads:
         torch.set_num_threads(worker.threads)
-    keep_freed_memory()
-    device = _device(job.config.cluster.use_gpu)
+    return TorchLearner(config, features, _device(config.cluster.use_gpu), worker.count, warn)
 
+
+def train(job: Job, worker: Worker, reporter: Reporter) -> None:
     def warn(text: str) -> None:
         if worker.rank == 0:
             reporter.report({"event": "warning", "text": text})
 
-    learner = TorchLearner(job.config, job.features, device, worker.count, warn)
+    keep_freed_memory()
+    learner = start_learner(job.config, job.features, worker, warn)
     with Supervisor(job, worker, learner, reporter, _trace) as supervisor:
         learner.steps_done = supervisor.step
-        batches = _batches(job, worker, supervisor.step, device)
+        batches = _batches(job, worker, supervisor.step, learner.device)
         while not supervisor.is_over:
             waiting_since = time.perf_counter()
             batch = next(batches)

@@ -40,7 +40,7 @@ class TorchLearner:
         workers: int = 1,
         warn: Warn = warnings.warn,
     ) -> None:
-        self._config, self._device, self._workers = config, device, workers
+        self._config, self.device, self._workers = config, device, workers
         self._rank = torch.distributed.get_rank() if workers > 1 else 0
         precision = config.trainer.precision
         has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -103,7 +103,7 @@ class TorchLearner:
         if self.model.training:
             self.model.eval()
             self._average_users_buffers()
-        tensors = to_tensors(batch, self._device)
+        tensors = to_tensors(batch, self.device)
         with torch.no_grad():
             pooled = self._pool(self._bags(tensors), is_training=False)
             return self._logits(tensors["dense"], pooled).cpu().numpy()
@@ -111,7 +111,7 @@ class TorchLearner:
     def gather(self, rows: np.ndarray) -> np.ndarray:
         if self._workers == 1:
             return rows
-        return concatenate_across_workers(torch.tensor(rows, device=self._device)).cpu().numpy()
+        return concatenate_across_workers(torch.tensor(rows, device=self.device)).cpu().numpy()
 
     def _train_on(self, batch: Tensors) -> Tensor:
         bags, smoothing = self._bags(batch), self._config.trainer.label_smoothing
@@ -141,7 +141,7 @@ class TorchLearner:
 
     def _logits(self, dense: Tensor, pooled: Tensor) -> Tensor:
         # Its cache of cast weights would outlive an update inside a CUDA graph.
-        with torch.autocast(self._device.type, torch.bfloat16, self._is_bf16, cache_enabled=False):
+        with torch.autocast(self.device.type, torch.bfloat16, self._is_bf16, cache_enabled=False):
             logits: Tensor = self.model(dense, pooled)
         check_logits(tuple(logits.shape), len(pooled))
         return logits.float().flatten()
