@@ -140,8 +140,9 @@ class RayFeed:
                 compute=ray.data.TaskPoolStrategy(size=self._tasks),
             )
             dataset.context.enable_progress_bars = False
-            # Ray would read ahead until its whole object store is full.
-            budget = (self._tasks + 2) * max(map(len, group)) * steps.bytes_per_step
+            # Ray would read ahead until its whole object store is full. Each task needs room for
+            # the block that it makes and one that waits, beside those that the consumer holds.
+            budget = (2 * self._tasks + 4) * max(map(len, group)) * steps.bytes_per_step
             limits = ray.data.ExecutionResources.for_limits(object_store_memory=budget)
             dataset.context.execution_options.resource_limits = limits
             yield dataset

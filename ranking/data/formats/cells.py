@@ -173,6 +173,6 @@ def is_spreadsheet_number(data: np.ndarray, start: int, stop: int) -> bool:
     """Whether a token reads like 2.42E+05, as a spreadsheet rewrites one such as 00242e03."""
     for position in range(start + 1, stop - 1):
         if data[position] | _TO_LOWER == _E and data[position + 1] == _PLUS:
-            as_point = parse_number(data, start, stop, _POINT)[0]
-            return as_point or parse_number(data, start, stop, _COMMA)[0]
+            as_point = parse_number(data, start, stop, np.int64(_POINT))[0]
+            return as_point or parse_number(data, start, stop, np.int64(_COMMA))[0]
     return False

@@ -1,8 +1,9 @@
 """The compiled decoder of `tf.train.Example` records, for any features."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,8 @@ ABSENT, BYTES, FLOAT, INT64, NO_KIND = range(5)
 KIND_NAMES = {BYTES: "bytes", FLOAT: "float", INT64: "int64"}
 MAX_FEATURES = 10_000
 
-_VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
-_FAILED = -1
+_VARINT, _FIXED64, SIZED, _FIXED32 = 0, 1, 2, 5
+FAILED = -1
 _ONE = np.uint64(1)
 
 
@@ -31,6 +32,14 @@ class Examples:
     values: np.ndarray  # int64, list after list: an integer, a float's bits, or start << 32 | size
 
 
+class Keys(NamedTuple):
+    """Feature names, as the kernels take them."""
+
+    text: np.ndarray
+    offsets: np.ndarray
+    tail: int
+
+
 def decode_examples(data: np.ndarray, offsets: np.ndarray, names: Sequence[str]) -> Examples:
     """Decodes the named features of the records between `offsets`, verifying checksums."""
     return _decode(data, offsets, names, stop_at_unknown=False)[0]
@@ -41,7 +50,7 @@ def feature_names(data: np.ndarray, offsets: np.ndarray, known: Sequence[str] = 
     names = list(known)
     while len(names) <= MAX_FEATURES:
         _, (record, start, stop) = _decode(data, offsets, names, stop_at_unknown=True)
-        if record == _FAILED:
+        if record == FAILED:
             break
         names.append(data[start:stop].tobytes().decode(errors="surrogateescape"))
         offsets = offsets[record:]
@@ -60,14 +69,15 @@ def _decode(
     )
     data = data.view()
     data.flags.writeable = False  # one array type, so one compilation
-    columns = vars(examples).values()
-    return examples, decode_records(data, offsets, *packed_keys(names), stop_at_unknown, *columns)
+    keys, columns = keys_of(tuple(names)), vars(examples).values()
+    return examples, _decode_records(data, offsets, *keys, stop_at_unknown, *columns)
 
 
-def packed_keys(names: Sequence[str]) -> tuple[np.ndarray, np.ndarray, int]:
-    """As `decode_records` takes them."""
+@functools.lru_cache(maxsize=8)
+def keys_of(names: tuple[str, ...]) -> Keys:
     keys = [name.encode(errors="surrogateescape") for name in names]
-    return np.frombuffer(b"".join(keys), np.uint8), np.cumsum([0, *map(len, keys)]), _tail(keys)
+    text = np.frombuffer(b"".join(keys), np.uint8)
+    return Keys(text, np.cumsum([0, *map(len, keys)]), _tail(keys))
 
 
 def _tail(keys: Sequence[bytes]) -> int:
@@ -80,7 +90,7 @@ def _tail(keys: Sequence[bytes]) -> int:
 
 @kernel(inline="always")
 def _varint(data: np.ndarray, position: int, stop: int) -> tuple[int, int]:
-    """(value, next position); the position is _FAILED if the number does not end in time."""
+    """(value, next position); the position is FAILED if the number does not end in time."""
     value: Any = 0
     shift = 0
     while position < stop and shift < 70:
@@ -90,22 +100,16 @@ def _varint(data: np.ndarray, position: int, stop: int) -> tuple[int, int]:
         if byte < 128:
             return value, position
         shift += 7
-    return 0, _FAILED
+    return 0, FAILED
 
 
 @kernel(_nrt=False, forceinline=True)
-def _pair(data: np.ndarray, position: int) -> int:
-    pair: Any = np.int64(data[np.uintp(position)]) | np.int64(data[np.uintp(position + 1)]) << 8
-    return pair
-
-
-@kernel(_nrt=False, forceinline=True)
-def _field(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]:
-    """(tag, start, stop) of the field at `position`; the tag is _FAILED if it is malformed."""
+def field_at(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]:
+    """(tag, start, stop) of the field at `position`; the tag is FAILED if it is malformed."""
     if position + 2 <= stop:  # nearly all have a byte for the tag and a byte for the size
         tag, size = np.int64(data[np.uintp(position)]), np.int64(data[np.uintp(position + 1)])
         end = position + 2 + size
-        if tag & 135 == _SIZED and tag >= 8 and size < 128 and end <= stop:
+        if tag & 135 == SIZED and tag >= 8 and size < 128 and end <= stop:
             return tag, position + 2, end
     return _any_field(data, position, stop)
 
@@ -113,17 +117,17 @@ def _field(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]:
 @kernel(_nrt=False)
 def _any_field(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]:
     tag, start = _varint(data, position, stop)
-    if start == _FAILED or not 8 <= tag < 2**32:
-        return _FAILED, stop, stop
-    wire, size = tag & 7, _FAILED
-    if wire == _SIZED:
+    if start == FAILED or not 8 <= tag < 2**32:
+        return FAILED, stop, stop
+    wire, size = tag & 7, FAILED
+    if wire == SIZED:
         size, start = _varint(data, start, stop)
     elif wire == _VARINT:
         size = _varint(data, start, stop)[1] - start
     elif wire == _FIXED32 or wire == _FIXED64:
         size = 4 if wire == _FIXED32 else 8
-    if start == _FAILED or not 0 <= size <= stop - start:
-        return _FAILED, stop, stop
+    if start == FAILED or not 0 <= size <= stop - start:
+        return FAILED, stop, stop
     return tag, start, start + size
 
 
@@ -133,6 +137,21 @@ def _key_hash(data: np.ndarray, start: int, stop: int, tail: int) -> int:
     for position in range(max(start, stop - tail), stop):
         hashed = hashed * 41 + np.int64(data[np.uintp(position)])
     return hashed
+
+
+@kernel()
+def key_table(keys: np.ndarray, key_offsets: np.ndarray, tail: int) -> np.ndarray:
+    features = len(key_offsets) - 1
+    size = 16
+    while size < 8 * features:
+        size *= 2
+    table = np.full(size, FAILED, np.int64)
+    for feature in range(features):
+        slot = _key_hash(keys, key_offsets[feature], key_offsets[feature + 1], tail) & (size - 1)
+        while table[slot] != FAILED:
+            slot = (slot + 1) & (size - 1)
+        table[slot] = feature
+    return table
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -154,7 +173,7 @@ def _is_key(
 
 
 @kernel(_nrt=False)
-def _find_key(
+def find_key(
     data: np.ndarray,
     start: int,
     stop: int,
@@ -164,16 +183,16 @@ def _find_key(
     table: np.ndarray,
 ) -> int:
     slot = _key_hash(data, start, stop, tail) & (len(table) - 1)
-    while table[slot] != _FAILED:
+    while table[slot] != FAILED:
         if _is_key(data, start, stop, keys, key_offsets, table[slot]):
             return table[slot]
         slot = (slot + 1) & (len(table) - 1)
-    return _FAILED
+    return FAILED
 
 
 @kernel(_nrt=False, forceinline=True)
 def _read_varints(data: np.ndarray, start: int, stop: int, values: np.ndarray, end: int) -> int:
-    """Appends them to `values[:end]`. Returns its new end, or _FAILED."""
+    """Appends them to `values[:end]`. Returns its new end, or FAILED."""
     while start < stop:
         if start + SPAN_BYTES + WORD_BYTES <= len(data):
             # With all their last bytes found at once, no number waits for the one before it.
@@ -190,8 +209,8 @@ def _read_varints(data: np.ndarray, start: int, stop: int, values: np.ndarray, e
             if start > base:
                 continue
         value, start = _varint(data, start, stop)
-        if start == _FAILED:
-            return _FAILED
+        if start == FAILED:
+            return FAILED
         values[np.uintp(end)] = value
         end += 1
     return end
@@ -201,64 +220,59 @@ def _read_varints(data: np.ndarray, start: int, stop: int, values: np.ndarray, e
 def _read_feature(
     data: np.ndarray, position: int, stop: int, values: np.ndarray, first: int
 ) -> tuple[int, int]:
-    """Writes a `Feature` to `values[first:]`. Returns (kind or _FAILED, number of values)."""
-    size = stop - position - 4
-    if 0 <= size < 126:  # nearly all are one short packed list, whose four first bytes say so
-        head = read_uint32(data, position) ^ (size + 2 << 8 | (8 | _SIZED) << 16 | size << 24)
-        if head == FLOAT << 3 | _SIZED and size == 4:
-            values[np.uintp(first)] = read_uint32(data, position + 4)
-            return FLOAT, 1
-        if head == INT64 << 3 | _SIZED:
-            end = _read_varints(data, position + 4, stop, values, first)
-            return (_FAILED, 0) if end == _FAILED else (INT64, end - first)
+    """Writes a `Feature` to `values[first:]`. Returns (kind or FAILED, number of values)."""
     kind, end = NO_KIND, first
     while position < stop:
-        tag, item, position = _field(data, position, stop)
-        if tag == _FAILED:
-            return _FAILED, 0
-        if tag & 7 != _SIZED or tag >> 3 > INT64:
+        tag, item, position = field_at(data, position, stop)
+        if tag == FAILED:
+            return FAILED, 0
+        if tag & 7 != SIZED or tag >> 3 > INT64:
             continue
         if tag >> 3 != kind:
             kind, end = tag >> 3, first
         while item < position:
-            tag, start, item = _field(data, item, position)
-            if tag == _FAILED:
-                return _FAILED, 0
+            tag, start, item = field_at(data, item, position)
+            if tag == FAILED:
+                return FAILED, 0
             wire = tag & 7
             if tag >> 3 != 1:
                 continue
-            if kind == INT64 and (wire == _SIZED or wire == _VARINT):
+            if kind == INT64 and (wire == SIZED or wire == _VARINT):
                 end = _read_varints(data, start, item, values, end)
-                if end == _FAILED:
-                    return _FAILED, 0
-            elif kind == FLOAT and (wire == _SIZED or wire == _FIXED32):
+                if end == FAILED:
+                    return FAILED, 0
+            elif kind == FLOAT and (wire == SIZED or wire == _FIXED32):
                 if (item - start) & 3:
-                    return _FAILED, 0
+                    return FAILED, 0
                 while start < item:
                     values[np.uintp(end)] = read_uint32(data, start)
                     start, end = start + 4, end + 1
-            elif kind == BYTES and wire == _SIZED:
+            elif kind == BYTES and wire == SIZED:
                 values[np.uintp(end)] = start << 32 | item - start
                 end += 1
     return kind, end - first
 
 
 @kernel(_nrt=False, forceinline=True)
-def _entry(data: np.ndarray, part: int, stop: int) -> tuple[int, int, int, int]:
-    """The bounds of a map entry's key and value; the first is _FAILED if it is malformed."""
-    if part + 4 <= stop < part + 128 and data[np.uintp(part)] == 8 | _SIZED:  # the usual, short one
+def map_entry(data: np.ndarray, part: int, stop: int) -> tuple[int, int, int, int]:
+    """The bounds of a map entry's key and value; the first is FAILED if it is malformed."""
+    if part + 4 <= stop < part + 128 and data[np.uintp(part)] == 8 | SIZED:  # the usual, short one
         after = part + 2 + np.int64(data[np.uintp(part + 1)])
-        if after + 2 <= stop and _pair(data, after) == 16 | _SIZED | stop - after - 2 << 8:
+        if (
+            after + 2 <= stop
+            and data[np.uintp(after)] == 16 | SIZED
+            and data[np.uintp(after + 1)] == stop - after - 2
+        ):
             return part + 2, after, after + 2, stop
     key_start, key_stop, value_start, value_stop = 0, 0, 0, 0
     while part < stop:
-        tag, start, part = _field(data, part, stop)
-        if tag == 8 | _SIZED and not key_stop:
+        tag, start, part = field_at(data, part, stop)
+        if tag == 8 | SIZED and not key_stop:
             key_start, key_stop = start, part
-        elif tag == 16 | _SIZED and not value_stop:
+        elif tag == 16 | SIZED and not value_stop:
             value_start, value_stop = start, part
         else:  # no writer puts more in an entry, and parsers differ on what it would mean
-            return _FAILED, 0, 0, 0
+            return FAILED, 0, 0, 0
     return key_start, key_stop, value_start, value_stop
 
 
@@ -279,35 +293,35 @@ def _locate_features(
     `followers` [K + 1] remembers which key came after each, and which came first. Writers mostly
     keep to one order, so that guess saves the hashing.
     """
-    unknown_start, unknown_stop, previous = _FAILED, _FAILED, len(spans)
+    unknown_start, unknown_stop, previous = FAILED, FAILED, len(spans)
     while position < stop:
-        tag, entry, position = _field(data, position, stop)
-        if tag == _FAILED:
-            return MALFORMED, _FAILED, _FAILED
-        while tag == 8 | _SIZED and entry < position:
-            entry_tag, part, entry = _field(data, entry, position)
-            if entry_tag == _FAILED:
-                return MALFORMED, _FAILED, _FAILED
-            if entry_tag != 8 | _SIZED:
+        tag, entry, position = field_at(data, position, stop)
+        if tag == FAILED:
+            return MALFORMED, FAILED, FAILED
+        while tag == 8 | SIZED and entry < position:
+            entry_tag, part, entry = field_at(data, entry, position)
+            if entry_tag == FAILED:
+                return MALFORMED, FAILED, FAILED
+            if entry_tag != 8 | SIZED:
                 continue
-            key_start, key_stop, value_start, value_stop = _entry(data, part, entry)
-            if key_start == _FAILED:
-                return MALFORMED, _FAILED, _FAILED
+            key_start, key_stop, value_start, value_stop = map_entry(data, part, entry)
+            if key_start == FAILED:
+                return MALFORMED, FAILED, FAILED
             feature = followers[np.uintp(previous)]
-            if feature == _FAILED or not _is_key(
+            if feature == FAILED or not _is_key(
                 data, key_start, key_stop, keys, key_offsets, feature
             ):
-                feature = _find_key(data, key_start, key_stop, keys, key_offsets, tail, table)
-            if feature != _FAILED:
+                feature = find_key(data, key_start, key_stop, keys, key_offsets, tail, table)
+            if feature != FAILED:
                 followers[np.uintp(previous)], previous = feature, feature
                 spans[np.uintp(feature), 0], spans[np.uintp(feature), 1] = value_start, value_stop
-            elif unknown_start == _FAILED:
+            elif unknown_start == FAILED:
                 unknown_start, unknown_stop = key_start, key_stop
     return GOOD, unknown_start, unknown_stop
 
 
 @kernel()
-def decode_records(
+def _decode_records(
     data: np.ndarray,
     offsets: np.ndarray,
     keys: np.ndarray,
@@ -319,43 +333,34 @@ def decode_records(
     counts: np.ndarray,
     values: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Returns the record and bounds of the unknown key that stopped it, or _FAILED."""
+    """Returns the record and bounds of the unknown key that stopped it, or FAILED."""
     features = len(key_offsets) - 1
-    size = 16
-    while size < 8 * features:
-        size *= 2
-    table = np.full(size, _FAILED, np.int64)
-    for feature in range(features):
-        slot = _key_hash(keys, key_offsets[feature], key_offsets[feature + 1], tail) & (size - 1)
-        while table[slot] != _FAILED:
-            slot = (slot + 1) & (size - 1)
-        table[slot] = feature
-
+    table = key_table(keys, key_offsets, tail)
     spans = np.empty((features, 2), np.int64)
-    followers = np.full(features + 1, _FAILED, np.int64)
+    followers = np.full(features + 1, FAILED, np.int64)
     filled = 0
     for record in range(len(codes)):
         start, stop = offsets[record] + HEADER_BYTES, offsets[record + 1] - FOOTER_BYTES
         if masked_crc(data, start, stop) != read_uint32(data, stop):
             codes[record] = BAD_CHECKSUM
             continue
-        spans.fill(_FAILED)
+        spans.fill(FAILED)
         code, key_start, key_stop = _locate_features(
             data, start, stop, keys, key_offsets, tail, table, followers, spans
         )
-        if stop_at_unknown and key_start != _FAILED:
+        if stop_at_unknown and key_start != FAILED:
             return record, key_start, key_stop
         end = filled
         for feature in range(features):
-            if code == GOOD and spans[feature, 0] != _FAILED:
+            if code == GOOD and spans[feature, 0] != FAILED:
                 kind, count = _read_feature(data, spans[feature, 0], spans[feature, 1], values, end)
                 kinds[record, feature], counts[record, feature] = kind, count
                 end += count
-                if kind == _FAILED:
+                if kind == FAILED:
                     code = MALFORMED
         codes[record] = code
         if code == GOOD:
             filled = end
         else:
             kinds[record], counts[record] = ABSENT, 0
-    return _FAILED, 0, 0
+    return FAILED, 0, 0

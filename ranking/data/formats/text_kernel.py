@@ -77,7 +77,7 @@ def decode_lines(
     `columns` says the same by role. A row of `faults` is (line, offset, code, column). Returns the
     numbers of rows, lines, bad rows and rewritten tokens, and the line of the first such token.
     """
-    position = 0
+    position: Any = np.int64(0)  # with a literal, Numba would compile the callees for it too
     for _ in range(skip):
         position = _next_line(data, position)
     row, line, bad_rows, rewritten, first_rewritten = 0, skip, 0, 0, 0
@@ -173,7 +173,8 @@ def decode_lines(
             rewritten += rewritten_here
         elif not _is_blank(data, line_start, position, delimiter):
             if bad_rows < len(faults):
-                faults[bad_rows] = line, line_start, code, column
+                fault = faults[bad_rows]  # assigning a whole row takes Numba seconds to compile
+                fault[0], fault[1], fault[2], fault[3] = line, line_start, code, column
             bad_rows += 1
         line += 1
     return row, line, bad_rows, rewritten, first_rewritten

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,8 +17,7 @@ from ranking.data.formats.examples import (
     KIND_NAMES,
     Examples,
     decode_examples,
-    decode_records,
-    packed_keys,
+    keys_of,
 )
 from ranking.data.formats.records import (
     BAD_CHECKSUM,
@@ -37,6 +36,7 @@ from ranking.data.formats.records import (
     check_weight,
     describe_value_fault,
 )
+from ranking.data.formats.regular_records import decode_regular
 from ranking.data.formats.schema import FeatureSpec, schema_fault, unfitting
 from ranking.data.rows import MISSING, RawRows
 
@@ -49,8 +49,6 @@ RECORD_FAULTS = {
 
 _LABEL, _WEIGHT, _DENSE, _BAG, _ONE_ID_EACH = range(5)
 _AGAINST_SCHEMA = -1
-_TILE_RECORDS = 64
-_FIRST_ROOM = 1 << 21  # tokens, so that a first tile of huge bags does not size all the rest
 
 
 @dataclass(frozen=True)
@@ -77,26 +75,46 @@ class TFRecordLayout:
         offsets = all_offsets[min(skip, len(all_offsets) - 1) :]
         wanted = offsets[: min(limit, len(offsets)) + 1]
         is_whole = len(wanted) > limit or offsets[-1] == len(data)
-        rows = self._good_rows(data, wanted) if is_whole and not self.specs else None
-        if rows is None:
-            return self._with_faults(data, offsets, skip, limit)
-        return Decoded(rows, wanted[:-1], skip + len(rows), 0, [])
+        if is_whole and len(wanted) > 1 and (rows := self._regular_rows(data, wanted)):
+            return Decoded(self._with_missing(rows), wanted[:-1], skip + len(rows), 0, [])
+        decoded = self._decode(data, wanted, skip, limit)
+        if len(decoded.rows) < limit < len(offsets) - 1:  # later records make up for the bad ones
+            return self._decode(data, offsets, skip, limit)
+        return decoded
 
-    def _good_rows(self, data: np.ndarray, offsets: np.ndarray) -> RawRows | None:
-        """None unless every record is good."""
-        rows = RawRows.empty(len(offsets) - 1, self.num_dense, len(self.bag_sizes), 0)
-        limits = np.array(self.id_limits, np.int64)
-        are_good, tokens = _assemble_in_tiles(
-            data, offsets, *self._keys, self._plan[1], self.encoded, limits, *vars(rows).values()
+    def _regular_rows(self, data: np.ndarray, offsets: np.ndarray) -> RawRows | None:
+        """None unless all the records are good, and shaped like the first."""
+        names, plan = self._plan
+        first = decode_examples(data, offsets[:2], names)
+        kinds, counts, (roles, _, expected) = first.kinds[0], first.counts[0], plan.T
+        fits = (counts == expected) | (expected == ANY_COUNT)
+        fits &= (kinds == INT64) | (kinds == FLOAT) & (roles < _BAG)
+        if not (fits & (counts > 0) & (counts <= MAX_BAG_SIZE)).all() or (
+            self.specs and unfitting(first, [self.specs[name] for name in names]).any()
+        ):
+            return None
+        bags = (
+            np.ones(len(self.bag_sizes), np.int32) if _BAG not in roles else counts[roles == _BAG]
         )
-        return self._with_missing(replace(rows, tokens=tokens)) if are_good else None
+        limits = np.repeat(self.id_limits, bags)
+        found = decode_regular(data, offsets, keys_of(tuple(names)), kinds, counts, limits)
+        if found is None:
+            return None
+        numbers, tokens = found
+        label = numbers[:, 0] if _LABEL in roles else np.zeros(len(numbers))
+        weight = numbers[:, int(_LABEL in roles)] if _WEIGHT in roles else np.ones(len(numbers))
+        if not _are_good(label.copy(), weight.copy()):
+            return None
+        dense = numbers[:, numbers.shape[1] - self.num_dense :]
+        columns = [column.astype(np.float32) for column in (label, weight, dense)]
+        return RawRows(columns[0], columns[1], columns[2], tokens, np.tile(bags, (len(label), 1)))
 
     def _with_missing(self, rows: RawRows) -> RawRows:
         if self.encoded:
             rows.dense[rows.dense == -1] = np.nan  # Model Garden's mark for missing
         return rows
 
-    def _with_faults(self, data: np.ndarray, offsets: np.ndarray, skip: int, limit: int) -> Decoded:
+    def _decode(self, data: np.ndarray, offsets: np.ndarray, skip: int, limit: int) -> Decoded:
         names, plan = self._plan
         examples = decode_examples(data, offsets, names)
         if self.specs:
@@ -142,10 +160,6 @@ class TFRecordLayout:
         names = [columns.names[at] for at, *_ in plan if at is not None]
         return names, np.array([step for at, *step in plan if at is not None], np.int64)
 
-    @functools.cached_property
-    def _keys(self) -> tuple[np.ndarray, np.ndarray, int]:
-        return packed_keys(self._plan[0])
-
     def _cause(
         self,
         data: np.ndarray,
@@ -178,6 +192,14 @@ class TFRecordLayout:
             shown = str(value) if kind == INT64 else f"{_as_number(kind, value):g}"
         table_size = self.id_limits[slot] if code == ID_BEYOND_TABLE else 0
         return describe_value_fault(code, name, shown, table_size)
+
+
+@kernel()
+def _are_good(label: np.ndarray, weight: np.ndarray) -> bool:
+    for row in range(len(label)):
+        if check_label(label[row]) != GOOD or check_weight(weight[row]) != GOOD:
+            return False
+    return True
 
 
 @kernel(forceinline=True)
@@ -307,55 +329,3 @@ def _assemble(
             bad_rows += 1
         record += 1
     return row, next_token, record, bad_rows
-
-
-@kernel()
-def _assemble_in_tiles(
-    data: np.ndarray,
-    offsets: np.ndarray,
-    keys: np.ndarray,
-    key_offsets: np.ndarray,
-    tail: int,
-    plan: np.ndarray,
-    encoded: bool,
-    id_limits: np.ndarray,
-    label: np.ndarray,
-    weight: np.ndarray,
-    dense: np.ndarray,
-    tokens: np.ndarray,
-    lengths: np.ndarray,
-) -> tuple[bool, np.ndarray]:
-    """Decodes and assembles a few records at a time, so that their values stay in the cache.
-
-    Stops at a bad one. Returns whether all were good, and the tokens, for which it makes room.
-    """
-    good, no_faults = np.empty(_TILE_RECORDS, np.int64), np.empty((0, 5), np.int64)
-    values, filled = np.empty(0, np.int64), 0
-    for first in range(0, len(label), _TILE_RECORDS):
-        stop = min(first + _TILE_RECORDS, len(label))
-        shape = stop - first, len(plan)
-        codes = np.zeros(stop - first, np.int8)
-        kinds, counts = np.zeros(shape, np.int8), np.zeros(shape, np.int32)
-        if len(values) < offsets[stop] - offsets[first]:
-            values = np.empty(offsets[stop] - offsets[first], np.int64)
-        tile = offsets[first : stop + 1]
-        decode_records(
-            data, tile, keys, key_offsets, tail, np.bool_(False), codes, kinds, counts, values
-        )
-        most = _total(counts.reshape(-1)) + counts.size
-        if filled + most > len(tokens):
-            tiles_left = (len(label) - stop) // _TILE_RECORDS + 2
-            room = np.empty(
-                filled + min(most * tiles_left, most + max(filled, _FIRST_ROOM)), np.int64
-            )
-            for index in range(filled):
-                room[index] = tokens[index]
-            tokens = room
-        source = data, codes, kinds, counts, values, plan, encoded, id_limits
-        numbers = label[first:stop], weight[first:stop], dense[first:stop]
-        target = tokens[filled:], lengths[first:stop], good, no_faults
-        _, added, _, bad_rows = _assemble(*(source + numbers + target))
-        if bad_rows:
-            return False, tokens
-        filled += added
-    return True, tokens[:filled]
