@@ -1,7 +1,7 @@
 """Plans the reads that cover some row numbers, and moves the decoded rows to their places."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,8 @@ def _pages(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     page_of, pages = np.empty(len(numbers), np.int32), np.empty((len(numbers), 3), np.int64)
     found = 0
     for index in range(len(numbers)):
-        number, page = numbers[index], _NO_PAGE
+        number = numbers[index]
+        page: Any = _NO_PAGE
         if number != PADDING:
             key = number >> _PAGE_BITS
             slot = below(draw(0, key), size)

@@ -47,6 +47,6 @@ def inflate_within_member(
         window = isal_zlib.decompress(packed_window)
         inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE, zdict=window)
         content = inflater.decompress(packed, size)
-    except igzip_lib.IsalError:
+    except igzip_lib.IsalError:  # type: ignore[misc]  # its stub declares no class
         return None
     return content if len(content) == size else None

@@ -110,7 +110,7 @@ def field_at(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]
         tag, size = np.int64(data[np.uintp(position)]), np.int64(data[np.uintp(position + 1)])
         end = position + 2 + size
         if tag & 135 == SIZED and tag >= 8 and size < 128 and end <= stop:
-            return tag, position + 2, end
+            return int(tag), position + 2, int(end)
     return _any_field(data, position, stop)
 
 
@@ -257,7 +257,7 @@ def _read_feature(
 def map_entry(data: np.ndarray, part: int, stop: int) -> tuple[int, int, int, int]:
     """The bounds of a map entry's key and value; the first is FAILED if it is malformed."""
     if part + 4 <= stop < part + 128 and data[np.uintp(part)] == 8 | SIZED:  # the usual, short one
-        after = part + 2 + np.int64(data[np.uintp(part + 1)])
+        after: Any = part + 2 + np.int64(data[np.uintp(part + 1)])
         if (
             after + 2 <= stop
             and data[np.uintp(after)] == 16 | SIZED

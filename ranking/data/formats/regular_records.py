@@ -4,6 +4,8 @@ Each value then has a known place, and goes straight there. Any doubt leaves all
 `examples`, from which a fault can be put into words.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ranking.core.features import offsets_of
@@ -135,7 +137,7 @@ def _varint_in(word: np.uint64) -> np.int64:
 
 @kernel(_nrt=False)
 def _finish_ids(ids: np.ndarray, limits: np.ndarray) -> bool:
-    wrong = 0
+    wrong: Any = 0
     for at in range(len(ids)):
         ids[at] = value = _varint_in(np.uint64(ids[at]))
         wrong += np.uint64(value) >= np.uint64(limits[at])
