@@ -54,6 +54,7 @@ optimizer:
     initial_accumulator: 0.0
     beta1: 0.9
     beta2: 0.999
+    l2: 0.0
     schedule: *constant
 
 trainer:
@@ -84,6 +85,9 @@ hydra:
         python train.py                                     a short run on synthetic rows
         python train.py data=tsv data.train=train.txt       raw Criteo logs, plain or gzip
         python train.py framework=keras model=dlrm
+        python train.py experiment=sample data=tsv data.train=small.txt
+        python train.py --multirun model=dcn_v2,dlrm seed=0,1
+        python train.py --config-dir presets experiment=mine
         python train.py run_dir=runs/first resume=true      after the same overrides as before
 
       Groups:

@@ -9,7 +9,7 @@ from typing import Any
 import ranking
 
 _RUNS: list[tuple[Any, float]] = [
-    *((model, 1.0) for model in ("dcn_v2", "dlrm", "deepfm", "finalmlp")),
+    *((model, 1.0) for model in ("dcn_v2", "dlrm", "deepfm", "finalmlp", "wide_deep")),
     ("dcn_v2", 0.1),
 ]
 

@@ -12,17 +12,7 @@ spec:
   backoffLimit: 2
   shutdownAfterJobFinishes: true
   entrypoint: >-
-    ranking train data=npy
-    'data.train=s3://BUCKET/criteo/train' 'data.eval=s3://BUCKET/criteo/eval'
-    data.shuffle=false data.max_eval_rows=89137319
-    'features.vocab_sizes=[40000000,39060,17295,7424,20265,3,7122,1543,63,40000000,3067956,405282,10,2209,11938,155,4,976,14,40000000,40000000,40000000,590152,12973,108,36]'
-    'features.multi_hot_sizes=[3,2,1,2,6,1,1,1,1,7,3,8,1,6,9,5,1,1,1,12,100,27,10,3,1,1]'
-    model=dcn_v2 model.structure=stacked model.embedding_dim=128 model.pooling=sum
-    'model.bottom_mlp=[512,256]' 'model.top_mlp=[1024,1024,512,256]'
-    model.cross_layers=3 model.cross_rank=512
-    optimizer.embedding.learning_rate=0.004 optimizer.embedding.epsilon=1e-8
-    optimizer.dense.learning_rate=0.004 optimizer.dense.epsilon=1e-8
-    trainer.global_batch_size=65536 trainer.epochs=1 trainer.eval_every=3200
+    ranking train experiment=mlperf_dcn_v2 data=npy data.train=s3://BUCKET/criteo
     cluster.num_workers=16 cluster.use_gpu=true
     run_dir=s3://BUCKET/runs/mlperf resume=true
   runtimeEnvYAML: |

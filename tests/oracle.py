@@ -47,16 +47,19 @@ def logits(tensors, batch, features, model):
     pooled = pool(tensors, bags_of(batch, features), model.pooling)
     widths = np.broadcast_to(model.embedding_dim, features.num_sparse)
     vectors = [pooled[:, feature, :width] for feature, width in enumerate(widths)]
-    if features.num_dense:
+    if model.name == "wide_deep":
+        vectors.insert(0, dense)
+    elif features.num_dense:
         vectors.insert(0, mlp("bottom", dense, (*model.bottom_mlp, "implied")))
     x = x0 = np.hstack(vectors)
     extra, pairs = 0, [(u, v) for i, u in enumerate(vectors) for v in vectors[:i]]
     if model.name == "dlrm":
         dots = [(u * v).sum(1) for u, v in pairs]
         x = mlp("top", np.column_stack([vectors[0], *dots]), model.top_mlp)
-    elif model.name == "deepfm":
-        extra = pooled[:, :, -1].sum(1) + sum((u * v).sum(1) for u, v in pairs)
-        extra += linear("linear", dense)[:, 0] if features.num_dense else 0
+    elif model.name in ("deepfm", "wide_deep"):
+        extra = pooled[:, :, -1].sum(1)
+        extra += linear("wide.dense", dense)[:, 0] if features.num_dense else 0
+        extra += sum((u * v).sum(1) for u, v in pairs) if model.name == "deepfm" else 0
         x = mlp("top", x0, model.top_mlp)
     elif model.name == "finalmlp":
         first = mlp("top", gated(0, x0), model.top_mlp)

@@ -69,7 +69,7 @@ MISTAKES = [
     ("epochs=2", "Did you mean trainer.epochs?"),
     ("+trainer.speed=2", "unknown key trainer.speed"),
     ("model=dlrm model.cross_layers=2", "model.cross_layers does not apply"),
-    ("model=dcn", "model is 'dcn'; expected one of: dcn_v2, deepfm, dlrm, finalmlp"),
+    ("model=dcn", "model is 'dcn'; expected one of: dcn_v2, deepfm, dlrm, finalmlp, wide_deep"),
     ("framework=jax", "framework is 'jax'; expected torch or keras"),
     ("trainer.epochs=0", "trainer.epochs is 0; expected a whole number (at least 1) or null"),
     ("trainer.global_batch_size=big", "trainer.global_batch_size is 'big'; expected auto or"),
@@ -157,5 +157,5 @@ def test_help_is_short(program):
         [sys.executable, *program, "--help"], capture_output=True, text=True, cwd=ROOT
     )
     assert done.returncode == 0
-    assert "model: dcn_v2, dlrm" in done.stdout
+    assert "model: dcn_v2, deepfm, dlrm, finalmlp, wide_deep" in done.stdout
     assert len(done.stdout.splitlines()) < 30

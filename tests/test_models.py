@@ -46,6 +46,7 @@ MODELS = {
         "features.dense_as": "tokens",
     },
     "deepfm": {"model.name": "deepfm"},
+    "wide_deep": {"model.name": "wide_deep"},
     "deepfm, tokens": {"model.name": "deepfm", "features.dense_as": "tokens"},
     "finalmlp": {"model.name": "finalmlp", "model.second_mlp": [9, 12], "model.gate_mlp": [5]},
 }
@@ -77,7 +78,7 @@ def test_logits_equal_the_formula(framework, model):
     job = job_of(SMALL | MODELS[model])
     learner, random = learner_of(framework, job), np.random.default_rng(0)
     for name, tensor in learner.state().items():
-        if name.endswith(".bias"):
+        if name.endswith((".bias", "wide.dense.weight")):
             tensor.write(0, random.normal(size=tensor.shape).astype(np.float32))
         elif ".norm." in name and ":" not in name:
             tensor.write(0, random.uniform(0.5, 2, tensor.shape).astype(np.float32))
@@ -124,6 +125,7 @@ AGREEING = {
     "the defaults": {},
     "dlrm's defaults": {"model.name": "dlrm"},
     "deepfm": SMALL | MODELS["deepfm"],
+    "wide_deep": SMALL | MODELS["wide_deep"] | {"optimizer.dense.l2": 0.01},
     "finalmlp": SMALL | MODELS["finalmlp"],
     "widths, batch norm, adam and l2": SMALL
     | MODELS["dcn_v2, a width for each table"]

@@ -11,7 +11,7 @@ from ranking.torch_backend.optimizers import DenseOptimizer, Pace
 STOCK = {
     "sgd": lambda values: torch.optim.SGD(values, 0.1),
     "adagrad": lambda values: torch.optim.Adagrad(values, 0.1, eps=1e-3),
-    "adam": lambda values: torch.optim.Adam(values, 0.1, (0.8, 0.99), 1e-3),
+    "adam": lambda values: torch.optim.Adam(values, 0.1, (0.8, 0.99), 1e-3, weight_decay=0.01),
 }
 
 
@@ -20,7 +20,9 @@ def test_updates_equal_torch_optim(name):
     torch.manual_seed(0)
     ours = {"matrix": nn.Parameter(torch.randn(7, 3)), "scalar": nn.Parameter(torch.randn(()))}
     theirs = [nn.Parameter(values.detach().clone()) for values in ours.values()]
-    config = DenseOptimizerConfig(name, epsilon=1e-3, beta1=0.8, beta2=0.99)
+    config = DenseOptimizerConfig(
+        name, epsilon=1e-3, beta1=0.8, beta2=0.99, l2=0.01 * (name == "adam")
+    )
     optimizer, stock = DenseOptimizer(ours, config, torch.device("cpu")), STOCK[name](theirs)
     for step in range(1, 9):
         for values in theirs:

@@ -56,6 +56,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except RankingError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
+    except BrokenPipeError:  # as after `| head`. Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except KeyboardInterrupt:
         print("error: interrupted.", file=sys.stderr)
         return StoppedError.exit_status

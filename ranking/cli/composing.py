@@ -38,7 +38,7 @@ def run_with_hydra(command: str, words: Sequence[str]) -> None:
             _call_hydra(task, config_name, [*overrides, *options])
         except (HydraException, OmegaConfBaseException, _PastHydra) as caught:
             error = caught.args[0] if isinstance(caught, _PastHydra) else caught
-            if isinstance(error, RankingError):
+            if isinstance(error, RankingError | BrokenPipeError):
                 raise error from None
             raise explained(error, overrides, flatten(plain(config_type()))) from None
 
@@ -60,6 +60,8 @@ def _errors_past_hydra() -> Iterator[None]:
     try:
         yield
     except (RankingError, OmegaConfBaseException) as error:
+        raise _PastHydra(error) from None
+    except BrokenPipeError as error:
         raise _PastHydra(error) from None
     except OSError as error:
         is_mistake = error.errno in (errno.EACCES, errno.ENAMETOOLONG, errno.ENOTDIR)

@@ -24,6 +24,7 @@ from ranking.cluster.shared_files import SharedFiles
 from ranking.cluster.worker import run_worker
 from ranking.cluster.worker_groups import KerasGroup, TorchGroup
 from ranking.cluster.workload import Workload
+from ranking.core.checkpoint import MANIFEST
 from ranking.core.errors import RankingError
 from ranking.data.scan import cache_location
 from ranking.training.job import Job
@@ -40,7 +41,12 @@ def run_on_ray(job: Job, reporter: Reporter, is_private: bool) -> None:
         job.config,
         job.encoding,
         partial(run_worker, job),
-        read={"data.train": job.train, "data.eval": job.eval, "data.test": job.test},
+        read={
+            "data.train": job.train,
+            "data.eval": job.eval,
+            "data.test": job.test,
+            "init_from": job.initial_weights and job.initial_weights.folder / MANIFEST,
+        },
         written={"run_dir": job.run_dir},
         log=str(job.run_dir / "run.log"),
         how_to_go_on=f"To go on, repeat the command with resume=true run_dir={job.run_dir}",

@@ -11,8 +11,8 @@ from ranking.scoring.inputs import open_rows, own_rows
 from ranking.scoring.outputs import check_output_file
 from ranking.scoring.run import TrainedRun
 from ranking.scoring.tasks import evaluate_rows
-from ranking.training.monitor import figure
 from ranking.training.output import write_output
+from ranking.training.summary import describe_scores
 from ranking.training.terminal import open_terminal
 
 
@@ -31,18 +31,7 @@ def evaluate(config: ScoringConfig) -> dict[str, Any]:
         job = plan_scoring(run, config, rows)
         introduce(run, job, rows, terminal)
         metrics = run_scoring(evaluate_rows, run, job, terminal)
-        terminal.say(_summary(metrics))
+        terminal.say(describe_scores(metrics))
     if target:
         write_output(target, json.dumps(metrics, indent=2) + "\n", "output")
     return metrics
-
-
-def _summary(metrics: dict[str, Any]) -> str:
-    unknown = f", leaving out {metrics['unknown_ids']:,} ids beyond their tables"
-    one_class = " (the rows are of one class)" * (metrics["auc"] is None)
-    return (
-        f"Evaluated  {metrics['rows']:,} rows{unknown * bool(metrics['unknown_ids'])}\n"
-        f"AUC        {figure(metrics['auc'])}{one_class}\n"
-        f"Log loss   {figure(metrics['log_loss'])} (normalized entropy "
-        f"{figure(metrics['normalized_entropy'])}, calibration {figure(metrics['calibration'], 3)})"
-    )

@@ -19,7 +19,7 @@ from ranking.core.state import PIECE_BYTES, State
 from ranking.core.storage import Location
 
 FORMAT_VERSION = 1
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 
 Entry = dict[str, Any]  # what the manifest says of one file
 
@@ -32,7 +32,7 @@ class Checkpoint:
     @staticmethod
     def open(folder: Location) -> "Checkpoint":
         try:
-            manifest = json.loads((folder / _MANIFEST).read_bytes())
+            manifest = json.loads((folder / MANIFEST).read_bytes())
             if manifest["format_version"] > FORMAT_VERSION:
                 raise DataError(
                     f"{folder} has checkpoint format {manifest['format_version']}, and this "
@@ -42,19 +42,20 @@ class Checkpoint:
                 return Checkpoint(folder, manifest)
         except (ValueError, KeyError, TypeError):
             pass
-        raise _damaged(folder / _MANIFEST, "it is cut short, or its checksum is wrong")
+        raise _damaged(folder / MANIFEST, "it is cut short, or its checksum is wrong")
 
     @staticmethod
     def of_run(folder: Location, key: str) -> "Checkpoint":
         """The one that a run's result describes, or else its latest, or `folder` itself."""
-        if (folder / "checkpoints").exists():
-            checkpoints = Checkpoints(folder / "checkpoints")
-            with suppress(OSError, ValueError, KeyError, TypeError):
-                step = json.loads((folder / "metrics.json").read_bytes())["checkpoint_step"]
-                return Checkpoint.open(checkpoints.folder(step))
-            if latest := checkpoints.latest():
-                return latest
-        elif re.fullmatch(r"step-\d+", folder.name) and (folder / _MANIFEST).exists():
+        checkpoints, file = Checkpoints(folder / "checkpoints"), folder / "metrics.json"
+        if steps := folder.is_folder() and checkpoints.steps():
+            try:
+                metrics = dict(json.loads(file.read_bytes())) if file.exists() else {}
+            except (ValueError, TypeError):
+                raise DataError(f"{file} is damaged.\nRestore it, or delete it.") from None
+            step = metrics.get("checkpoint_step", steps[-1])
+            return Checkpoint.open(checkpoints.folder(step if step in steps else steps[-1]))
+        if re.fullmatch(r"step-\d+", folder.name) and (folder / MANIFEST).exists():
             return Checkpoint.open(folder)
         raise ConfigError(f"{key}: {folder} holds no checkpoint. Give the folder of a run.")
 
@@ -95,6 +96,9 @@ class Checkpoints:
 
     def __init__(self, root: Location) -> None:
         self._root = root
+
+    def steps(self) -> list[int]:
+        return [int(folder.name.removeprefix("step-")) for folder in self._finished()]
 
     def latest(self) -> Checkpoint | None:
         finished = self._finished()
@@ -139,7 +143,7 @@ class Checkpoints:
             "files": files,
             "attachments": {name: zlib.crc32(content) for name, content in attachments.items()},
         }
-        (folder / _MANIFEST).write_bytes(
+        (folder / MANIFEST).write_bytes(
             json.dumps(manifest | {"crc32": _checksum(manifest)}).encode()
         )
 
@@ -160,11 +164,11 @@ class Checkpoints:
         return [child for child in self._root.children() if re.fullmatch(r"step-\d+", child.name)]
 
     def _finished(self) -> list[Location]:
-        return [folder for folder in self._folders() if (folder / _MANIFEST).exists()]
+        return [folder for folder in self._folders() if (folder / MANIFEST).exists()]
 
 
 def _delete(folder: Location) -> None:
-    (folder / _MANIFEST).delete()  # first, so that a kill leaves no half of a checkpoint
+    (folder / MANIFEST).delete()  # first, so that a kill leaves no half of a checkpoint
     folder.delete()
 
 

@@ -41,9 +41,9 @@ def _checked_model(model: ModelConfig) -> ModelConfig:
     if isinstance(model.embedding_dim, tuple):
         if not model.embedding_dim:
             raise ConfigError("model.embedding_dim is empty; expected a width for each table.")
-        if model.name in ("dlrm", "deepfm"):
+        if model.name == "dlrm" or model.has_first_order:
             raise ConfigError(
-                f"model.embedding_dim is a list, but {model.name} multiplies vectors, which must "
+                f"model.embedding_dim is a list, but the vectors of {model.name} must "
                 "be equally wide. Give one width, or use model=dcn_v2."
             )
     if model.name == "finalmlp":

@@ -76,7 +76,7 @@ class FeaturesConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    name: Literal["dcn_v2", "dlrm", "deepfm", "finalmlp", "custom"] = "dcn_v2"
+    name: Literal["dcn_v2", "dlrm", "deepfm", "finalmlp", "wide_deep", "custom"] = "dcn_v2"
     embedding_dim: Width | tuple[Width, ...] = 16
     pooling: Literal["sum", "mean"] = "mean"
     embedding_init_scale: NotNegative = 0.02
@@ -107,11 +107,15 @@ class ModelConfig:
         widths = self.embedding_dim
         return widths if isinstance(widths, int) else max(widths)
 
+    @property
+    def has_first_order(self) -> bool:
+        """Each id then has a weight of its own, in one more column of its table."""
+        return self.name in ("deepfm", "wide_deep")
+
     def table_widths(self, count: int) -> tuple[int, ...]:
-        """DeepFM keeps each id's first-order weight in one more column."""
         if isinstance(self.embedding_dim, tuple):
             return self.embedding_dim
-        return (self.embedding_dim + (self.name == "deepfm"),) * count
+        return (self.embedding_dim + self.has_first_order,) * count
 
 
 @dataclass(frozen=True)
@@ -150,6 +154,7 @@ class DenseOptimizerConfig:
     initial_accumulator: NotNegative = 0.0
     beta1: Share = 0.9
     beta2: Share = 0.999
+    l2: NotNegative = 0.0
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
 
 

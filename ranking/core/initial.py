@@ -10,7 +10,7 @@ from ranking.core.jit import kernel
 from ranking.core.state import USERS_PREFIX, State
 
 _UNIFORM, _NORMAL, _TRUNCATED = range(3)
-_FIRST_ORDER = "linear.weight"  # DeepFM's. No layer follows that could undo a random start
+_FIRST_ORDER = "wide.dense.weight"  # no layer follows that could undo a random start
 
 
 def initialize(state: State, config: Config) -> None:

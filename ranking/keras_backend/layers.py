@@ -80,3 +80,15 @@ class CrossLayer(layers.Layer):
 
     def call(self, x0: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         return x0 * self.up(x if self.down is None else self.down(x)) + x
+
+
+class FirstOrder(layers.Layer):
+    """A weight for each dense feature, and each id's own in its table's last column: -> [B]."""
+
+    def __init__(self, num_dense: int) -> None:
+        super().__init__()
+        self.dense = layers.Dense(1, use_bias=False, name="wide.dense") if num_dense else None
+
+    def call(self, dense: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
+        total = tf.reduce_sum(tf.cast(embeddings[:, :, -1], self.compute_dtype), axis=1)
+        return total if self.dense is None else total + self.dense(dense)[:, 0]

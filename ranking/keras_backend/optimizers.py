@@ -37,15 +37,17 @@ class Optimizer(optimizers.Optimizer):
         return {} if index is None else dict(self._slot_values[index])
 
     def update_step(self, gradient: tf.Tensor | tf.IndexedSlices, variable: tf.Variable) -> None:
-        if isinstance(self.settings, EmbeddingOptimizerConfig):
-            if isinstance(gradient, tf.IndexedSlices) and not self.settings.updates_all_rows:
-                self._update_rows(gradient, variable)
-                return
-            gradient = tf.convert_to_tensor(gradient) + self.settings.l2 * variable
-        self._update_all(tf.convert_to_tensor(gradient), variable)
+        is_table = isinstance(self.settings, EmbeddingOptimizerConfig)
+        is_sparse = is_table and not self.settings.updates_all_rows
+        if is_sparse and isinstance(gradient, tf.IndexedSlices):
+            self._update_rows(gradient, variable)
+        else:
+            self._update_all(tf.convert_to_tensor(gradient), variable)
 
     def _update_all(self, gradient: tf.Tensor, variable: tf.Variable) -> None:
         settings, slots = self.settings, self.slots(variable)
+        if settings.l2:
+            gradient += settings.l2 * variable
         if settings.name == "adam":
             mean = slots["mean"].assign_add((gradient - slots["mean"]) * (1 - settings.beta1))
             change = (tf.square(gradient) - slots["variance"]) * (1 - settings.beta2)

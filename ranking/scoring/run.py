@@ -86,29 +86,24 @@ def _stored_config(folder: Location) -> Config:
 
 
 def _chosen(folder: Location, choice: CheckpointChoice) -> Checkpoint:
-    root = folder / "checkpoints"
-    steps = {
-        int(match[1]): child
-        for child in root.children()
-        if (match := _STEP_FOLDER.fullmatch(child.name)) and (child / "manifest.json").exists()
-    }
+    checkpoints = Checkpoints(folder / "checkpoints")
+    steps = checkpoints.steps()
     if not steps:
         raise ConfigError(
             f"model_dir: {folder} has no finished checkpoint. Let the run save one, or finish it "
             "with resume=true."
         )
+    if choice == "auto":
+        return Checkpoint.of_run(folder, "model_dir")
     if choice == "best":
-        if best := Checkpoints(root).best():
+        if best := checkpoints.best():
             return best
         raise ConfigError(f"checkpoint=best: none in {folder} has an AUC. Use checkpoint=last.")
-    if choice == "auto":
-        described = _read_json(folder / "metrics.json").get("checkpoint_step")
-        choice = described if described in steps else "last"
-    step = max(steps) if choice == "last" else choice
+    step = steps[-1] if choice == "last" else choice
     if step not in steps:
-        kept = ", ".join(map(str, sorted(steps)))
+        kept = ", ".join(map(str, steps))
         raise ConfigError(f"checkpoint is {choice}; expected last, best or a kept step: {kept}.")
-    return Checkpoint.open(steps[step])
+    return Checkpoint.open(checkpoints.folder(step))
 
 
 def _read_json(file: Location) -> dict[str, Any]:

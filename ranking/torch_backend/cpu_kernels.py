@@ -139,7 +139,7 @@ def _sort_into_runs(
     entries: np.ndarray,
     runs: np.ndarray,
     shares: np.ndarray,
-) -> int:
+) -> np.int64:
     """Fills `entries` with id << 32 | batch row, and `runs` with where each id's begin and end.
 
     `shares` [F, B] gets the part of each bag's gradient that goes to one id.

@@ -68,8 +68,6 @@ class Embeddings:
         return self._gradient
 
     def apply_whole_gradient(self, pace: Pace) -> None:
-        if self._optimizer.l2:
-            self._gradient.add_(self.table, alpha=self._optimizer.l2)
         descend(self.table, self._gradient, self.slots, self._optimizer, pace)
 
     def update_rows(

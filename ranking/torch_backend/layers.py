@@ -110,3 +110,15 @@ class CrossLayer(nn.Module):
 
     def forward(self, x0: Tensor, x: Tensor) -> Tensor:
         return torch.addcmul(x, x0, self.up(self.down(x)))
+
+
+class FirstOrder(nn.Module):
+    """A weight for each dense feature, and each id's own in its table's last column: -> [B]."""
+
+    def __init__(self, num_dense: int) -> None:
+        super().__init__()
+        self.dense = nn.Linear(num_dense, 1, bias=False) if num_dense else None
+
+    def forward(self, dense: Tensor, embeddings: Tensor) -> Tensor:
+        total = embeddings[:, :, -1].sum(dim=1)
+        return total if self.dense is None else total + self.dense(dense)[:, 0]

@@ -33,6 +33,8 @@ def descend(
     pace: Pace,
 ) -> None:
     """Updates `values` and `slots` in place, and spoils `grads`."""
+    if config.l2:
+        grads.add_(values, alpha=config.l2)
     if config.name == "sgd":
         values.addcmul_(grads, pace.rate, value=-1)
         return

@@ -11,9 +11,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending
+from numba.extending import models, overload, register_model
 
 LANES = 16
+
+intrinsic: Callable[[Any], Any] = extending.intrinsic  # its callers omit the first argument
 
 _FLOAT, _INT, _INDEX = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _FLOATS = ir.VectorType(_FLOAT, LANES)

@@ -78,6 +78,9 @@ class Monitor:
         elif event["event"] == "waiting":
             self._terminal.say(event["text"])
             self._terminal.status("Waiting for the cluster")
+        elif event["event"] == "warning":
+            self.warnings[event["text"]] = event["text"]
+            self._terminal.warn(event["text"])
         elif event["event"] == "lost":
             self._is_training = False  # so a signal ends the run at once
             self._terminal.warn(event["text"])

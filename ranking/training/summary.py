@@ -44,6 +44,20 @@ def describe_job(job: Job) -> str:
     )
 
 
+def describe_scores(scores: dict[str, Any], attainable: dict[str, Any] | None = None) -> str:
+    auc = figure(scores["auc"]) + " (the rows are of one class)" * (scores["auc"] is None)
+    if attainable:
+        auc += f" (best attainable {figure(attainable['best_auc'])}, "
+        auc += f"from dense features alone {figure(attainable['dense_only_auc'])})"
+    unknown = f", leaving out {scores['unknown_ids']:,} ids beyond their tables"
+    return (
+        f"Evaluated  {scores['rows']:,} rows{unknown * bool(scores['unknown_ids'])}\n"
+        f"AUC        {auc}\n"
+        f"Log loss   {figure(scores['log_loss'])} (normalized entropy "
+        f"{figure(scores['normalized_entropy'])}, calibration {figure(scores['calibration'], 3)})"
+    )
+
+
 def closing_summary(metrics: dict[str, Any], job: Job) -> str:
     train, scores = metrics["train"], metrics["eval"]
     lines = [f"Trained    {train['rows']:,} rows in {train['steps']:,} steps"]
@@ -51,18 +65,7 @@ def closing_summary(metrics: dict[str, Any], job: Job) -> str:
         lines[0] += f", {train['examples_per_second']:,.0f} rows/s"
         lines[0] += f", {train['input_wait_share']:.0%} of the time waiting for input"
     if scores:
-        auc = figure(scores["auc"]) + " (the rows are of one class)" * (scores["auc"] is None)
-        if bounds := metrics.get("attainable"):
-            auc += f" (best attainable {figure(bounds['best_auc'])}, "
-            auc += f"from dense features alone {figure(bounds['dense_only_auc'])})"
-        unknown = f", leaving out {scores['unknown_ids']:,} ids beyond their tables"
-        lines += [
-            f"Evaluated  {scores['rows']:,} rows{unknown * bool(scores['unknown_ids'])}",
-            f"AUC        {auc}",
-            f"Log loss   {figure(scores['log_loss'])} (normalized entropy "
-            f"{figure(scores['normalized_entropy'])}, "
-            f"calibration {figure(scores['calibration'], 3)})",
-        ]
+        lines.append(describe_scores(scores, metrics.get("attainable")))
     if test := metrics["test"]:
         lines.append(
             f"Test       AUC {figure(test['auc'])}, log loss {figure(test['log_loss'])}, "

@@ -199,10 +199,11 @@ class Supervisor:
         if self._job.eval is None:
             return False
         self._evaluation = evaluation = self._score(self._job.eval)
-        position, is_regular = self._position(), self._is_due(self._trainer.eval_every)
+        auc, is_regular = evaluation.metrics["auc"], self._is_due(self._trainer.eval_every)
+        is_best = self._standing.note(self.step, auc, self._seconds(), self._trainer, is_regular)
+        position = self._position() | {"seconds": self._standing.seconds}
         self._report("eval", **evaluation.metrics, **position, is_constant=evaluation.is_constant)
-        auc = evaluation.metrics["auc"]
-        return self._standing.note(self.step, auc, position["seconds"], self._trainer, is_regular)
+        return is_best
 
     def _score(self, split: Split) -> Evaluation:
         self._report("evaluating")

@@ -10,8 +10,15 @@ from ranking.keras_backend.models.dcn_v2 import DcnV2
 from ranking.keras_backend.models.deepfm import DeepFm
 from ranking.keras_backend.models.dlrm import Dlrm
 from ranking.keras_backend.models.finalmlp import FinalMlp
+from ranking.keras_backend.models.wide_deep import WideDeep
 
-MODELS = {"dcn_v2": DcnV2, "dlrm": Dlrm, "deepfm": DeepFm, "finalmlp": FinalMlp}
+MODELS = {
+    "dcn_v2": DcnV2,
+    "dlrm": Dlrm,
+    "deepfm": DeepFm,
+    "finalmlp": FinalMlp,
+    "wide_deep": WideDeep,
+}
 
 _TRIAL_ROWS = 2
 

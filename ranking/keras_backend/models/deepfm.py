@@ -5,27 +5,21 @@ from tf_keras import layers
 
 from ranking.core.config import ModelConfig
 from ranking.core.features import Features
-from ranking.keras_backend.layers import Bottom, Mlp
+from ranking.keras_backend.layers import Bottom, FirstOrder, Mlp
 
 
 class DeepFm(layers.Layer):
-    """A factorization machine beside an MLP, on the same vectors.
-
-    The last column of each table is the id's first-order weight.
-    """
+    """A factorization machine beside an MLP, on the same vectors."""
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
         super().__init__()
         self.bottom = Bottom(config, features)
-        self.linear = layers.Dense(1, use_bias=False, name="linear") if features.num_dense else None
+        self.wide = FirstOrder(features.num_dense)
         self.top = Mlp(config.top_mlp, "top", config)
         self.logit = layers.Dense(1, name="logit")
 
     def call(self, dense: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
         vectors = self.bottom(dense, embeddings[:, :, :-1])
-        first_order = tf.reduce_sum(tf.cast(embeddings[:, :, -1], vectors.dtype), axis=1)
-        if self.linear is not None:
-            first_order += self.linear(dense)[:, 0]
         squares = tf.square(tf.reduce_sum(vectors, 1)) - tf.reduce_sum(tf.square(vectors), 1)
         deep = self.logit(self.top(self.bottom.flat(vectors)))[:, 0]
-        return first_order + tf.reduce_sum(squares, axis=1) / 2 + deep
+        return self.wide(dense, embeddings) + tf.reduce_sum(squares, axis=1) / 2 + deep

@@ -10,8 +10,15 @@ from ranking.torch_backend.models.dcn_v2 import DcnV2
 from ranking.torch_backend.models.deepfm import DeepFm
 from ranking.torch_backend.models.dlrm import Dlrm
 from ranking.torch_backend.models.finalmlp import FinalMlp
+from ranking.torch_backend.models.wide_deep import WideDeep
 
-MODELS = {"dcn_v2": DcnV2, "dlrm": Dlrm, "deepfm": DeepFm, "finalmlp": FinalMlp}
+MODELS = {
+    "dcn_v2": DcnV2,
+    "dlrm": Dlrm,
+    "deepfm": DeepFm,
+    "finalmlp": FinalMlp,
+    "wide_deep": WideDeep,
+}
 
 
 def build_network(config: ModelConfig, features: Features) -> nn.Module:
