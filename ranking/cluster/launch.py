@@ -11,8 +11,10 @@ from typing import Any
 
 import ray
 import ray.train
+from ray.data._internal.cluster_autoscaler.default_autoscaling_coordinator import (
+    get_or_create_autoscaling_coordinator,
+)
 from ray.data._internal.stats import get_or_create_stats_actor
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import TrainingFailedError
 
 from ranking.cluster.capacity import WORKER_CPUS, placement_strategy, refuse_if_too_small
@@ -21,6 +23,7 @@ from ranking.cluster.mailbox import open_mailbox
 from ranking.cluster.overseer import Overseer
 from ranking.cluster.ray_worker import work
 from ranking.cluster.shared_files import SharedFiles
+from ranking.cluster.trainer import LeanTrainer
 from ranking.cluster.worker import run_worker
 from ranking.cluster.worker_groups import KerasGroup, TorchGroup
 from ranking.cluster.workload import Workload
@@ -58,6 +61,8 @@ def launch(workload: Workload, reporter: Reporter, is_private: bool) -> None:
     refuse_if_too_small(workload.config.cluster)
     # Ray Data ties this to the node that first needs it, which must not be one that we may lose.
     get_or_create_stats_actor()
+    # Now, so that it starts beside the controller and not after it.
+    get_or_create_autoscaling_coordinator()
     files = _shared_files(workload)
     # Ray Train keeps only its own notes there, which no other node reads.
     with tempfile.TemporaryDirectory(prefix="ranking-train-", ignore_cleanup_errors=True) as notes:
@@ -65,7 +70,9 @@ def launch(workload: Workload, reporter: Reporter, is_private: bool) -> None:
             # The overseer does so before each start, but a mistake need not wait for that.
             files.reach_nodes(lambda text: reporter.report({"event": "status", "text": text}))
             mailbox = open_mailbox()
-            _fit(_trainer(workload, files, mailbox, notes), mailbox, reporter, is_private)
+            trainer = _trainer(workload, files, mailbox, notes)
+            trainer.is_private = is_private
+            _fit(trainer, mailbox, reporter, is_private)
         except (ray.exceptions.RayError, TrainingFailedError) as error:
             raise _explained(error, workload) from None
 
@@ -136,7 +143,7 @@ def _trainer(workload: Workload, files: SharedFiles, mailbox: Any, notes: str) -
     )
     loop = partial(work, ray.put(workload), mailbox)
     group = KerasGroup() if workload.config.framework == "keras" else TorchGroup(cluster.use_gpu)
-    return DataParallelTrainer(
+    return LeanTrainer(
         lambda: loop(), backend_config=group, scaling_config=scaling, run_config=run
     )
 

@@ -14,7 +14,7 @@ from ranking.cluster.mailbox import MailboxReporter
 from ranking.cluster.workload import Workload
 from ranking.core.errors import RankingError, StoppedError
 from ranking.core.machine import usable_cores
-from ranking.data.ray_feed import RayFeed
+from ranking.data.ray_feed import RayFeed, start_readers
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
 
@@ -26,7 +26,9 @@ def work(shared_workload: Any, mailbox: Any) -> None:
     workload: Workload = ray.get(shared_workload)
     context = ray.train.get_context()
     threads = max(1, _node_cores() // context.get_local_world_size())
-    feed = partial(RayFeed, tasks=max(1, threads // 2), nodes=ray.get(mailbox.nodes.remote()))
+    tasks, nodes = max(1, threads // 2), ray.get(mailbox.nodes.remote())
+    start_readers(tasks, nodes)
+    feed = partial(RayFeed, tasks=tasks, nodes=nodes)
     worker = Worker(context.get_world_rank(), context.get_world_size(), threads, feed)
     if workload.config.framework == "keras":  # TensorFlow would take every GPU that it sees
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, ray.get_gpu_ids()))

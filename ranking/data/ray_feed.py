@@ -13,6 +13,7 @@ from ray.data.block import BlockMetadata
 
 from ranking.core.batch import Batch, split_batch
 from ranking.core.errors import RankingError
+from ranking.core.hashing import permutation
 from ranking.data.arrow import to_arrays, to_table
 from ranking.data.feeds import Preprocess, preprocessed
 from ranking.data.ray_pacing import pace
@@ -79,6 +80,17 @@ def _read(shared: Any, block: Any) -> list[pa.Table]:
 
 def _read_steps(steps: Steps, block: range) -> pa.Table:
     return to_table(steps.read(block))
+
+
+def start_readers(count: int, nodes: dict[str, str] | None) -> None:
+    """Lets their processes start, and load the compiler, while the model is being built."""
+    task = ray.remote(_load_compiler).options(num_cpus=_READER_CPUS, label_selector=nodes)
+    for _ in range(count):
+        task.remote()
+
+
+def _load_compiler() -> None:
+    permutation(0, 1)
 
 
 class RayFeed:

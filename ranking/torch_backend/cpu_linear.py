@@ -47,13 +47,20 @@ class OneDnnLinear(torch.autograd.Function):
         x, weight, y = context.saved_tensors
         grad = grads[0] if y is None else torch.ops.aten.threshold_backward(grads[0], y, 0)
         needs_x, _, needs_bias, _ = context.needs_input_grad
-        is_thin = min(weight.shape) < _LEAST_WIDTH
         return (
             _product(grad, weight.T) if needs_x else None,
-            grad.T @ x if is_thin else _product(grad.T, x.T),
+            _weight_gradient(grad, x),
             grad.sum(dim=0) if needs_bias else None,
             None,
         )
+
+
+def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    outputs, inputs = grad.shape[1], x.shape[1]
+    if min(outputs, inputs) < _LEAST_WIDTH:
+        return grad.T @ x
+    # The first factor is copied to be transposed, so that is the narrower one.
+    return _product(grad.T, x.T) if outputs <= inputs else _product(x.T, grad.T).T
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:

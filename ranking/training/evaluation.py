@@ -1,6 +1,6 @@
 """Scores a worker's share of some labelled rows, and merges that with the other workers'."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from ranking.results.scores import Scores
 from ranking.training.learner import Learner
 
 _LEAST_SPREAD = 1e-6  # of logits that differ by more than rounding
+_MOST_KEPT_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,25 @@ class Evaluation:
     def scores(self, learner: Learner) -> Scores:
         """Of all workers, each of which must call this."""
         return Scores.of(learner.gather(self.kept))
+
+
+class KeptBatches:
+    """Spares later evaluations the start of a reading job, if the rows are few."""
+
+    def __init__(self) -> None:
+        self._kept: list[Batch] | None = None
+
+    def or_else(self, reading: Iterable[Batch]) -> Iterator[Batch]:
+        if self._kept is not None:
+            yield from self._kept
+            return
+        kept, size = [], 0
+        for batch in reading:
+            size += sum(column.nbytes for column in batch.values())
+            if size <= _MOST_KEPT_BYTES:  # as copies, which hold no block in Ray's store
+                kept.append({name: column.copy() for name, column in batch.items()})
+            yield batch
+        self._kept = kept if size <= _MOST_KEPT_BYTES else None
 
 
 def evaluate(

@@ -15,7 +15,7 @@ from ranking.core.schedule import Rates
 from ranking.core.state import weights_of
 from ranking.data.steps import Split
 from ranking.results.scores import SCORES_FILE, Scores
-from ranking.training.evaluation import Evaluation, evaluate
+from ranking.training.evaluation import Evaluation, KeptBatches, evaluate
 from ranking.training.job import Job, Worker
 from ranking.training.learner import Learner
 from ranking.training.profiling import Tracer, traced
@@ -75,6 +75,7 @@ class Supervisor:
         self._cold, self._recent = _Timing(), _Timing()
         self._losses: list[SupportsFloat] = []
         self._evaluation: Evaluation | None = None  # of this very step
+        self._eval_batches = KeptBatches()
         self._report("start", is_final=self.is_over)
         self._since = time.perf_counter()
         self._began = self._since - notes.get("seconds", 0.0)
@@ -208,6 +209,8 @@ class Supervisor:
     def _score(self, split: Split) -> Evaluation:
         self._report("evaluating")
         batches = self._job.eval_feed(self._worker, split).batches()
+        if split is self._job.eval:
+            batches = self._eval_batches.or_else(batches)
         try:
             stride = Scores.stride(split.source.rows)
             return evaluate(self._learner, batches, split.encoding, stride)

@@ -28,6 +28,10 @@ _PRIVATE = {
     "RAY_prestart_worker_first_driver": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
+_CONSTANTS = {
+    "ENABLE_RAY_CLUSTER": False,
+    "SETUP_WORKER_FILENAME": str(Path(__file__).with_name("start_worker.py")),
+}
 # Ray keeps the first token that a process loads, so every Ray started here must use the same one.
 _TOKEN = secrets.token_hex(32)
 
@@ -42,10 +46,9 @@ def private_ray(min_cpus: int = 1, *, log_to_driver: bool = True) -> Iterator[No
         from ray._private import ray_constants
 
         # Read at import, which may have happened already.
-        stack.callback(
-            setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
-        )
-        ray_constants.ENABLE_RAY_CLUSTER = False
+        for name, value in _CONSTANTS.items():
+            stack.callback(setattr, ray_constants, name, getattr(ray_constants, name))
+            setattr(ray_constants, name, value)
 
         # Ray asks the cloud providers' metadata servers where it runs, even with statistics off,
         # unless it finds this file. Its daemons get a home with one; workers keep the user's.
