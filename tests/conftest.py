@@ -8,7 +8,7 @@ from ranking.core.machine import gpu_count
 
 # Before Numba loads: a read out of bounds in compiled code then raises. Subprocesses inherit it.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # as the command line sets it
+os.environ.setdefault("GOMP_SPINCOUNT", "60000")  # as the command line sets it
 # No test may reach a cloud's metadata server, or a cluster that happens to be running.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 os.environ.pop("RAY_ADDRESS", None)

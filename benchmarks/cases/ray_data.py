@@ -28,7 +28,7 @@ def _ours(setting: Setting) -> Iterator[Work]:
 
 
 def _stock(setting: Setting) -> Iterator[Work]:
-    with private_ray():
+    with private_ray(is_lean=False):
         import ray.data
 
         context = ray.data.DataContext.get_current()

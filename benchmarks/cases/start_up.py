@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from benchmarks.case import Case, Contender, Setting, Target, Work
 from benchmarks.commands import train
 
-# Through the product's launcher, whose `ray.init` contacts no one, and starts no dashboard.
+# Through the product's launcher, so that it contacts no one, but with Ray's own processes.
 _EMPTY_FIT = """
 import tempfile
 from ranking.private_ray import private_ray
 
-with private_ray(), tempfile.TemporaryDirectory() as folder:
+with private_ray(is_lean=False), tempfile.TemporaryDirectory() as folder:
     from ray.train import RunConfig, ScalingConfig
     from ray.train.torch import TorchTrainer
 

@@ -35,8 +35,9 @@ def config_dir() -> Path:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
-    # Torch's idle threads spin for milliseconds, which is ruinous once anything else wants a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # Torch's idle threads spin for many milliseconds, which is ruinous once others want a core.
+    # Much less than one, and they would fall asleep between the operations of a step.
+    os.environ.setdefault("GOMP_SPINCOUNT", "60000")
     command, *words = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         if command in ("-h", "--help"):

@@ -33,7 +33,7 @@ from ranking.data.scan import cache_location
 from ranking.training.job import Job
 from ranking.training.supervisor import Event, Reporter
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.25
 _WIND_DOWN_SECONDS = 60
 _MAX_FAILED_STARTS = 5
 

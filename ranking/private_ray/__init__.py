@@ -8,9 +8,11 @@ import site
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -27,18 +29,22 @@ _PRIVATE = {
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-}
-_CONSTANTS = {
-    "ENABLE_RAY_CLUSTER": False,
-    "SETUP_WORKER_FILENAME": str(Path(__file__).with_name("start_worker.py")),
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",  # which is how late the end of a run is noticed
+    "RAY_enable_metrics_collection": "0",  # there is no dashboard to show them
 }
 # Ray keeps the first token that a process loads, so every Ray started here must use the same one.
 _TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
-def private_ray(min_cpus: int = 1, *, log_to_driver: bool = True) -> Iterator[None]:
-    """Starts Ray, and stops it and all its processes when the block ends."""
+def private_ray(
+    min_cpus: int = 1, *, log_to_driver: bool = True, is_lean: bool = True
+) -> Iterator[None]:
+    """Starts Ray, and stops it and all its processes when the block ends.
+
+    Unless `is_lean`, it has all of Ray's own processes, as the benchmark's peers do.
+    """
     others = set(psutil.Process().children(recursive=True))
     with ExitStack() as stack:
         stack.enter_context(_environment(_PRIVATE | _token()))
@@ -46,9 +52,7 @@ def private_ray(min_cpus: int = 1, *, log_to_driver: bool = True) -> Iterator[No
         from ray._private import ray_constants
 
         # Read at import, which may have happened already.
-        for name, value in _CONSTANTS.items():
-            stack.callback(setattr, ray_constants, name, getattr(ray_constants, name))
-            setattr(ray_constants, name, value)
+        stack.enter_context(_replaced(ray_constants, ENABLE_RAY_CLUSTER=False))
 
         # Ray asks the cloud providers' metadata servers where it runs, even with statistics off,
         # unless it finds this file. Its daemons get a home with one; workers keep the user's.
@@ -59,7 +63,10 @@ def private_ray(min_cpus: int = 1, *, log_to_driver: bool = True) -> Iterator[No
         started: set[psutil.Process] = set()
         stack.callback(_shut_down, started)
         try:
-            with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+            with (
+                _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}),
+                _lean_start() if is_lean else nullcontext(),
+            ):
                 ray.init(
                     address="local",
                     num_cpus=max(min_cpus, usable_cores()),
@@ -86,6 +93,31 @@ def ensure_ray() -> None:
     stack = ExitStack()
     stack.enter_context(private_ray())
     atexit.register(stack.close)
+
+
+@contextmanager
+def _lean_start() -> Iterator[None]:
+    """Saves seconds: one machine needs no autoscaler, and the dashboard would only keep counts."""
+    from ray._private import node, ray_constants
+
+    def skip_dashboard(head: Any, **_: Any) -> None:
+        head._webui_url = ""
+
+    script = str(Path(__file__).with_name("start_worker.py"))
+    with (
+        _replaced(node.Node, start_api_server=skip_dashboard, start_monitor=lambda head: None),
+        _replaced(ray_constants, SETUP_WORKER_FILENAME=script),
+    ):
+        yield
+
+
+@contextmanager
+def _replaced(owner: object, **values: object) -> Iterator[None]:
+    with ExitStack() as stack:
+        for name, value in values.items():
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 def _token() -> dict[str, str]:
@@ -132,7 +164,18 @@ def _shut_down(daemons: set[psutil.Process]) -> None:
         for process in processes:
             with suppress(psutil.Error):
                 process.kill()
-        psutil.wait_procs(processes, timeout=2)
+        deadline = time.monotonic() + 2
+        while any(map(_is_running, processes)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        psutil.wait_procs(processes, timeout=0)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    """An orphan stays a zombie for as long as its new parent likes."""
+    try:
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False
 
 
 @contextmanager
