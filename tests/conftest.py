@@ -8,7 +8,8 @@ from ranking.core.machine import gpu_count
 
 # Before Numba loads: a read out of bounds in compiled code then raises. Subprocesses inherit it.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
-os.environ.setdefault("GOMP_SPINCOUNT", "60000")  # as the command line sets it
+# Tests run side by side, so no thread should spin, or wait for one that has no core.
+os.environ.update(GOMP_SPINCOUNT="1000", OMP_NUM_THREADS="1")
 # No test may reach a cloud's metadata server, or a cluster that happens to be running.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 os.environ.pop("RAY_ADDRESS", None)
@@ -36,15 +37,21 @@ def private_scan_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def ray_cluster():
-    """One Ray for all the tests that need one. They are run last, so it slows no others."""
+    """One Ray for a process's tests that need one. They are run last, so it slows no others."""
     from ranking.private_ray import private_ray
 
     with private_ray(min_cpus=3):
         yield
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: "ray_cluster" in item.fixturenames)
+    """A file's tests share a process, and so their fixtures. The slowest files start first."""
+    slowest = ("test_two_nodes", "test_private_ray")
+    items.sort(key=lambda item: ("ray_cluster" in item.fixturenames, item.path.stem not in slowest))
+    for item in items:
+        group = item.path.stem + "_on_ray" * ("ray_cluster" in item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")

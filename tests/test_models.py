@@ -124,7 +124,10 @@ SCHEDULE = {"warmup_steps": 4, "decay_start": 8, "decay_steps": 10, "final_facto
 AGREEING = {
     "the defaults": {},
     "dlrm's defaults": {"model.name": "dlrm"},
-    "deepfm": SMALL | MODELS["deepfm"],
+    "deepfm, reference kernels": SMALL
+    | MODELS["deepfm"]
+    | {"trainer.embedding_kernels": "reference"},
+    "a width for each table": SMALL | MODELS["dcn_v2, a width for each table"],
     "wide_deep": SMALL | MODELS["wide_deep"] | {"optimizer.dense.l2": 0.01},
     "finalmlp": SMALL | MODELS["finalmlp"],
     "widths, batch norm, adam and l2": SMALL
@@ -134,7 +137,10 @@ AGREEING = {
     "sgd, adam and schedules": SMALL
     | MODELS["dlrm"]
     | {"optimizer.embedding": {"name": "sgd", "schedule": SCHEDULE}}
+    | {"trainer.embedding_kernels": "reference"}
     | {"optimizer.dense": {"name": "adam", "learning_rate": 0.01, "schedule": SCHEDULE}},
+    "row-wise, reference kernels": SMALL
+    | {"optimizer.embedding.name": "rowwise_adagrad", "trainer.embedding_kernels": "reference"},
     "row-wise, sgd and weights": SMALL
     | MODELS["dcn_v2, full rank, stacked"]
     | {"optimizer.embedding.name": "rowwise_adagrad", "optimizer.dense.name": "sgd"}

@@ -29,12 +29,29 @@ OVERFITTING = SHORT | {
 
 
 @both_frameworks
-@pytest.mark.parametrize("name", ["mlperf_dcn_v2", "garden_dlrm", "garden_dcn", "bars_dcn_v2"])
+@pytest.mark.parametrize(
+    "name", ["mlperf_dcn_v2", "garden_dlrm", "garden_dcn", "bars_dcn_v2", "sample"]
+)
 def test_each_small_preset_learns(tmp_path, name, framework):
     overrides = [f"experiment={name}_small", f"framework={framework}", "cluster.num_workers=0"]
     assert cli.main(["train", *overrides, f"run_dir={tmp_path}"]) == 0
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert metrics["eval"]["auc"] > metrics["attainable"]["dense_only_auc"]
+
+
+def test_the_sample_recipe_beats_logistic_regression_on_real_rows(tmp_path, criteo):
+    data = [f"data.train={criteo}/kaggle-train.tsv", f"data.eval={criteo}/kaggle-valid.tsv"]
+    overrides = ["experiment=sample", "data=tsv", *data, "cluster.num_workers=0"]
+    assert cli.main(["train", *overrides, f"run_dir={tmp_path}"]) == 0
+    assert json.loads((tmp_path / "metrics.json").read_text())["eval"]["auc"] > 0.760
+
+
+def test_a_tenth_of_the_non_clicks_with_weights_leaves_predictions_calibrated(tmp_path):
+    settings = SHORT | {"data.max_rows": 600_000, "data.negative_sample_rate": 0.1}
+    settings |= {"trainer.eval_every": 0, "optimizer.dense.schedule.decay_steps": "auto"}
+    metrics = train(tmp_path, settings)
+    assert metrics["train"]["rows"] == pytest.approx(600_000 * (0.25 + 0.075), rel=0.02)
+    assert metrics["eval"]["calibration"] == pytest.approx(1, abs=0.03)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ class Workload:
     features: Features
     batches: Sequence[Batch]
     checked_steps: int = 3
-    timed_steps: int = 16
+    timed_steps: int = 8
 
     def initial(self, name: str, *shape: int) -> np.ndarray:
         """The tensor of this name in a checkpoint, as the product starts it."""
@@ -111,7 +111,7 @@ def generated(
         }
         for _ in range(_BATCHES)
     ]
-    return Workload(config, features, batches, timed_steps=2 if setting.quick else 16)
+    return Workload(config, features, batches, timed_steps=2 if setting.quick else 8)
 
 
 def contender(

@@ -143,9 +143,7 @@ def _trainer(workload: Workload, files: SharedFiles, mailbox: Any, notes: str) -
     )
     loop = partial(work, ray.put(workload), mailbox)
     group = KerasGroup() if workload.config.framework == "keras" else TorchGroup(cluster.use_gpu)
-    return LeanTrainer(
-        lambda: loop(), backend_config=group, scaling_config=scaling, run_config=run
-    )
+    return LeanTrainer(lambda: loop(), backend_config=group, scaling_config=scaling, run_config=run)
 
 
 def _explained(failure: BaseException, workload: Workload) -> RankingError:

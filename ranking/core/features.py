@@ -38,6 +38,12 @@ class Features:
         return [n * max(widths) + column for n, own in enumerate(widths) for column in range(own)]
 
 
+def sizes_by_width(vocab_sizes: tuple[int, ...], widths: tuple[int, ...]) -> dict[int, np.ndarray]:
+    """For each width, rising, the rows of every table: 0 for those of other widths."""
+    sizes = np.array(vocab_sizes, np.int64)
+    return {width: sizes * (np.array(widths) == width) for width in sorted(set(widths))}
+
+
 def per_feature(sizes: int | tuple[int, ...], count: int) -> tuple[int, ...]:
     return (sizes,) * count if isinstance(sizes, int) else sizes
 

@@ -46,6 +46,7 @@ class _Locator(caching.UserProvidedCacheLocator):
 
 
 def set_kernel_threads(threads: int) -> None:
+    """For the kernels that the calling thread runs."""
     numba.set_num_threads(min(threads, _NUMBA.NUMBA_NUM_THREADS))
 
 

@@ -20,6 +20,7 @@ from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, F
 from ranking.data.rows import RawRows
 from ranking.data.statistics import Statistics
 
+FORMAT_VERSION = 1
 _ROWS_PER_MARK = 512
 
 
@@ -46,18 +47,27 @@ class FileIndex:
         values = vars(self.statistics)
         arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
         scalars = {name: value for name, value in values.items() if name not in arrays}
-        notes = json.dumps({"statistics": scalars, "findings": vars(self.findings)})
+        findings = vars(self.findings)
+        notes = json.dumps(
+            {"format_version": FORMAT_VERSION, "statistics": scalars, "findings": findings}
+        )
         stored: dict[str, Any] = {"marks": self.marks, "seek_points": self.seek_points, **arrays}
         content = io.BytesIO()
         np.savez(content, notes=np.frombuffer(notes.encode(), np.uint8), **stored)
         return content.getvalue()
 
     @staticmethod
-    def from_bytes(content: bytes) -> "FileIndex | None":
+    def read(file: Location) -> "FileIndex | None":
         """None if it is damaged."""
+        content = file.read_bytes()
         try:
             arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
             notes = json.loads(arrays.pop("notes").tobytes())
+            if (version := notes.get("format_version", 1)) > FORMAT_VERSION:
+                raise DataError(
+                    f"{file} has scan format {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade criteo-ranking, or use another data.cache_dir."
+                )
             marks, seek_points = arrays.pop("marks"), arrays.pop("seek_points")
             statistics = Statistics(**notes["statistics"], **arrays)
             return FileIndex(statistics, Findings(**notes["findings"]), marks, seek_points)

@@ -19,7 +19,7 @@ from ranking.data.statistics import Statistics
 from ranking.data.views import Joined
 
 # Part of every cache key: a release that decodes or stores differently scans anew.
-_CACHE_VERSION = 1
+_READER_VERSION = 1  # rises when a file would be read differently, so that it is scanned again
 _MAX_THREADS = 32
 # With `headers_only`, the files share this many rows of scanning, so small data is scanned whole.
 _SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_FILE = 262_144, 1024
@@ -127,7 +127,7 @@ class _Scanner:
                 max_rows = self.sample_rows
                 entry = entry.parent / f"first-{max_rows}-of-{entry.name}"
             is_cached = entry.exists() and reader.is_ready()
-            index = FileIndex.from_bytes(entry.read_bytes()) if is_cached else None
+            index = FileIndex.read(entry) if is_cached else None
             if index is None:
                 index = self._index(file, reader, entry, max_rows, ahead)
             if not index.statistics.rows and not index.findings.bad_rows:
@@ -153,7 +153,7 @@ class _Scanner:
             settings = replace(settings, encoded=self.like.encoded)
         try:
             stamps = [(info.size, info.mtime_ns) for info in map(Location.info, parts_of(file))]
-            identity = repr((_CACHE_VERSION, str(file), stamps, max_rows))
+            identity = repr((_READER_VERSION, str(file), stamps, max_rows))
             # Of the settings, only the columns can change what a reader unpacks.
             sidecar = self.cache / _digest(identity, ReadSettings(settings.columns))
             reader = open_reader(file, settings, sidecar, self.like)

@@ -5,7 +5,7 @@ import tensorflow as tf
 from tf_keras import layers
 
 from ranking.core.config import ModelConfig
-from ranking.core.features import Features, offsets_of
+from ranking.core.features import Features, offsets_of, sizes_by_width
 
 
 class Embeddings(layers.Layer):
@@ -19,13 +19,12 @@ class Embeddings(layers.Layer):
         super().__init__(dtype="float32")
         self._features = features
         self._pool = tf.sparse.segment_mean if config.pooling == "mean" else tf.sparse.segment_sum
-        widths = np.array(config.table_widths(features.num_sparse))
-        distinct = np.unique(widths)
-        # [variables, F]: in each variable, the tables of other widths have no rows.
-        self.sizes = np.array(features.vocab_sizes, np.int64) * (widths == distinct[:, None])
+        widths = config.table_widths(features.num_sparse)
+        by_width = sizes_by_width(features.vocab_sizes, widths)
+        self.sizes = np.array(list(by_width.values()))  # [variables, F]
         self.tables = [
             self.add_weight(f"table_{width}", (int(sizes.sum()), width), initializer="zeros")
-            for sizes, width in zip(self.sizes, distinct.tolist(), strict=True)
+            for width, sizes in by_width.items()
         ]
 
     def call(self, ids: tf.Tensor, lengths: tf.Tensor | None = None) -> tf.Tensor:

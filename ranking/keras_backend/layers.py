@@ -8,7 +8,9 @@ from tf_keras import layers
 
 from ranking.core.config import ModelConfig
 from ranking.core.features import Features
+from ranking.keras_backend.cpu_kernels import fused_interaction
 from ranking.keras_backend.regularizers import BatchNorm, Dropout
+from ranking.keras_backend.step_context import current_step
 
 
 class Mlp(layers.Layer):
@@ -61,13 +63,23 @@ class Bottom(layers.Layer):
 
 
 class DotInteraction(layers.Layer):
-    """The dot product of each pair of vectors i > j, row by row: [B, N, E] -> [B, N(N-1)/2]."""
+    """The first vector, and then the dot product of each pair of vectors i > j, row by row.
 
-    def call(self, vectors: tf.Tensor) -> tf.Tensor:
+    [B, E], [B, N - 1, E] -> [B, E + N(N-1)/2].
+    """
+
+    def __init__(self) -> None:
+        super().__init__(autocast=False)
+
+    def call(self, first: tf.Tensor, others: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if training and current_step().uses_kernels:
+            return fused_interaction(tf.cast(first, tf.float32), tf.cast(others, tf.float32))
+        vectors = tf.concat([first[:, None], tf.cast(others, first.dtype)], axis=1)
         count = vectors.shape[1]
         rows, columns = np.tril_indices(count, k=-1)
         products = tf.reshape(tf.matmul(vectors, vectors, transpose_b=True), (-1, count * count))
-        return tf.gather(products, (rows * count + columns).astype(np.int32), axis=1)
+        pairs = tf.gather(products, (rows * count + columns).astype(np.int32), axis=1)
+        return tf.concat([first, pairs], axis=1)
 
 
 class CrossLayer(layers.Layer):

@@ -13,6 +13,7 @@ from ranking.core.features import Features
 from ranking.core.schedule import Rates
 from ranking.core.state import USERS_PREFIX, State, StateTensor, split_tables
 from ranking.data.to_keras import packed_features
+from ranking.keras_backend.cpu_kernels import CpuTables
 from ranking.keras_backend.model import RankingModel
 
 
@@ -49,6 +50,8 @@ class KerasLearner:
             state[name] = self._transposed(variable)
             for slot, values in model.optimizer.slots(variable).items():
                 state[f"{name}:{slot}"] = self._transposed(values)
+        if isinstance(model.embeddings, CpuTables):
+            return state | model.embeddings.state()
         for table, sizes in zip(model.embeddings.tables, model.embeddings.sizes, strict=True):
             features = np.flatnonzero(sizes).tolist()
             state |= split_tables(self._by_rows(table), self._sizes, features)

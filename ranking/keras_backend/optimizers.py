@@ -69,6 +69,16 @@ class Optimizer(optimizers.Optimizer):
             # The lookup merged each worker's duplicates, but not those between workers.
             rows, places = tf.unique(rows)
             sums = tf.math.unsorted_segment_sum(sums, places, tf.size(rows))
+        if self.settings.name == "adagrad":  # whose formula this operation has
+            tf.raw_ops.ResourceSparseApplyAdagradV2(
+                var=variable.handle,
+                accum=self.slots(variable)["accumulator"].handle,
+                lr=self.learning_rate,
+                epsilon=self.settings.epsilon,
+                grad=sums,
+                indices=rows,
+            )
+            return
         if self.settings.name != "sgd":
             accumulator = self.slots(variable)["accumulator"]
             squares = self._squares(sums) + tf.gather(accumulator, rows)

@@ -1,26 +1,11 @@
 """Batch norm over the whole global batch without its padding, and dropout that a resume repeats."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
 import tensorflow as tf
 from tf_keras import layers
 
 from ranking.core.hashing import key_of
 from ranking.core.state import NORM_EPSILON, NORM_MOMENTUM
-
-_STEP: ContextVar[tuple[tf.Tensor, tf.Tensor]] = ContextVar("step")
-
-
-@contextmanager
-def training_step(weights: tf.Tensor, key: tf.Tensor) -> Iterator[None]:
-    """Gives these layers the rows' weights [B], and an int64 that no other step or worker has."""
-    token = _STEP.set((weights, key))
-    try:
-        yield
-    finally:
-        _STEP.reset(token)
+from ranking.keras_backend.step_context import current_step
 
 
 class BatchNorm(layers.Layer):
@@ -47,7 +32,7 @@ class BatchNorm(layers.Layer):
         return tf.cast(values * factor + (self.bias - mean * factor), x.dtype)
 
     def _moments(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        counted = tf.cast(_STEP.get()[0] > 0, tf.float32)[None]
+        counted = tf.cast(current_step().weights > 0, tf.float32)[None]
         totals = _summed(tf.concat([(counted @ x)[0], tf.reduce_sum(counted, axis=1)], axis=0))
         count = tf.stop_gradient(totals[-1])
         mean = totals[:-1] / tf.maximum(count, 1)
@@ -72,5 +57,5 @@ class Dropout(layers.Layer):
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not training:
             return x
-        seed = tf.stack([_STEP.get()[1], tf.constant(self._key, tf.int64)])
+        seed = tf.stack([current_step().key, tf.constant(self._key, tf.int64)])
         return tf.nn.experimental.stateless_dropout(x, self.rate, seed)

@@ -1,4 +1,4 @@
-"""Fused embedding kernels for CUDA, with the layout that `cpu_kernels` describes.
+"""Fused embedding kernels for CUDA, with the layout that `core/kernels/embedding.py` describes.
 
 No shape depends on the ids, so nothing waits for the host, and no sum is atomic, so results repeat.
 An update sorts the ids by row. Each run of one row is then summed and applied by its first entry.

@@ -37,7 +37,7 @@ class Shard:
         if size != expected:
             found = "is missing" if size is None else f"has {size:,} bytes of {expected:,}"
             raise DataError(f"{self.file} {found}.\n{remedy}")
-        index = FileIndex.from_bytes(entry.read_bytes()) if entry.exists() else None
+        index = FileIndex.read(entry) if entry.exists() else None
         if index is None:
             raise DataError(f"{entry} is missing or damaged.\n{remedy}")
         # Shards can be read in place, so the reader needs no sidecar.

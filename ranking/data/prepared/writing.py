@@ -104,7 +104,7 @@ class SplitWriter:
         size = self.manifest.shard(self.name, number).info().size
         if size is None or (sizes and size != sizes[self.name][number]):
             return False
-        index = FileIndex.from_bytes(entry.read_bytes()) if entry.exists() else None
+        index = FileIndex.read(entry) if entry.exists() else None
         if index is None or not sizes:
             return index is not None
         try:  # to prepare a finished folder again is to ask whether it is still sound

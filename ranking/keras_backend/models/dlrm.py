@@ -19,6 +19,8 @@ class Dlrm(layers.Layer):
         self.logit = layers.Dense(1, name="logit")
 
     def call(self, dense: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
-        vectors = self.bottom(dense, embeddings)
-        x = tf.concat([vectors[:, 0], self.interaction(vectors)], axis=1)
+        if self.bottom.mlp is not None:
+            x = self.interaction(self.bottom.mlp(dense), embeddings)
+        else:
+            x = self.interaction(embeddings[:, 0], embeddings[:, 1:])
         return self.logit(self.top(x))[:, 0]

@@ -5,17 +5,28 @@
 No result depends on the number of threads.
 """
 
+import math
+
 import numpy as np
 from numba import prange
 
 from ranking.core.jit import kernel
-from ranking.torch_backend.simd import LANES, load, prefetch, splat, sqrt, store, sum_lanes
+from ranking.core.kernels.simd import LANES, load, prefetch, splat, sqrt, store, sum_lanes
 
 SGD, ADAGRAD, ROWWISE_ADAGRAD = range(3)
+RULES = {"sgd": SGD, "adagrad": ADAGRAD, "rowwise_adagrad": ROWWISE_ADAGRAD}
 
+_CACHE_LINE = 64
 _BLOCK_ROWS = 32
 _LINES_AHEAD = 48  # of cache lines that are asked for before they are needed
 _DIGIT_BITS = 11  # of a radix sort, whose counts then fit the first cache
+
+
+def empty_aligned(*shape: int) -> np.ndarray:
+    """float32, from the start of a cache line. NumPy asks for huge pages, as no framework does."""
+    size = 4 * math.prod(shape)
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % _CACHE_LINE :][:size].view(np.float32).reshape(shape)
 
 
 @kernel(parallel=True)

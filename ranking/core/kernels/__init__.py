@@ -1,0 +1,1 @@
+"""Compiled code for the CPU that the steps of both frameworks call."""
