@@ -44,6 +44,7 @@ class Result:
     unit: str
     per_core: bool
     agreeing: list[str]
+    largest_difference: float  # between their values
     rates: dict[str, Rates]
     ratios: list[Ratio]
 
@@ -54,7 +55,7 @@ def compare(
     status(f"{case.name}: preparing")
     case.prepare(setting)
     with ExitStack() as stack:
-        asks, agreeing = {}, []
+        asks, agreeing, largest = {}, [], 0.0
         expected: Mapping[str, np.ndarray] = {}
         for contender in case.contenders:
             status(f"{case.name}: starting {contender.name}")
@@ -67,6 +68,8 @@ def compare(
                     raise BenchmarkError(
                         f"{case.name}: {contender.name} disagrees with {agreeing[0]}: {cause}."
                     )
+                for name, wanted in expected.items():
+                    largest = max(largest, float(np.abs(values[name] - wanted).max()))
             for _ in range(case.warm_ups):
                 ask("run")
         measured: dict[str, list[float]] = {name: [] for name in asks}
@@ -77,7 +80,7 @@ def compare(
                 measured[name].append(timed.amount / max(timed.seconds, 1e-9))
         rates = {name: Rates.of(measured[name], ask("figures")) for name, ask in asks.items()}
     ratios = [ratio_of(target, rates) for target in case.targets]
-    return Result(case.name, case.title, case.unit, case.per_core, agreeing, rates, ratios)
+    return Result(case.name, case.title, case.unit, case.per_core, agreeing, largest, rates, ratios)
 
 
 def difference(

@@ -45,7 +45,9 @@ def training_job(files: Sequence[Path]) -> Iterator[tuple["Job", Callable[[], di
         def plan() -> "Job":
             cache = tempfile.mkdtemp(dir=folder)  # empty, so that the files are scanned
             config = Config(
-                data=DataConfig("auto", tuple(map(str, files)), eval_fraction=0, cache_dir=cache),
+                data=DataConfig(
+                    format="auto", train=tuple(map(str, files)), eval_fraction=0, cache_dir=cache
+                ),
                 features=FeaturesConfig(vocab_sizes=TABLE_SIZES),
                 trainer=TrainerConfig(global_batch_size=BATCH_SIZE),
             )

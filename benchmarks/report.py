@@ -26,7 +26,8 @@ def describe_result(result: Result) -> str:
     for name, rates in result.rates.items():
         lines += [f"  {name}, {what}: {_number(value)}" for what, value in rates.figures.items()]
     if len(result.agreeing) > 1:
-        lines.append(f"  The same values: {', '.join(result.agreeing)}")
+        names = ", ".join(result.agreeing)
+        lines.append(f"  The same values, to {result.largest_difference:.1g}: {names}")
     return "\n".join(lines)
 
 

@@ -29,4 +29,4 @@ _EXPORTS = {
     **dict.fromkeys(_ERRORS, "ranking.core.errors"),
 }
 __all__ = list(_EXPORTS)
-__getattr__ = lazy_exports(__name__, _EXPORTS)
+__getattr__, __dir__ = lazy_exports(__name__, _EXPORTS, subpackages=("data",))

@@ -21,7 +21,7 @@ def main(rows: int) -> None:
             config = ranking.Config(
                 run_dir=folder,
                 data=ranking.DataConfig(max_rows=rows, negative_sample_rate=kept),
-                model=ranking.ModelConfig(model),
+                model=ranking.ModelConfig(name=model),
                 trainer=ranking.TrainerConfig(eval_every=0, checkpoint_every=0),
                 cluster=ranking.ClusterConfig(num_workers=0),
             )

@@ -24,5 +24,7 @@ if __name__ == "__main__":
     cpu = torch.device("cpu")
     bags = FixedBags((3, 20), cpu).of(torch.zeros(4, 23, dtype=torch.int32))
     for rule, width, is_mean in (("adagrad", 128, False), ("rowwise_adagrad", 17, True)):
-        embeddings = TritonEmbeddings((5, 5), width, is_mean, EmbeddingOptimizerConfig(rule), cpu)
+        embeddings = TritonEmbeddings(
+            (5, 5), width, is_mean, EmbeddingOptimizerConfig(name=rule), cpu
+        )
         embeddings.update(bags, embeddings.pool(bags), Pace(torch.ones(()), torch.ones(())))

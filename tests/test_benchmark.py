@@ -106,3 +106,13 @@ def test_the_harness_needs_only_numpy():
     root = Path(__file__).parents[1]
     output = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
     assert output.strip() == "['benchmarks']"
+
+
+def test_the_gpu_case_agrees_with_stock_torch_and_needs_few_libraries(tmp_path, monkeypatch):
+    absent = "ray tensorflow tf_keras hydra omegaconf yaml safetensors rich psutil isal pandas"
+    blocker = f"import sys\nsys.modules.update(dict.fromkeys({absent.split()}))\n"
+    (tmp_path / "sitecustomize.py").write_text(blocker)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    command = [sys.executable, "-m", "benchmarks", "gpu_step", "--quick", "--runs", "1"]
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    assert ": ours, stock Torch" in output

@@ -163,7 +163,7 @@ def test_collate_flattens_any_numbers():
         "n": [-1, 4],
         "twice": [-2, 8],
     }
-    with pytest.raises(TypeError, match="column 'word' holds"):
+    with pytest.raises(DataError, match="column 'word' holds"):
         Collate()(pa.table({"word": ["a"]}))
     with pytest.raises(DataError, match="'bag_lengths' is in the way"):
         Collate()(pa.table({"bag": [[1]], "bag_lengths": [7]}))

@@ -85,6 +85,12 @@ def test_a_mistake_exits_2(runs, capsys, words, damaged, message):
     assert message in capsys.readouterr().err
 
 
+def test_the_output_replaces_no_file_of_a_run(runs, capsys):
+    assert cli.main(["compare", "base", "frozen", "output=frozen/metrics.json"]) == 2
+    assert "is part of the run" in capsys.readouterr().err
+    assert cli.main(["compare", "base", "frozen"]) == 0
+
+
 def test_an_unfinished_run_is_refused(runs, capsys):
     (runs / "frozen" / "metrics.json").unlink()
     assert cli.main(["compare", "base", "frozen"]) == 2

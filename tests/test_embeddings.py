@@ -34,11 +34,11 @@ def pace(rate):
 def test_pooling_and_updates_follow_the_formulas(
     kind, rule, sizes, rows, width, longest, pooling, l2
 ):
-    optimizer = EmbeddingOptimizerConfig(rule, epsilon=1e-3, initial_accumulator=0.01, l2=l2)
+    optimizer = EmbeddingOptimizerConfig(name=rule, epsilon=1e-3, initial_accumulator=0.01, l2=l2)
     model = ModelConfig(embedding_dim=width, pooling=pooling, embedding_init_scale=1)
     embeddings = kind(sizes, width, pooling == "mean", optimizer, torch.device("cpu"))
     state = embeddings.named(sizes, range(len(sizes)))
-    initialize(state, Config(model=model, optimizer=OptimizerConfig(optimizer)))
+    initialize(state, Config(model=model, optimizer=OptimizerConfig(embedding=optimizer)))
     expected = {name: t.read(0, t.shape[0]).astype(float) for name, t in state.items()}
     random = np.random.default_rng(rows)
     for _ in range(2):
@@ -66,7 +66,7 @@ def test_pooling_and_updates_follow_the_formulas(
 
 @pytest.mark.parametrize("kind", [CpuEmbeddings, Embeddings])
 def test_an_id_beyond_its_table_touches_no_other_table(kind):
-    embeddings = kind((2, 2), 2, True, EmbeddingOptimizerConfig("sgd"), torch.device("cpu"))
+    embeddings = kind((2, 2), 2, True, EmbeddingOptimizerConfig(name="sgd"), torch.device("cpu"))
     embeddings.table.fill_(1)
     bags = Bags(
         torch.tensor([2, 2**31 - 1], dtype=torch.int32), torch.ones(1, 2, dtype=torch.int32)

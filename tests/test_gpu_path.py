@@ -49,7 +49,7 @@ def test_the_kernels_equal_the_reference(rule, width, is_mean, rows, longest):
     sizes, results = (1, 0, 3, 90), []
     for kind in (TritonEmbeddings, Embeddings):
         torch.manual_seed(rows)
-        embeddings = kind(sizes, width, is_mean, EmbeddingOptimizerConfig(rule), DEVICE)
+        embeddings = kind(sizes, width, is_mean, EmbeddingOptimizerConfig(name=rule), DEVICE)
         tensors = [values.uniform_() for values in (embeddings.table, *embeddings.slots.values())]
         lengths = torch.randint(longest + 1, (rows, 4), dtype=torch.int32, device=DEVICE)
         limits = Bags(torch.empty(int(lengths.sum())), lengths).spread(lengths.new_tensor(sizes))

@@ -21,7 +21,7 @@ def test_updates_equal_torch_optim(name):
     ours = {"matrix": nn.Parameter(torch.randn(7, 3)), "scalar": nn.Parameter(torch.randn(()))}
     theirs = [nn.Parameter(values.detach().clone()) for values in ours.values()]
     config = DenseOptimizerConfig(
-        name, epsilon=1e-3, beta1=0.8, beta2=0.99, l2=0.01 * (name == "adam")
+        name=name, epsilon=1e-3, beta1=0.8, beta2=0.99, l2=0.01 * (name == "adam")
     )
     optimizer, stock = DenseOptimizer(ours, config, torch.device("cpu")), STOCK[name](theirs)
     for step in range(1, 9):

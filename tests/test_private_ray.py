@@ -122,7 +122,8 @@ def test_a_run_is_quiet_private_and_leaves_nothing_behind(tmp_path, start):
     assert os.listdir(tmp_path / "home") == ["seen-by-a-worker"]
 
 
-def test_ctrl_c_saves_and_ends_everything(tmp_path, start):
+def test_ctrl_c_saves_and_ends_everything(tmp_path, start, monkeypatch):
+    monkeypatch.setenv("PYTHONNOUSERSITE", "1")  # with which Ray starts its workers another way
     run, history = (
         start("data.max_rows=1e9", "data.max_eval_rows=9", "trainer.global_batch_size=64"),
         tmp_path / "run/history.jsonl",

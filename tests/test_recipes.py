@@ -9,8 +9,9 @@ import pytest
 import yaml
 from sklearn.metrics import roc_auc_score
 
-from ranking import ConfigError, cli
+from ranking import ConfigError, TrainerConfig, cli
 from ranking.core.batch import PADDING
+from ranking.training.standing import Standing
 from tests import logs, oracle
 from tests.runs import SMALL_MODEL, assert_same_weights, history, job_of, saved_tensors, train
 
@@ -111,6 +112,13 @@ def test_a_plateau_cuts_the_rate_then_stops_and_the_best_is_tested(tmp_path, fra
     assert_same_weights(tmp_path / "whole", tmp_path / "halves")
 
 
+def test_an_evaluation_that_only_ends_a_run_does_not_count_as_a_plateau_later():
+    standing, trainer = Standing(), TrainerConfig(plateau_factor=0.1)
+    for step, auc in ((100, 0.70), (150, 0.75), (200, 0.72)):
+        standing.note(step, auc, 0.0, trainer, is_regular=step % 100 == 0)
+    assert (standing.rate_factor, standing.stale, standing.best_step) == (1, 0, 150)
+
+
 def test_one_file_is_cut_8_1_1_unless_the_test_rows_have_their_own(tmp_path):
     rows = [[f"{n % 2}", f"{n}", f"{n % 9}"] for n in range(1000)]
     data = {"data.format": "tsv", "data.train": logs.write_tsv(tmp_path / "all", rows)}
@@ -193,6 +201,7 @@ def test_one_cached_batch_is_repeated_and_a_profile_is_kept(tmp_path, framework)
         ({"model.name": "dlrm", "model.embedding_dim": [4] * 26}, "must be equally wide"),
         ({"model.embedding_dim": [4, 8]}, "has 2 widths for 26 tables"),
         ({"model.name": "finalmlp", "model.fusion_heads": 5}, "fusion_heads=5 divides"),
+        ({"trainer.target_auc": 0.8, "trainer.eval_every": 0}, "evaluations during the run"),
         ({"trainer.patience": 1, "data.eval_fraction": 0}, "patience needs evaluation rows"),
     ],
 )

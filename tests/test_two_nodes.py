@@ -172,7 +172,7 @@ def test_a_job_outlives_a_node_and_ends_as_one_worker_would(cluster, tmp_path, f
     assert scores == pytest.approx(expected["eval"], abs=1e-3)
     assert "pid=" in (run / "run.log").read_text()
     assert not list(run.glob(".*"))
-    texts = [output, *(file.read_text() for file in run.glob("*.*"))]
+    texts = [output, *(file.read_text(errors="replace") for file in run.glob("*.*"))]
     assert not any(S3_ACCESS["AWS_SECRET_ACCESS_KEY"] in text for text in texts)
 
 

@@ -24,7 +24,7 @@ _MODEL = ModelConfig(
 def _work(setting: Setting) -> Workload:
     """The quick size also runs on a CPU, to show that the case works."""
     cluster = ClusterConfig(use_gpu=bool(gpu_count()) or not setting.quick)
-    config = replace(config_of(_MODEL, "adagrad", "bf16"), cluster=cluster)
+    config = replace(config_of(_MODEL, "adagrad", "bf16", rate=0.001), cluster=cluster)
     work = generated(config, setting, cap=5_000_000, sizes=MLPERF_VOCAB_SIZES, rows=6912)
     # The graph is captured at the third step, so the check goes past that.
     return replace(work, checked_steps=4, timed_steps=1 if setting.quick else 100)

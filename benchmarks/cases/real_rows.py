@@ -21,8 +21,8 @@ def _work(setting: Setting) -> Workload:
 
     from ranking.data.splits import open_splits
 
-    data = DataConfig("auto", os.environ[_VARIABLE], eval_fraction=0, max_rows=25_000)
-    model = ModelConfig("dlrm", pooling="sum", embedding_init_scale=0.2)
+    data = DataConfig(format="auto", train=os.environ[_VARIABLE], eval_fraction=0, max_rows=25_000)
+    model = ModelConfig(name="dlrm", pooling="sum", embedding_init_scale=0.2)
     config = replace(config_of(model, "sgd"), data=data)
     split = open_splits(config).train
     steps = min(_STEPS, split.source.rows // _BATCH_SIZE - 1)

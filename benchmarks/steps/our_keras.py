@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchmarks.steps.workload import RATE, Workload
+from benchmarks.steps.workload import Workload
 from ranking.core.initial import initialize
 from ranking.core.machine import keep_freed_memory
 from ranking.core.schedule import Rates
@@ -14,16 +14,17 @@ from ranking.keras_backend.learner import KerasLearner
 
 class Ours:
     def __init__(self, work: Workload) -> None:
-        keep_freed_memory()
         self._work, self._learner = work, KerasLearner(work.config, work.features)
         initialize(self._learner.state(), work.config)
-        self._learner.prepare_step(len(work.batches[0]["label"]), Rates(RATE, RATE))
+        self._learner.prepare_step(len(work.batches[0]["label"]), Rates(work.rate, work.rate))
         self._batches = iter(packed_dataset(iter(work.batches)).cache().repeat())
         self._step = self._learner.model.make_train_function()
 
     def train(self, numbers: Sequence[int]) -> list[float]:
         """The numbers go round in order, as the data set does."""
-        return [float(self._step(self._batches)["loss"]) for _ in numbers]
+        losses = [float(self._step(self._batches)["loss"]) for _ in numbers]
+        keep_freed_memory()  # as after a run's first step
+        return losses
 
     def logits(self, number: int) -> np.ndarray:
         return self._learner.predict(self._work.batches[number])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from benchmarks.steps.workload import RATE, Workload
+from benchmarks.steps.workload import Workload
 from ranking.core.initial import initialize
 from ranking.core.machine import keep_freed_memory
 from ranking.core.schedule import Rates
@@ -26,7 +26,7 @@ class Ours:
     def train(self, numbers: Sequence[int]) -> list[float]:
         batches = (self._batches[number] for number in numbers)
         arriving = copied_ahead(batches, self._device) if self._device.type == "cuda" else batches
-        rates = Rates(RATE, RATE)
+        rates = Rates(self._work.rate, self._work.rate)
         losses = [self._learner.step(batch, len(batch["label"]), rates) for batch in arriving]
         return [float(loss) for loss in losses]
 

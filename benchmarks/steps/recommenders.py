@@ -8,7 +8,7 @@ import tensorflow as tf
 import tensorflow_recommenders as tfrs
 import tf_keras
 
-from benchmarks.steps.workload import EPSILON, RATE, Workload
+from benchmarks.steps.workload import EPSILON, Workload
 
 
 class _KerasTables(tf_keras.layers.Layer):
@@ -26,7 +26,7 @@ class WithKerasTables:
         config, legacy = work.config.model, tf_keras.optimizers.legacy
         # These have fused sparse updates, and Torch's formulas.
         is_sgd = work.config.optimizer.embedding.name == "sgd"
-        optimizer = legacy.SGD(RATE) if is_sgd else legacy.Adagrad(RATE, 0.0, EPSILON)
+        optimizer = legacy.SGD(work.rate) if is_sgd else legacy.Adagrad(work.rate, 0.0, EPSILON)
         bottom = tfrs.layers.blocks.MLP([*config.bottom_mlp, config.width], final_activation="relu")
         top = tfrs.layers.blocks.MLP([*config.top_mlp, 1])
         loss = tf_keras.losses.BinaryCrossentropy(from_logits=True)

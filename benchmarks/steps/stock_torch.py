@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.steps.workload import EPSILON, RATE, Workload
+from benchmarks.steps.workload import EPSILON, Workload
 
 
 def start_as(layer: nn.Module, name: str, work: Workload) -> nn.Module:
@@ -71,8 +71,8 @@ class Stock:
         )
         is_fused = device == "cpu" or None
         self._optimizers = (
-            torch.optim.Adagrad(self._network.parameters(), RATE, eps=EPSILON, fused=is_fused),
-            torch.optim.Adagrad(self._tables.parameters(), RATE, eps=EPSILON),
+            torch.optim.Adagrad(self._network.parameters(), work.rate, eps=EPSILON, fused=is_fused),
+            torch.optim.Adagrad(self._tables.parameters(), work.rate, eps=EPSILON),
         )
         self._batches = [
             [torch.from_numpy(a).to(device) for a in (b["label"], b["dense"], *work.bags(b))]

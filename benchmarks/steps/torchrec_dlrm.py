@@ -10,7 +10,7 @@ from torchrec.models.dlrm import DLRM
 from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
 
 from benchmarks.steps.stock_torch import start_as
-from benchmarks.steps.workload import EPSILON, RATE, Workload
+from benchmarks.steps.workload import EPSILON, Workload
 
 
 class TorchRec:
@@ -24,7 +24,7 @@ class TorchRec:
                 for name, rows in zip(names, features.vocab_sizes, strict=True)
             ],
             torch.optim.SGD if is_sgd else torchrec.optim.RowWiseAdagrad,
-            {"lr": RATE, "eps": EPSILON},
+            {"lr": work.rate, "eps": EPSILON},
         )
         bottom, top = [*config.bottom_mlp, config.width], [*config.top_mlp, 1]
         self._model = model = DLRM(tables, features.num_dense, bottom, top)
@@ -42,9 +42,9 @@ class TorchRec:
             of_pairs.copy_(of_pairs[:, higher * (higher - 1) // 2 + lower])
         dense = [values for layer in layers for values in layer.parameters()]
         self._optimizer = (
-            torch.optim.SGD(dense, RATE, fused=True)
+            torch.optim.SGD(dense, work.rate, fused=True)
             if is_sgd
-            else torch.optim.Adagrad(dense, RATE, eps=EPSILON, fused=True)
+            else torch.optim.Adagrad(dense, work.rate, eps=EPSILON, fused=True)
         )
         self._batches = []
         for batch in work.batches:

@@ -27,7 +27,7 @@ GARDEN_SIZES = (
     2208, 11938, 155, 4, 976, 14, 39979771, 25641295, 39664984, 585935, 12972, 108, 36,
 )
 # fmt: on
-RATE, EPSILON = 0.01, 1e-3
+EPSILON = 1e-3
 
 _SKEW = 0.05  # an id's frequency falls as its rank to the power -(1 + _SKEW)
 _BATCHES = 32  # whose rows are more than the caches hold
@@ -46,6 +46,10 @@ class Workload:
     batches: Sequence[Batch]
     checked_steps: int = 3
     timed_steps: int = 8
+
+    @property
+    def rate(self) -> float:
+        return float(self.config.optimizer.dense.learning_rate)
 
     def initial(self, name: str, *shape: int) -> np.ndarray:
         """The tensor of this name in a checkpoint, as the product starts it."""
@@ -70,17 +74,18 @@ class Trainer(Protocol):
     def logits(self, number: int) -> np.ndarray: ...
 
 
-def config_of(model: ModelConfig, rule: Any, precision: Any = "fp32") -> Config:
+def config_of(model: ModelConfig, rule: Any, precision: Any = "fp32", rate: float = 0.01) -> Config:
     dense: Any = "sgd" if rule == "sgd" else "adagrad"
     optimizer = OptimizerConfig(
-        EmbeddingOptimizerConfig(rule, RATE, EPSILON), DenseOptimizerConfig(dense, RATE, EPSILON)
+        embedding=EmbeddingOptimizerConfig(name=rule, learning_rate=rate, epsilon=EPSILON),
+        dense=DenseOptimizerConfig(name=dense, learning_rate=rate, epsilon=EPSILON),
     )
     return Config(model=model, optimizer=optimizer, trainer=TrainerConfig(precision=precision))
 
 
 def model_of(name: Any, width: int) -> ModelConfig:
-    layers = ModelConfig(name, width, "sum", bottom_mlp=(512, 256), top_mlp=(512, 256))
-    return replace(layers, cross_layers=3, cross_rank=128, structure="stacked")
+    layers = ModelConfig(name=name, embedding_dim=width, bottom_mlp=(512, 256), top_mlp=(512, 256))
+    return replace(layers, pooling="sum", cross_layers=3, cross_rank=128, structure="stacked")
 
 
 def generated(

@@ -9,7 +9,7 @@ from ranking.core.storage import Location
 from ranking.core.typed import flatten
 from ranking.results.comparison import compare_runs, open_runs
 from ranking.results.wording import caveats, setting
-from ranking.training.output import write_output
+from ranking.training.output import check_not_of_run, write_output
 from ranking.training.terminal import Terminal, open_terminal
 
 _FIGURES = {
@@ -34,6 +34,8 @@ def compare(paths: Sequence[str], output: str | None = None) -> dict[str, Any]:
     if len(runs) < 2:
         raise ConfigError("compare needs two runs or more: ranking compare RUN RUN...")
     facts = compare_runs(runs)
+    for run in facts["runs"] if output else ():
+        check_not_of_run(Location.of(output or ""), Location.of(run["run_dir"]))
     with open_terminal() as terminal:
         _show_table(facts, terminal)
         _show_differences(facts, terminal)

@@ -8,10 +8,9 @@ from ranking.core.scoring_config import ScoringConfig
 from ranking.core.storage import Location
 from ranking.scoring.dispatch import introduce, plan_scoring, run_scoring
 from ranking.scoring.inputs import open_rows, own_rows
-from ranking.scoring.outputs import check_output_file
 from ranking.scoring.run import TrainedRun
 from ranking.scoring.tasks import evaluate_rows
-from ranking.training.output import write_output
+from ranking.training.output import check_output_file, write_output
 from ranking.training.summary import describe_scores
 from ranking.training.terminal import open_terminal
 

@@ -11,10 +11,10 @@ from ranking.core.scoring_config import ExportConfig
 from ranking.core.storage import Location
 from ranking.export.description import write_description
 from ranking.export.folder import check_replaceable, drafting
-from ranking.scoring.outputs import check_not_of_run
-from ranking.scoring.quiet import new_log, sigterm_as_ctrl_c
 from ranking.scoring.run import TrainedRun
 from ranking.training.memory import GIB
+from ranking.training.output import check_not_of_run
+from ranking.training.quiet import new_log, sigterm_as_ctrl_c
 from ranking.training.terminal import chatter_to, open_terminal
 
 _FRAMEWORKS = {"savedmodel": "keras", "onnx": "torch", "torch": "torch"}

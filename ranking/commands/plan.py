@@ -12,7 +12,7 @@ from ranking.core.storage import Location
 from ranking.data.splits import open_splits
 from ranking.training.job import Job, plan_job
 from ranking.training.memory import GIB, TableBudget, check_fit, memory_for_a_worker
-from ranking.training.output import write_output
+from ranking.training.output import check_output_file, write_output
 from ranking.training.summary import describe_job
 from ranking.training.terminal import Terminal, open_terminal
 
@@ -26,6 +26,9 @@ def plan(settings: PlanConfig) -> dict[str, Any]:
     )
     with open_terminal() as terminal:
         splits = open_splits(config, terminal.status)
+        if settings.output:
+            files = [indexed.file for scan in splits.scans.values() for indexed in scan.files]
+            check_output_file(Location.of(settings.output), None, files)
         job = plan_job(config, splits, Location.of(config.run_dir or "runs"))
         workers_here = max(1, config.cluster.num_workers) * runs_here(config)
         facts = _facts(job, memory_for_a_worker(config, workers_here))

@@ -6,10 +6,10 @@ from ranking.core.storage import Location
 from ranking.data.row_ids import id_name, row_ids, row_places
 from ranking.scoring.dispatch import introduce, plan_scoring, run_scoring
 from ranking.scoring.inputs import open_rows
-from ranking.scoring.outputs import check_output_file, resolved
 from ranking.scoring.predictions import check_replaceable, check_suffix, writing_predictions
 from ranking.scoring.run import TrainedRun
 from ranking.scoring.tasks import predict_rows
+from ranking.training.output import check_output_file, resolved
 from ranking.training.terminal import open_terminal
 
 

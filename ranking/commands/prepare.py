@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from ranking.cluster.resources import runs_here
 from ranking.core.config import PrepareConfig
 from ranking.core.errors import ConfigError, RankingError
 from ranking.core.lock import locked
-from ranking.core.storage import Location, user_cache_dir
+from ranking.core.storage import Location
 from ranking.core.typed import differences, plain
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.writing import SplitWriter
@@ -21,6 +20,7 @@ from ranking.data.scan import cache_location
 from ranking.data.splits import Splits, open_splits
 from ranking.data.steps import Split
 from ranking.data.tasks import RunTasks, cut, tasks_in_threads
+from ranking.training.quiet import new_log
 from ranking.training.summary import introduce_data
 from ranking.training.terminal import Terminal, chatter_to, open_terminal
 
@@ -102,10 +102,7 @@ class _Runner:
         if self.is_connected:
             return
         self.terminal.status("Starting Ray")
-        log = Path(user_cache_dir(), "prepare.log")
-        log.parent.mkdir(parents=True, exist_ok=True)
-        log.unlink(missing_ok=True)
-        self.stack.enter_context(chatter_to(log, with_stdout=True))
+        self.stack.enter_context(chatter_to(new_log("prepare"), with_stdout=True))
         self.stack.enter_context(connected(self.config.cluster))
         self.is_connected = True
 

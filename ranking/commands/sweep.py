@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ranking.commands.shared_ray import SharedRay
-from ranking.commands.train import train
+from ranking.cluster.shared_ray import SharedRay
+from ranking.commands.train import train_on
 from ranking.core.checks import checked_config
 from ranking.core.errors import ConfigError, RankingError, StoppedError
 from ranking.core.redaction import redacted
@@ -48,7 +48,7 @@ class Sweep:
             if (parent / "config.yaml").exists():
                 raise ConfigError(f"run_dir {parent} holds a run. Choose another for the sweep.")
             trial.run_dir = _inside(config.run_dir or str(parent), str(number))
-            metrics = train(replace(config, run_dir=trial.run_dir), self._ray)
+            metrics = train_on(replace(config, run_dir=trial.run_dir), self._ray)
         except StoppedError:
             raise StoppedError(
                 f"stopped in job {number}.\n"

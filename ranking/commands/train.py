@@ -5,8 +5,8 @@ from typing import Any
 
 from ranking.cluster.connection import check_address
 from ranking.cluster.resources import check_machine
+from ranking.cluster.shared_ray import SharedRay
 from ranking.cluster.worker import run_worker
-from ranking.commands.shared_ray import SharedRay
 from ranking.core.checks import checked_config
 from ranking.core.config import Config
 from ranking.core.typed import plain
@@ -28,14 +28,17 @@ from ranking.training.supervisor import Event
 from ranking.training.terminal import Terminal, chatter_to, open_terminal
 
 
-def train(config: Config, shared_ray: SharedRay | None = None) -> dict[str, Any]:
+def train(config: Config) -> dict[str, Any]:
     """Returns what it writes to `metrics.json`. Raises `RankingError` with a remedy."""
+    return train_on(config, SharedRay(outlives_run=False))
+
+
+def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
     config = checked_config(config)
     check_machine(config)
     mlperf.check_mlperf_logging(config)
     if config.cluster.address:
         check_address(config.cluster)  # before a scan that may take long
-    ray = shared_ray or SharedRay(outlives_run=False)
     folder = RunFolder(config)
     with open_terminal() as terminal:
         splits = open_splits(config, terminal.status)

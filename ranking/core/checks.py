@@ -22,7 +22,6 @@ def checked_config(values: Config | Mapping[str, Any]) -> Config:
     config = build(Config, values)
     config = replace(config, features=_checked_input(config.data, config.features, "data.train"))
     config = replace(config, model=_checked_model(config.model))
-    _check_stopping(config)
     if config.resume and config.run_dir is None:
         raise ConfigError("resume=true needs run_dir, the folder of the run to continue.")
     if config.cluster.address is not None and config.cluster.num_workers == 0:
@@ -54,19 +53,6 @@ def _checked_model(model: ModelConfig) -> ModelConfig:
                     f"model.fusion_heads={model.fusion_heads} divides."
                 )
     return model
-
-
-def _check_stopping(config: Config) -> None:
-    data, trainer = config.data, config.trainer
-    if data.eval or data.eval_rows or data.eval_fraction:
-        return
-    if data.format != "synthetic" or not data.max_eval_rows:
-        is_set = {"target_auc": trainer.target_auc, "patience": trainer.patience}
-        is_set["plateau_factor"] = trainer.plateau_factor < 1
-        for name in filter(is_set.get, is_set):
-            raise ConfigError(
-                f"trainer.{name} needs evaluation rows. Give data.eval or data.eval_fraction."
-            )
 
 
 def checked_with_input(cls: type[_WithInput], values: Any) -> _WithInput:

@@ -23,7 +23,7 @@ DenseAs = Literal["numbers", "tokens", "both"]
 MatrixInit = Literal["glorot_uniform", "glorot_normal", "fan_in_uniform", "truncated_normal"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SyntheticConfig:
     labels: Literal["hidden_model", "garden"] = "hidden_model"
     click_rate: Annotated[float, Bounds(above=0, below=1)] = 0.25
@@ -31,7 +31,7 @@ class SyntheticConfig:
     seed: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DataConfig:
     format: Literal["synthetic", "tsv", "tfrecord", "parquet", "npy", "auto"] = "synthetic"
     train: Paths | None = None
@@ -59,7 +59,7 @@ class DataConfig:
     synthetic: SyntheticConfig = field(default_factory=SyntheticConfig)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FeaturesConfig:
     num_dense: Count = 13
     num_sparse: Size = 26
@@ -74,7 +74,7 @@ class FeaturesConfig:
     multi_hot_expansion: Expansion = "hash"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     name: Literal["dcn_v2", "dlrm", "deepfm", "finalmlp", "wide_deep", "custom"] = "dcn_v2"
     embedding_dim: Width | tuple[Width, ...] = 16
@@ -118,7 +118,7 @@ class ModelConfig:
         return (self.embedding_dim + self.has_first_order,) * count
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ScheduleConfig:
     warmup_steps: Count = 0
     decay_start: Count = 0
@@ -129,7 +129,7 @@ class ScheduleConfig:
     min_rate: NotNegative = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EmbeddingOptimizerConfig:
     name: Literal["sgd", "adagrad", "rowwise_adagrad", "adam"] = "adagrad"
     learning_rate: Auto | NotNegative = "auto"
@@ -146,7 +146,7 @@ class EmbeddingOptimizerConfig:
         return self.name == "adam" or self.l2 > 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DenseOptimizerConfig:
     name: Literal["sgd", "adagrad", "adam"] = "adagrad"
     learning_rate: Auto | NotNegative = "auto"
@@ -158,13 +158,13 @@ class DenseOptimizerConfig:
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OptimizerConfig:
     embedding: EmbeddingOptimizerConfig = field(default_factory=EmbeddingOptimizerConfig)
     dense: DenseOptimizerConfig = field(default_factory=DenseOptimizerConfig)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainerConfig:
     global_batch_size: Auto | BatchSize = "auto"
     epochs: Size | None = None
@@ -186,7 +186,7 @@ class TrainerConfig:
     mlperf_log: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ClusterConfig:
     num_workers: Count = 1
     address: str | None = None
@@ -197,9 +197,9 @@ class ClusterConfig:
     max_replicated_rows: Count = 10_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Config:
-    """Everything that `ranking.train` needs. The defaults are the synthetic smoke run."""
+    """Everything that `ranking.train` needs. The defaults are a short run on synthetic rows."""
 
     framework: Literal["torch", "keras"] = "torch"
     seed: int = 0
@@ -214,12 +214,12 @@ class Config:
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PlanConfig(Config):
     output: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class InspectConfig:
     input: Paths | None = None
     output: str | None = None
@@ -228,7 +228,7 @@ class InspectConfig:
     features: FeaturesConfig = field(default_factory=FeaturesConfig)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PrepareConfig:
     input: Paths | None = None
     output: str | None = None

@@ -36,6 +36,13 @@ class StateTensor:
     write: Callable[[int, np.ndarray], None]  # (start, rows)
     shard: range | None = None  # the rows that this worker alone holds; None if each holds all
 
+    @staticmethod
+    def of_array(values: np.ndarray) -> "StateTensor":
+        def write(start: int, rows: np.ndarray) -> None:
+            values[start : start + len(rows)] = rows
+
+        return StateTensor(values.shape, lambda start, stop: values[start:stop], write)
+
     @property
     def held(self) -> range:
         return range(self.shape[0]) if self.shard is None else self.shard

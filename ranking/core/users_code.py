@@ -14,7 +14,7 @@ T = TypeVar("T")
 def build_users_model(config: ModelConfig, features: Features, base: type[T]) -> T:
     """Only a class of the framework's is ever called, whatever a stored run may name."""
     name = config._target_ or ""
-    cls = import_target(name)
+    cls = import_target(name, "model._target_")
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise ConfigError(
             f"model._target_: {name} is not a subclass of {base.__module__.partition('.')[0]}'s "
@@ -34,14 +34,14 @@ def build_users_model(config: ModelConfig, features: Features, base: type[T]) ->
     return cls(*call.args[1:], **call.kwargs)
 
 
-def import_target(dotted_name: str) -> Any:
+def import_target(dotted_name: str, key: str) -> Any:
     module, _, name = dotted_name.rpartition(".")
     try:
         return getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise ConfigError(
-            f"model._target_: cannot import {dotted_name} ({error}). "
-            "Give module.Class, with the module on PYTHONPATH."
+            f"{key}: cannot import {dotted_name} ({error}). "
+            "Give module.name, with the module on PYTHONPATH."
         ) from None
 
 

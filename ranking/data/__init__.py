@@ -11,4 +11,4 @@ _EXPORTS = {
     "Collate": "ranking.data.collate",
 }
 __all__ = list(_EXPORTS)
-__getattr__ = lazy_exports(__name__, _EXPORTS)
+__getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)

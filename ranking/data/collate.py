@@ -18,13 +18,22 @@ class Collate(ArrowBatchCollateFn):
 
     A column of lists gives all its values under its name, and their numbers for each row under
     `<name>_lengths`. `preprocess` gets the batch as NumPy arrays first, and returns the columns
-    to replace or add. `complete` is for the project's own feeds: it comes first, and gets no copy.
+    to replace or add.
     """
 
-    def __init__(
-        self, preprocess: Preprocess | None = None, complete: Callable[[Batch], Batch] = dict
-    ) -> None:
-        self._preprocess, self._complete = preprocess, complete
+    def __init__(self, preprocess: Preprocess | None = None) -> None:
+        self._preprocess = preprocess
 
     def __call__(self, batch: pa.Table | Mapping[str, np.ndarray]) -> Any:
-        return to_tensors(preprocessed(self._complete(to_arrays(batch)), self._preprocess))
+        return to_tensors(preprocessed(to_arrays(batch), self._preprocess))
+
+
+class CompletingCollate(Collate):
+    """For the package's own feeds, whose batches `complete` finishes on the worker."""
+
+    def __init__(self, preprocess: Preprocess | None, complete: Callable[[Batch], Batch]) -> None:
+        super().__init__(preprocess)
+        self._complete = complete
+
+    def __call__(self, batch: pa.Table | Mapping[str, np.ndarray]) -> Any:
+        return super().__call__(self._complete(to_arrays(batch)))

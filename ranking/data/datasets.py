@@ -19,6 +19,7 @@ from ranking.data.ray_feed import read_blocks
 from ranking.data.scan import cache_location, scan_files
 from ranking.data.splits import read_settings
 from ranking.data.steps import Split
+from ranking.data.tasks import cut
 from ranking.private_ray import ensure_ray
 
 # Not from the scan, so that separate calls for training and evaluation files agree.
@@ -48,7 +49,9 @@ def read_tsv(
     as they are. A missing token or id becomes 0. The files are checked before this returns.
     If Ray is not running, a private one is started.
     """
-    features = FeaturesConfig(num_dense, num_sparse, dense_transform)
+    features = FeaturesConfig(
+        num_dense=num_dense, num_sparse=num_sparse, dense_transform=dense_transform
+    )
     sizes = {
         "vocab_sizes": "auto" if vocab_sizes is None else vocab_sizes,
         "multi_hot_sizes": multi_hot_sizes,
@@ -71,7 +74,7 @@ def read_tsv(
         features = replace(features, vocab_sizes=_HASHED_ROWS)
     split = Split(scan.source(), choose_encoding(features, scan.statistics, scan.detected.encoded))
     rows = range(split.source.rows)
-    blocks = [rows[start : start + _BLOCK_ROWS] for start in rows[::_BLOCK_ROWS]]
+    blocks = cut(rows, _BLOCK_ROWS)
     ensure_ray()
     dataset = read_blocks(partial(_read_rows, split), [(block, len(block)) for block in blocks])
     # The tables say so too, but `map_batches` drops their metadata and keeps the context.

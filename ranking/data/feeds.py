@@ -1,6 +1,5 @@
 """How a worker's steps reach it. The training loops see only this interface, not Ray."""
 
-import importlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 
 from ranking.core.batch import Batch, split_batch
 from ranking.core.errors import ConfigError
+from ranking.core.users_code import import_target
 from ranking.data.steps import Steps
 
 Preprocess = Callable[[Batch], Mapping[str, Any]]
@@ -84,15 +84,11 @@ def load_preprocess(dotted_name: str | None) -> Preprocess | None:
     """The function, or an instance of the class, that `data.collate_fn` names."""
     if dotted_name is None:
         return None
-    module, _, name = dotted_name.rpartition(".")
+    target = import_target(dotted_name, "data.collate_fn")
     try:
-        target = getattr(importlib.import_module(module), name)
         function = target() if isinstance(target, type) else target
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise ConfigError(
-            f"data.collate_fn: cannot import {dotted_name} ({error}). "
-            "Give module.function, with the module on PYTHONPATH."
-        ) from None
+    except TypeError as error:
+        raise ConfigError(f"data.collate_fn: cannot make a {dotted_name} ({error}).") from None
     if not callable(function):
         raise ConfigError(f"data.collate_fn: {dotted_name} is not a function.")
     return _KeepingShapes(function)

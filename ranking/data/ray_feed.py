@@ -114,7 +114,7 @@ class RayFeed:
                     yield preprocessed(batch, self._preprocess)
 
     def torch_batches(self, device: Any) -> Iterator[dict[str, Any]]:
-        from ranking.data.collate import Collate
+        from ranking.data.collate import CompletingCollate
 
         size = self._steps.batch_size
         # A user's function is promised one step, and cutting ragged ids would wait for the device.
@@ -123,7 +123,9 @@ class RayFeed:
         for dataset in self._datasets():
             for tensors in dataset.iter_torch_batches(
                 batch_size=rows,
-                collate_fn=Collate(self._preprocess, self._steps.split.encoding.expand_late),
+                collate_fn=CompletingCollate(
+                    self._preprocess, self._steps.split.encoding.expand_late
+                ),
                 prefetch_batches=_PREFETCH_BATCHES if rows == size else 1,
                 device=device,
                 pin_memory=device.type == "cuda",

@@ -18,8 +18,8 @@ from ranking.data.formats.reader import Detected, EmptyFileError, Reader, ReadSe
 from ranking.data.statistics import Statistics
 from ranking.data.views import Joined
 
-# Part of every cache key: a release that decodes or stores differently scans anew.
-_READER_VERSION = 1  # rises when a file would be read differently, so that it is scanned again
+# Part of every cache key: a release that decodes differently scans anew.
+_READER_VERSION = 1
 _MAX_THREADS = 32
 # With `headers_only`, the files share this many rows of scanning, so small data is scanned whole.
 _SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_FILE = 262_144, 1024

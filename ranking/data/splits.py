@@ -15,8 +15,8 @@ from ranking.data.inherited import inherited_encoding
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import (
     Shard,
-    check_same_encoding,
     find_input,
+    refuse_differences,
     scan_of_shards,
     stored_encoding,
 )
@@ -126,9 +126,12 @@ class _FileOpener:
         data = self.data
         files, shards = find_input(data.train or (), key, ["train"])
         eval_files, eval_shards = self._find_eval(key, shards)
+        test_files, test_shards = (
+            ([], []) if data.test is None else find_input(data.test, "data.test", ["eval"])
+        )
         if shards:
             manifest = shards[0].manifest
-            if len(eval_files) == len(eval_shards):
+            if len(eval_files + test_files) == len(eval_shards + test_shards):
                 _refuse_column_keys(data, manifest)
             encoding = stored_encoding(manifest, self.features)
             self.features = replace(
@@ -151,8 +154,7 @@ class _FileOpener:
             return Split(tail, reading) if tail else None, None
 
         evaluated = held_out(eval_tail, eval_files, eval_shards, data.max_eval_rows)
-        test_input = ([], []) if data.test is None else find_input(data.test, "data.test", ["eval"])
-        tested = held_out(test_tail, *test_input, None)
+        tested = held_out(test_tail, test_files, test_shards, None)
         return Splits(encoding, Split(source, reading), evaluated[0], scan, evaluated[1], *tested)
 
     def _open_scored(
@@ -260,9 +262,7 @@ def _refuse_column_keys(data: DataConfig, manifest: Manifest) -> None:
 
 
 def _reading_for_eval(manifest: Manifest, encoding: Encoding) -> Encoding:
-    stored_as = encoding if manifest.encoding["expansion"] else encoding.unexpanded()
-    described = replace(stored_as, dense_as="numbers").description()
-    check_same_encoding(described, manifest, "the training data")
+    refuse_differences(manifest.differences_from(encoding), manifest, "the training data")
     return manifest.reading(encoding)
 
 

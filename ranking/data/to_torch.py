@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from ranking.core.errors import DataError
+
 
 def to_tensors(
     arrays: Mapping[str, np.ndarray], device: torch.device | None = None
@@ -12,7 +14,7 @@ def to_tensors(
     tensors = {}
     for name, values in arrays.items():
         if values.dtype.kind not in "biuf":
-            raise TypeError(
+            raise DataError(
                 f"column '{name}' holds {values.dtype} values, which Torch has no tensor for. "
                 "Drop the column, or turn it into numbers first."
             )

@@ -26,12 +26,6 @@ def load_weights(run: TrainedRun, framework: Framework) -> tuple[Any, list[np.nd
     learner, shapes = empty_learner(config, dummies, Worker()), run.checkpoint.manifest["shapes"]
     names = [f"{_TABLE}{feature}" for feature in range(features.num_sparse)]
     tables = [np.empty(shapes[name], np.float32) for name in names]
-    run.checkpoint.load(learner.state() | dict(zip(names, map(_as_state, tables), strict=True)))
+    own = dict(zip(names, map(StateTensor.of_array, tables), strict=True))
+    run.checkpoint.load(learner.state() | own)
     return learner, tables
-
-
-def _as_state(table: np.ndarray) -> StateTensor:
-    def write(start: int, rows: np.ndarray) -> None:
-        table[start : start + len(rows)] = rows
-
-    return StateTensor(table.shape, lambda start, stop: table[start:stop], write)

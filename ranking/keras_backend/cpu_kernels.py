@@ -40,7 +40,7 @@ class CpuTables:
         for width, arrays in self._arrays.items():
             features = np.flatnonzero(self._sizes[width]).tolist()
             for suffix, values in arrays.items():
-                tensor = _state_tensor(values)
+                tensor = StateTensor.of_array(values)
                 state |= split_tables(tensor, self._features.vocab_sizes, features, suffix)
         return state
 
@@ -54,7 +54,7 @@ class CpuTables:
         """Each worker applies the whole global batch to its own copy."""
         context = tf.distribute.get_replica_context()
         if context.num_replicas_in_sync > 1:
-            ids = context.all_gather(ids, axis=0)
+            ids = context.all_gather(tf.identity(ids), axis=0)  # which gives it a device
             with tf.control_dependencies([ids]):  # so that all workers gather in one order
                 grads = context.all_gather(tf.identity(grads), axis=0)
         _call(self._update, [ids, self._lengths(ids, lengths), grads, rate], [])
@@ -125,10 +125,3 @@ def _call(
 
 def _threads() -> int:
     return tf.config.threading.get_intra_op_parallelism_threads() or usable_cores()
-
-
-def _state_tensor(values: np.ndarray) -> StateTensor:
-    def write(start: int, rows: np.ndarray) -> None:
-        values[start : start + len(rows)] = rows
-
-    return StateTensor(values.shape, lambda start, stop: values[start:stop], write)

@@ -31,7 +31,6 @@ def start_learner(config: Config, features: Features, worker: Worker) -> KerasLe
 
 
 def train(job: Job, worker: Worker, reporter: Reporter) -> None:
-    keep_freed_memory()
     learner = start_learner(job.config, job.features, worker)
     with learner.on_device(), Supervisor(job, worker, learner, reporter, _trace) as supervisor:
         if not supervisor.is_over:
@@ -79,6 +78,8 @@ class _Supervised(tf_keras.callbacks.Callback):
         self._learner.prepare_step(rows, self._supervisor.rates())
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if batch == 0:  # not before, as `from_generator` tells the C library the opposite
+            keep_freed_memory()
         self._supervisor.after_step(logs["loss"], float(logs["waited"]))
         self.model.stop_training = self._supervisor.is_over
 

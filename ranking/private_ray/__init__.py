@@ -38,9 +38,7 @@ _TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
-def private_ray(
-    min_cpus: int = 1, *, log_to_driver: bool = True, is_lean: bool = True
-) -> Iterator[None]:
+def private_ray(min_cpus: int = 1, *, is_lean: bool = True) -> Iterator[None]:
     """Starts Ray, and stops it and all its processes when the block ends.
 
     Unless `is_lean`, it has all of Ray's own processes, as the benchmark's peers do.
@@ -72,7 +70,6 @@ def private_ray(
                     num_cpus=max(min_cpus, usable_cores()),
                     resources={"TPU": 0},  # finding one would also ask a metadata server
                     include_dashboard=False,
-                    log_to_driver=log_to_driver,
                     runtime_env={"env_vars": user},
                 )
         finally:

@@ -25,9 +25,10 @@ def main() -> None:
         and context.pop("py_executable", sys.executable) == sys.executable
         and not any(context.values())
         and all(name == "HOME" or name.startswith("RAY_") for name in variables)
+        and not command[0].startswith("-")  # an option of Python's, such as -s
         and "$" not in "".join(variables.values())
     )
-    folder = Path(command[0]).parent
+    folder = Path(next(word for word in command if not word.startswith("-"))).parent
     if not is_plain:
         os.execv(sys.executable, [sys.executable, folder / "setup_worker.py", *sys.argv[1:]])
     os.environ.update(variables)

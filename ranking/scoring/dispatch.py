@@ -9,6 +9,7 @@ import numpy as np
 
 from ranking.cluster.connection import check_address, connected
 from ranking.cluster.resources import check_machine, runs_here
+from ranking.cluster.shared_ray import users_code
 from ranking.cluster.workload import Workload
 from ranking.core.config import Config
 from ranking.core.errors import ConfigError
@@ -17,11 +18,11 @@ from ranking.core.users_code import import_target
 from ranking.data.feeds import load_preprocess
 from ranking.data.report import describe_scan, scan_warnings
 from ranking.scoring.inputs import Rows
-from ranking.scoring.quiet import new_log, sigterm_as_ctrl_c
 from ranking.scoring.run import TrainedRun
 from ranking.scoring.tasks import ScoringJob
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
+from ranking.training.quiet import new_log, sigterm_as_ctrl_c
 from ranking.training.supervisor import Event, Reporter
 from ranking.training.terminal import Terminal, chatter_to
 
@@ -38,7 +39,9 @@ def plan_scoring(run: TrainedRun, config: ScoringConfig, rows: Rows) -> ScoringJ
     if settled.cluster.address:
         check_address(settled.cluster)
     if settled.model._target_:
-        import_target(settled.model._target_)  # before Ray starts, which sends its file along
+        import_target(
+            settled.model._target_, "model._target_"
+        )  # before Ray starts, which sends its file along
     preprocess = load_preprocess(settled.data.collate_fn)
     features = run.encoding.features
     return ScoringJob(settled, features, run.checkpoint, rows.split, config.batch_size, preprocess)
@@ -99,9 +102,8 @@ def run_scoring(
             return receiver.metrics
         is_private = runs_here(job.config)
         terminal.status("Starting Ray" if is_private else "Joining the cluster")
-        users_code = job.config.data.collate_fn, job.config.model._target_
         # Ray replaces the SIGTERM handler as it starts.
-        with connected(cluster, *users_code), sigterm_as_ctrl_c():
+        with connected(cluster, *users_code(job.config)), sigterm_as_ctrl_c():
             from ranking.cluster.launch import launch
 
             stored = [run.checkpoint.folder / f["name"] for f in run.checkpoint.manifest["files"]]

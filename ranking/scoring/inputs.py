@@ -110,18 +110,16 @@ def _own_files(run: TrainedRun, split: str) -> tuple[str, ...]:
 
 
 def _check_prepared(run: TrainedRun, manifest: Manifest) -> None:
-    encoding = replace(run.encoding, dense_as="numbers")  # buckets are made as shards are read
-    stored_as = encoding if manifest.encoding["expansion"] else encoding.unexpanded()
-    if changes := differences(stored_as.description(), manifest.encoding):
+    if changes := manifest.differences_from(run.encoding):
         raise DataError(
             f"{manifest.root} was prepared with another encoding than {run.folder} has: "
             f"they differ in {', '.join(key for key, _, _ in changes)}.\n"
             "Give the raw rows as input, which are then encoded as the run's were."
         )
-    if run.encoding.dense_as != "numbers" and encoding.dense_transform != "none":
+    if run.encoding.dense_as != "numbers" and run.encoding.dense_transform != "none":
         raise DataError(
             f"{run.folder} makes tokens of the counts, and {manifest.root} holds only their "
-            f"{encoding.dense_transform}.\nGive the raw rows as input."
+            f"{run.encoding.dense_transform}.\nGive the raw rows as input."
         )
 
 

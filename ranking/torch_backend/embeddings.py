@@ -15,7 +15,7 @@ from ranking.torch_backend.bags import Bags
 from ranking.torch_backend.optimizers import Pace, descend
 from ranking.torch_backend.state import state_tensor
 
-_SGD = EmbeddingOptimizerConfig("sgd")
+_SGD = EmbeddingOptimizerConfig(name="sgd")
 
 
 class Embeddings:

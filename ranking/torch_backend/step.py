@@ -76,9 +76,10 @@ class TorchLearner:
         self._dense_pace = Pace(torch.zeros((), device=device), self._count)
         self._embedding_pace = Pace(torch.zeros((), device=device), self._count)
         self._run_step: Callable[[Tensors], Tensor] = self._train_on
-        # A graph has fixed shapes, which the reference's and varying bags' are not.
-        is_static = workers == 1 and features.bag_sizes and kind is not Embeddings
-        if device.type == "cuda" and config.trainer.cuda_graph and is_static:
+        # A graph has fixed shapes, which the reference's and varying bags' are not. It would also
+        # freeze whatever a user's model does in Python.
+        is_static = features.bag_sizes and kind is not Embeddings and not config.model._target_
+        if device.type == "cuda" and config.trainer.cuda_graph and workers == 1 and is_static:
             self._run_step = GraphedStep(self._train_on, warn)
 
     def state(self) -> State:

@@ -11,6 +11,7 @@ from ranking.core.config import (
     DenseOptimizerConfig,
     DenseTransform,
     EmbeddingOptimizerConfig,
+    TrainerConfig,
 )
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
@@ -131,6 +132,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
         eval_every = -(-order.steps_per_epoch // trainer.evals_per_epoch)
     encoding = splits.encoding
     _check_model(config, encoding.features)
+    _check_stopping(trainer, splits)
     settled = replace(
         config,
         run_dir=str(run_dir),
@@ -182,7 +184,22 @@ def _check_model(config: Config, features: Features) -> None:
             "Give one for each, or one number for all."
         )
     if config.model._target_:
-        import_target(config.model._target_)  # so that a wrong name is refused before Ray starts
+        import_target(config.model._target_, "model._target_")  # before Ray starts
+
+
+def _check_stopping(trainer: TrainerConfig, splits: Splits) -> None:
+    is_set = {"target_auc": trainer.target_auc, "patience": trainer.patience}
+    is_set["plateau_factor"] = trainer.plateau_factor < 1
+    for name in filter(is_set.get, is_set):
+        if splits.eval is None:
+            raise ConfigError(
+                f"trainer.{name} needs evaluation rows. Give data.eval or data.eval_fraction."
+            )
+        if trainer.eval_every == 0:
+            raise ConfigError(
+                f"trainer.{name} needs evaluations during the run. Set trainer.eval_every=auto, "
+                f"or trainer.{name}={1 if name == 'plateau_factor' else 'null'}."
+            )
 
 
 def _initial_weights(config: Config, encoding: Encoding) -> Checkpoint | None:

@@ -12,27 +12,30 @@ class Standing:
     seconds: float = 0.0  # of training, evaluating and saving, up to that step
     best_auc: float = 0.0
     best_step: int | None = None
-    stale: int = 0  # regular evaluations since the best one
+    # An evaluation that only ends a run counts for none of these, so a longer run is the same.
+    best_regular_auc: float = 0.0
+    stale: int = 0  # evaluations since that one
     rate_factor: float = 1.0
 
     def note(
         self, step: int, auc: float | None, seconds: float, trainer: TrainerConfig, is_regular: bool
     ) -> bool:
-        """Says whether this is the best so far.
-
-        An evaluation that only ends a run cuts no rate, so that a longer run would be the same.
-        """
+        """Says whether this is the best so far."""
         is_repeated = step == self.evaluated_step
         self.evaluated_step, self.auc = step, auc
         if not is_repeated:
             self.seconds = seconds
-        if auc is not None and auc > self.best_auc:
-            self.best_auc, self.best_step, self.stale = auc, step, 0
-            return True
-        if auc is not None and is_regular and not is_repeated:
+        if auc is None:
+            return False
+        if is_regular and auc > self.best_regular_auc:
+            self.best_regular_auc, self.stale = auc, 0
+        elif is_regular and not is_repeated:
             self.stale += 1
             self.rate_factor *= trainer.plateau_factor
-        return False
+        is_best = auc > self.best_auc
+        if is_best:
+            self.best_auc, self.best_step = auc, step
+        return is_best
 
     def ending(self, trainer: TrainerConfig) -> str | None:
         """Why the run should end before its last step."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from ranking.core.errors import DataError
 from ranking.core.storage import Location
-from ranking.core.typed import plain
+from ranking.core.typed import differences, plain
 from ranking.data.encoding import Encoding
 from ranking.data.formats.columns import ColumnChoice
 from ranking.data.formats.reader import ReadSettings
@@ -72,6 +72,11 @@ class Manifest:
         else:
             columns = ColumnChoice(dense, sparse, weight="weight" if self.is_weighted else None)
         return ReadSettings(columns, self.format, encoded=True)
+
+    def differences_from(self, encoding: Encoding) -> list[tuple[str, Any, Any]]:
+        """Apart from what is done as shards are read: buckets, and perhaps the expansion."""
+        stored = encoding if self.encoding["expansion"] else encoding.unexpanded()
+        return differences(replace(stored, dense_as="numbers").description(), self.encoding)
 
     def reading(self, encoding: Encoding) -> Encoding:
         """What is left of `encoding` to do on the shards' rows."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
+from typing import Any
 
 from ranking.core.config import FeaturesConfig
 from ranking.core.errors import ConfigError, DataError
@@ -70,7 +71,8 @@ def find_input(
     for manifest in {shard.manifest.root: shard.manifest for shard in shards}.values():
         if manifest.shard_bytes is None:
             raise DataError(f"{manifest.root} is not finished.\nRepeat the prepare command.")
-        check_same_encoding(shards[0].manifest.encoding, manifest, str(shards[0].manifest.root))
+        first = shards[0].manifest
+        refuse_differences(differences(first.encoding, manifest.encoding), manifest, first.root)
         if manifest.is_expanded != shards[0].manifest.is_expanded:
             raise ConfigError(f"{key} mixes one-hot shards with expanded ones. Give one kind.")
     return files, shards
@@ -116,8 +118,10 @@ def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
     return with_expansion(replace(encoding, dense_as=features.dense_as), features)
 
 
-def check_same_encoding(expected: dict[str, object], manifest: Manifest, other: str) -> None:
-    if changes := differences(expected, manifest.encoding):
+def refuse_differences(
+    changes: list[tuple[str, Any, Any]], manifest: Manifest, other: object
+) -> None:
+    if changes:
         raise DataError(
             f"{manifest.root} is not encoded as {other} is:\n"
             + "".join(f"  {key}: {theirs} against {ours}\n" for key, ours, theirs in changes)

@@ -29,7 +29,7 @@ class SharedRay:
             self.close()
             is_private = runs_here(config)
             status("Starting Ray" if is_private else "Joining the cluster")
-            self._connection.enter_context(connected(config.cluster, *_users_code(config)))
+            self._connection.enter_context(connected(config.cluster, *users_code(config)))
             self._made_for, self._is_private = config, is_private
         try:
             yield
@@ -50,7 +50,7 @@ class SharedRay:
             return False
         if self._is_private:
             return config.cluster.num_workers <= max(before.cluster.num_workers, usable_cores())
-        return _users_code(before) == _users_code(config)  # which is sent to the cluster on joining
+        return users_code(before) == users_code(config)  # which is sent to the cluster on joining
 
 
 @contextmanager
@@ -67,5 +67,5 @@ def _workers_muted() -> Iterator[None]:
             dispatcher.handlers = handlers
 
 
-def _users_code(config: Config) -> tuple[str | None, ...]:
+def users_code(config: Config) -> tuple[str | None, ...]:
     return config.data.collate_fn, config.model._target_
