@@ -10,6 +10,7 @@ from benchmarks import logs
 from benchmarks.case import Case, Contender, Setting, Target, Timed, Work
 from benchmarks.commands import train
 from benchmarks.steps.workload import GARDEN_SIZES
+from ranking.core.machine import usable_cores
 
 _SETTINGS = (
     "data=tsv data.eval_fraction=0 features=multi_hot model=dlrm model.bottom_mlp=[512,256] "
@@ -18,7 +19,8 @@ _SETTINGS = (
 
 
 def _file(setting: Setting) -> Path:
-    return logs.raw_tsv(setting, 16_384 if setting.quick else 1_048_576)
+    """Several times what a run reads ahead."""
+    return logs.raw_tsv(setting, 16_384 if setting.quick else 524_288 * usable_cores())
 
 
 def _start(framework: str, is_cached: bool, setting: Setting) -> Iterator[Work]:

@@ -123,5 +123,6 @@ def _call(
     return list(map(tf.ensure_shape, tf.nest.flatten(outputs), shapes))
 
 
+@tf.autograph.experimental.do_not_convert
 def _threads() -> int:
     return tf.config.threading.get_intra_op_parallelism_threads() or usable_cores()

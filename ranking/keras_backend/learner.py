@@ -31,7 +31,7 @@ class KerasLearner:
                 self.model = RankingModel(config, features)
         finally:
             tf_keras.mixed_precision.set_global_policy(policy)
-        self._predict = tf.function(self.model, reduce_retracing=True)
+        self._predict = tf.function(self.model, autograph=self._is_users, reduce_retracing=True)
         self._settings: tuple[float, ...] = (-1, -1, -1)
 
     def on_device(self) -> AbstractContextManager[Any]:
