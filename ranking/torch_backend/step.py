@@ -1,5 +1,6 @@
 """A model with its embeddings and optimizers, and one step of training it."""
 
+import math
 import warnings
 from collections.abc import Callable
 
@@ -27,6 +28,8 @@ from ranking.torch_backend.optimizers import DenseOptimizer, Pace
 from ranking.torch_backend.sharding import ShardedEmbeddings
 from ranking.torch_backend.state import state_tensor
 from ranking.torch_backend.tables import Tables
+
+_FLOAT_MAX = torch.finfo(torch.float32).max
 
 
 class TorchLearner:
@@ -92,8 +95,8 @@ class TorchLearner:
         self.steps_done += 1
         self._rows.fill_(global_rows)
         self._count.fill_(self.steps_done)
-        self._dense_pace.rate.fill_(rates.dense)
-        self._embedding_pace.rate.fill_(rates.embedding)
+        for pace, rate in (self._dense_pace, rates.dense), (self._embedding_pace, rates.embedding):
+            pace.rate.fill_(rate if rate <= _FLOAT_MAX else math.inf)  # Torch refuses to round so
         if self._config.model.dropout or self._config.model._target_:  # so that a resume is exact
             torch.manual_seed(key_of(self._config.seed, "dropout", self.steps_done, self._rank))
         if not self.model.training:
