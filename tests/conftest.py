@@ -47,7 +47,7 @@ def ray_cluster():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests share a process, and so their fixtures. The slowest files start first."""
-    slowest = ("test_two_nodes", "test_private_ray")
+    slowest = ("test_two_nodes", "test_private_ray", "test_on_ray")
     items.sort(key=lambda item: ("ray_cluster" in item.fixturenames, item.path.stem not in slowest))
     for item in items:
         group = item.path.stem + "_on_ray" * ("ray_cluster" in item.fixturenames)

@@ -13,7 +13,7 @@ from ranking import cli
 from ranking.core.features import MLPERF_BAG_SIZES, MLPERF_VOCAB_SIZES, Features
 from ranking.core.placement import place_tables
 from ranking.core.storage import Location
-from ranking.torch_backend.step import count_dense_parameters
+from ranking.torch_backend.models import count_parameters
 from ranking.training.memory import TableBudget
 from tests import logs
 from tests.runs import SMALL_MODEL, assert_same_weights, job_of, train
@@ -123,7 +123,7 @@ def test_each_holds_only_its_share_and_sends_what_the_plan_says(runs):
     assert [rank["held"] for rank in seen] == budget.rows()
     assert sum(budget.rows()) == 1300 + 3 * 32
     shares = [len(job.order.slots_of(job.order.lanes_of(rank, 3))) for rank in range(3)]
-    planned = budget.bytes_sent(shares, count_dense_parameters(job.config, job.features))
+    planned = budget.bytes_sent(shares, count_parameters(job.config.model, job.features))
     assert [sum(rank["collectives"]) for rank in seen] == planned
 
 
