@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from ranking import cli
-from ranking.commands import shared_ray
+from ranking.cluster import shared_ray
 from ranking.core.errors import StoppedError
 from ranking.core.machine import usable_cores
 from tests.runs import config_of
