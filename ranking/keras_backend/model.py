@@ -41,7 +41,9 @@ class RankingModel(tf_keras.Model):
         # The real rows of all workers' shares of the coming batch.
         self.global_rows = tf.Variable(1.0, trainable=False)
         if not config.model._target_:  # ours branch on no tensor, and converting takes seconds
-            vars(self)["train_step"] = tf.autograph.experimental.do_not_convert(self.train_step)
+            self.__dict__.update(
+                train_step=tf.autograph.experimental.do_not_convert(self.train_step)
+            )
         self.compile(optimizer=dense_optimizer, jit_compile=False)
 
     def call(self, features: dict[str, tf.Tensor]) -> tf.Tensor:

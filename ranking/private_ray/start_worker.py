@@ -30,7 +30,7 @@ def main() -> None:
     )
     folder = Path(next(word for word in command if not word.startswith("-"))).parent
     if not is_plain:
-        os.execv(sys.executable, [sys.executable, folder / "setup_worker.py", *sys.argv[1:]])
+        os.execv(sys.executable, [sys.executable, f"{folder}/setup_worker.py", *sys.argv[1:]])
     os.environ.update(variables)
     gc.set_threshold(50_000)  # imports make little garbage, and would be searched for it often
     sys.argv, sys.path[0] = command, str(folder)
