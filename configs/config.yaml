@@ -89,6 +89,7 @@ hydra:
         python train.py --multirun model=dcn_v2,dlrm seed=0,1
         python train.py --config-dir presets experiment=mine
         python train.py run_dir=runs/first resume=true      after the same overrides as before
+        python train.py --from runs/first seed=1            that run's settings, in a new folder
 
       Groups:
       $APP_CONFIG_GROUPS

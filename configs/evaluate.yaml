@@ -7,6 +7,7 @@ defaults:
 
 model_dir: null
 checkpoint: auto
+trust_code: true
 input: null
 output: null
 framework: null
@@ -43,6 +44,7 @@ hydra:
           input=PATH                            on a file, folder, glob or list, in any format
           output=F.json                         also write the metrics
           checkpoint=last|best|STEP             not the one that metrics.json describes
+          trust_code=false                      refuse a run that names code to import
           cluster.num_workers=N                 on N Ray workers; 0 is this process
 
       `--cfg job` prints every key with its value.

@@ -6,6 +6,7 @@ defaults:
 
 model_dir: null
 checkpoint: auto
+trust_code: true
 format: null
 output: null
 
@@ -16,5 +17,6 @@ hydra:
 
         ranking export model_dir=RUN format=savedmodel|onnx|torch output=DIR
           checkpoint=last|best|STEP             not the one that metrics.json describes
+          trust_code=false                      refuse a run that names code to import
 
       Each format can be made from a run of either framework.

@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Context, Decimal
 
 import numpy as np
 
@@ -90,10 +91,14 @@ def parse_token(cell, encoded):
     """-1 where missing, None where it is no id."""
     if match := re.fullmatch(r"(-?[0-9]*)[.,]0+", cell):
         cell = match[1] or cell
+    cell = {"true": "1", "false": "0"}.get(cell.lower(), cell)
+    number = re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?", cell)
+    if number and not re.fullmatch("[-+]?[0-9]+[eE][0-9]+", cell):
+        cell = f"{Decimal(cell).normalize(Context(prec=99)):f}" if Decimal(cell) else "0"
     if cell.lower() in MISSING_WORDS or cell == "-1":
         return -1
     if encoded:
-        return int(cell) if re.fullmatch("[0-9]{1,18}", cell) else None
+        return int(cell) if re.fullmatch("[0-9]+", cell) and int(cell) < 2**63 - 1 else None
     if re.fullmatch("[0-9a-fA-F]{1,15}", cell):
         return int(cell, 16)
     hashed = 0xCBF29CE484222325
@@ -107,7 +112,5 @@ def parse_rows(rows, num_dense=13, encoded=False):
     labels = np.array([float(row[0]) for row in rows], np.float32)
     dense = np.array([[parse_number(cell) for cell in row[1 : 1 + num_dense]] for row in rows])
     tokens = [[parse_token(cell, encoded) for cell in row[1 + num_dense :]] for row in rows]
-    if encoded:
-        dense[dense == -1] = np.nan
     with np.errstate(over="ignore"):
         return labels, dense.astype(np.float32), np.array(tokens, np.int64)

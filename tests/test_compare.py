@@ -72,7 +72,7 @@ def test_long_values_are_shown_where_they_differ(runs, capsys):
         ("base nowhere", None, "nowhere is not a folder"),
         ("base base/checkpoints", None, "holds no run"),
         ("base frozen outptu=x", None, "cannot read 'outptu=x'"),
-        ("base frozen output=base", None, "output: cannot write"),
+        ("base frozen output=base", None, "is a folder"),
         ("base frozen", "metrics.json", "is damaged"),
         ("base frozen", "config.yaml", "is damaged"),
         ("base frozen", "scores.safetensors", "is damaged"),

@@ -149,8 +149,8 @@ def test_dense_values_become_the_tokens_of_bars(tmp_path, is_prepared):
     job = job_of(data | sizes | {"features.dense_as": "tokens"})
     batch = job.train.take(np.r_[np.arange(12), PADDING])
     published = [math.floor(math.log(x) ** 2) if x > 2 else x for x in values[1:10]]
-    missing = 4 if is_prepared else 0  # which `prepare` stored as a count of 0
-    assert batch["ids"][:, 1].tolist() == [1, *(4 + x for x in published), 511, missing, -1]
+
+    assert batch["ids"][:, 1].tolist() == [1, *(4 + x for x in published), 511, 0, -1]
     assert (set(batch["ids"][:12, 2]), batch["dense"].shape) == ({4 + 2}, (13, 0))
 
 

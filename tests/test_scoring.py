@@ -206,7 +206,7 @@ def test_encoded_layouts_and_ids_beyond_their_tables(run_on_ids, tmp_path):
     close(np.array(cells["probability"], float), expected)
     assert cells["id"] == list(map(str, columns["id"]))
 
-    bags = {n: [[i] * int(i < 100) for i in columns[n].tolist()] for n in NAMES[1 + DENSE :]}
+    bags = {n: [[i] * (i > 0) for i in columns[n].tolist()] for n in NAMES[1 + DENSE :]}
     close(ranking.load(run_on_ids).predict(columns | bags), expected)
     scores = evaluated(run_on_ids, tmp_path, f"input={tmp_path / 'ids.tsv'}")
     assert scores["unknown_ids"] == (ids >= 100).sum() > 0
@@ -242,7 +242,7 @@ def test_the_runs_columns_weights_and_function_apply(tmp_path, refused):
     close(predicted(run, tmp_path / "bare.csv", tmp_path), expected)
     model, renamed = ranking.load(run), frame.rename(columns={"city": "town"})
     close(model.predict(frame), expected)
-    with pytest.raises(ranking.DataError, match="lacks the run's columns city"):
+    with pytest.raises(ranking.DataError, match="lacks the training data's columns city"):
         model.predict(renamed)
     close(model.predict(renamed, sparse_columns=["town", *names[5:8]]), expected)
     refused("no label", "evaluate", run, input=tmp_path / "bare.csv")
@@ -316,7 +316,7 @@ def test_no_output_replaces_what_cannot_be_made_again(run, tmp_path, refused):
     for name, output, words in (
         ("predict", data, "also input"),
         ("predict", tmp_path / "link.csv", "also input"),
-        ("predict", other, "not a file of predictions"),
+        ("predict", other, "not an earlier output"),
         ("predict", tmp_path / "out.txt", r"ending in \.csv"),
         ("predict", data / "out.csv", "in.csv"),
         ("evaluate", data, "also input"),

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ranking import ConfigError, DataError
+from ranking import ConfigError
 from ranking.data.split_warnings import split_warnings
 from ranking.data.splits import open_splits
 from tests import logs
@@ -57,13 +57,14 @@ def test_centred_values_beside_raw_tokens_are_left_alone(tmp_path):
     assert set(splits_of(tmp_path, rows, rows).train.take(np.arange(9))["dense"].ravel()) == {-0.75}
 
 
-def test_numbers_hashed_as_text_are_not_mixed_with_integers(tmp_path):
+def test_integers_are_the_tokens_that_their_text_is(tmp_path):
     rows = logs.encoded_rows(20)
     columns = np.array(rows, float).astype(int).T
     pq.write_table(pa.table(list(columns), logs.header()), tmp_path / "b.parquet")
     data = {"data.train": logs.write_tsv(tmp_path / "a", rows), "data.eval": tmp_path / "b.parquet"}
-    with pytest.raises(DataError, match="hash differently as text"):
-        job_of(data | {"data.format": "tsv", "data.encoded": False})
+    job = job_of(data | {"data.format": "tsv", "data.encoded": False})
+    ids = [split.take(np.arange(20))["ids"] for split in (job.train, job.eval)]
+    np.testing.assert_array_equal(*ids)
 
 
 def test_a_token_left_out_of_one_hot_records_is_missing_when_they_are_expanded(tmp_path):

@@ -11,7 +11,7 @@ from ranking import DataError, cli
 from ranking.data import file_index
 from tests.runs import assert_same_batches, batches_of, history, saved_tensors, train
 
-VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
+VERSIONS = sorted((Path(__file__).parent / "stored").glob("v[0-9]"))
 ENCODING = {
     "features.num_dense": 2,
     "features.num_sparse": 3,

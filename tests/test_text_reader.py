@@ -80,7 +80,8 @@ TOKENS = st.one_of(
     st.integers(0, 2**32 - 1).map("{:08x}".format),
     st.integers(-2, 10**19).map(str),
     st.text("0189abfFgN.-\x00\xe9", max_size=18),
-    st.sampled_from(["", "ffffffff", "1234e567", "260.0", "-1.0", "NaN"]),
+    st.from_regex(r"[-+]?[0-9]{0,20}\.?[0-9]{0,5}([eE][-+]?[0-9]{1,2})?", fullmatch=True),
+    st.sampled_from(["", "ffffffff", "1234e567", "260.0", "-1.0", "NaN", "TRUE", "false"]),
 )
 LABELS = st.sampled_from(["0", "1", "0", "1", "1.0", "0e0", "2", "-1", "", "x"])
 LINES = st.one_of(
@@ -263,7 +264,7 @@ def test_raw_and_encoded_files_are_not_mixed(tmp_path):
         "data.train": logs.write_tsv(tmp_path / "a.tsv", logs.raw_rows(20)),
         "data.eval": logs.write_tsv(tmp_path / "b.tsv", logs.encoded_rows(20)),
     }
-    with pytest.raises(DataError, match=r"b\.tsv looks encoded"):
+    with pytest.raises(DataError, match=r"(?s)b\.tsv.*Give the raw rows"):
         job_of(data)
 
 

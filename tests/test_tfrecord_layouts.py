@@ -135,7 +135,7 @@ def test_a_feature_absent_from_a_whole_later_file(tmp_path):
     with pytest.raises(DataError, match=r"found 1 sparse features, and features\.num_sparse is 2"):
         read(later, SMALL)
     logs.write_tfrecord(later, [{"label": [1], "other": [2]}])
-    with pytest.raises(DataError, match="part-1: found 0 dense features"):
+    with pytest.raises(DataError, match=r"part-1: it lacks .* columns I1, C1, C2"):
         read(tmp_path, SMALL)
 
 

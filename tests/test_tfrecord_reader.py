@@ -101,8 +101,8 @@ def test_a_cut_record_is_named_or_skipped(tmp_path, garden_file):
     [
         ({"label": [2]}, "the label is 2; expected 0 or 1"),
         ({"label": []}, "label has 0 values; expected 1"),
-        ({"dense-feature-2": [b"7"]}, "dense-feature-2 is a bytes list; expected float or int64"),
-        ({"sparse-feature-20": [0.5]}, "sparse-feature-20 is a float list"),
+        ({"dense-feature-2": [b"x"]}, "dense-feature-2 is 'x'; expected a number"),
+        ({"sparse-feature-20": [0.5]}, "sparse-feature-20 is 0.5; expected an id"),
         ({"sparse-feature-20": [-7]}, "sparse-feature-20 is -7; expected an id"),
         ({"sparse-feature-20": [1, 100]}, "sparse-feature-20 has the id 100, beyond its table"),
         ({"sparse-feature-20": [1] * 65_537}, "65537 values, beyond the limit of 65536"),

@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ranking.cli import config_dir
 from ranking.cli.multirun import Multirun, is_multirun
+from ranking.cli.repeating import config_from, refuse_hidden_config, without_from
 from ranking.cli.tasks import TASKS
 from ranking.cli.words import explained, split_words
 from ranking.core.errors import ConfigError, RankingError
@@ -27,6 +28,12 @@ class _PastHydra(BaseException):
 def run_with_hydra(command: str, words: Sequence[str]) -> None:
     run, config_name, config_type = TASKS[command]
     overrides, options = split_words(words)
+    repeated, options = without_from(options)
+    refuse_hidden_config(options, config_name)
+    if repeated is not None:
+        if command != "train":
+            raise ConfigError(f"--from is for train, not for {command}.")
+        config_name = config_from(repeated, overrides)
 
     def task(settings: DictConfig) -> Any:
         with _errors_past_hydra():

@@ -15,6 +15,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from ranking.core.errors import ConfigError
+from ranking.core.outputs import Output
+from ranking.core.storage import Location
 
 if TYPE_CHECKING:
     from ranking.commands.sweep import Sweep
@@ -33,6 +35,10 @@ class SweeperDefaults(Callback):
                 OmegaConf.update(sweeper, "direction", "maximize")
         # It would only say again that a job has failed.
         logging.getLogger("hydra_plugins.hydra_optuna_sweeper").setLevel(logging.CRITICAL)
+
+
+def _is_optunas(file: Location) -> bool:
+    return file.read_bytes().startswith(b"name: optuna\n")
 
 
 def is_multirun() -> bool:
@@ -76,10 +82,16 @@ class Multirun:
             if not self._sweep or self._sweep.folder:
                 raise
         if self._sweep:
-            found = Path(self._notes, _OPTUNA_RESULTS) if self._notes else None
-            if self._sweep.folder and found and found.exists():
-                (self._sweep.folder / _OPTUNA_RESULTS).write_bytes(found.read_bytes())
-            self._sweep.finish()
+            self._sweep_ends(self._sweep)
+
+    def _sweep_ends(self, sweep: "Sweep") -> None:
+        found = Path(self._notes, _OPTUNA_RESULTS) if self._notes else None
+        try:
+            if sweep.folder and found and found.exists():
+                target = sweep.folder / _OPTUNA_RESULTS
+                Output.file("Optuna's result", target, _is_optunas).write(found.read_text())
+        finally:
+            sweep.finish()
 
     def close(self) -> None:
         if self._sweep:

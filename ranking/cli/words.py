@@ -21,7 +21,7 @@ _PATH_KEYS = (
 )
 _OPTIONS_WITH_VALUE = (
     *("--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp"),
-    *("--cfg", "-c", "--package", "-p", "--info", "-i"),
+    *("--cfg", "-c", "--package", "-p", "--info", "-i", "--from"),
 )
 
 

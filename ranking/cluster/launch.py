@@ -29,6 +29,7 @@ from ranking.cluster.worker_groups import KerasGroup, TorchGroup
 from ranking.cluster.workload import Workload
 from ranking.core.checkpoint import MANIFEST
 from ranking.core.errors import RankingError
+from ranking.core.users_code import code_folders
 from ranking.data.scan import cache_location
 from ranking.training.job import Job
 from ranking.training.supervisor import Event, Reporter
@@ -141,7 +142,7 @@ def _trainer(workload: Workload, files: SharedFiles, mailbox: Any, notes: str) -
         failure_config=ray.train.FailureConfig(**retries),
         callbacks=[overseer],
     )
-    loop = partial(work, ray.put(workload), mailbox)
+    loop = partial(work, ray.put(workload), mailbox, code_folders(workload.config))
     group = KerasGroup() if workload.config.framework == "keras" else TorchGroup(cluster.use_gpu)
     return LeanTrainer(lambda: loop(), backend_config=group, scaling_config=scaling, run_config=run)
 

@@ -14,6 +14,7 @@ from ranking.cluster.mailbox import MailboxReporter
 from ranking.cluster.workload import Workload
 from ranking.core.errors import RankingError, StoppedError
 from ranking.core.machine import usable_cores
+from ranking.core.users_code import search_also
 from ranking.data.ray_feed import RayFeed, start_readers
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
@@ -22,7 +23,9 @@ from ranking.training.memory import check_fit
 _GRACE_SECONDS = 2
 
 
-def work(shared_workload: Any, mailbox: Any) -> None:
+def work(shared_workload: Any, mailbox: Any, code_folders: list[str]) -> None:
+    for folder in code_folders:  # as the driver did. A joined cluster is sent the code instead
+        search_also(folder)
     workload: Workload = ray.get(shared_workload)
     context = ray.train.get_context()
     threads = max(1, _node_cores() // context.get_local_world_size())

@@ -2,11 +2,11 @@
 
 import json
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 import ranking
+from ranking.core.users_code import source_of
 
 # Not those that name a profile or a file, which mean nothing on another machine.
 _STORAGE_VARIABLES = (
@@ -31,16 +31,9 @@ def runtime_env(*users_code: str | None) -> dict[str, Any]:
     """Leaves out whatever a surrounding Ray job sets, as Ray refuses to be told twice."""
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
     variables = {k: v for k, v in storage_variables().items() if k not in job.get("env_vars", {})}
-    sources = {Path(ranking.__file__).parent}.union(*map(_users_source, users_code))
+    sources = {Path(ranking.__file__).parent}.union(*map(source_of, filter(None, users_code)))
     if "working_dir" in job:
         sources = {source for source in sources if source.parent != Path.cwd()}
     if "py_modules" in job or not sources:
         return {"env_vars": variables}
     return {"env_vars": variables, "py_modules": sorted(map(str, sources))}
-
-
-def _users_source(dotted_name: str | None) -> list[Path]:
-    """The file or package of a function, unless it is an installed library's."""
-    module = sys.modules.get((dotted_name or "").partition(".")[0])
-    paths = getattr(module, "__path__", None) or [getattr(module, "__file__", None)]
-    return [Path(path) for path in paths if path and "site-packages" not in Path(path).parts]

@@ -1,7 +1,6 @@
 """Makes sure, before work starts, that every node reaches the files that the driver does."""
 
 import io
-import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -52,7 +51,7 @@ class SharedFiles:
 
     def _reach(self, nodes: list[Any], status: Callable[[str], None]) -> None:
         # Each node may have a folder of that name. Only a new file shows that it is the same one.
-        marks = {folder / f".{uuid.uuid4().hex}.draft": key for folder, key in self.written.items()}
+        marks = {(folder / "shared").draft(): key for folder, key in self.written.items()}
         try:
             for mark in marks:
                 mark.write_bytes(b"shared")

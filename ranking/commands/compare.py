@@ -1,15 +1,13 @@
 """Shows runs side by side."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ranking.core.errors import ConfigError
-from ranking.core.storage import Location
+from ranking.core.outputs import Output, json_with
 from ranking.core.typed import flatten
 from ranking.results.comparison import compare_runs, open_runs
 from ranking.results.wording import caveats, setting
-from ranking.training.output import check_not_of_run, write_output
 from ranking.training.terminal import Terminal, open_terminal
 
 _FIGURES = {
@@ -25,6 +23,7 @@ _FIGURES = {
     "train.input_wait_share": ("input wait", ".0%"),
     "seconds_to_target": ("seconds to target", ",.1f"),
 }
+_KEYS = ("runs", "settings", "confidence", "auc_differences")
 _LINE_WIDTH = 120
 _CELL_WIDTH = 32
 
@@ -34,16 +33,15 @@ def compare(paths: Sequence[str], output: str | None = None) -> dict[str, Any]:
     if len(runs) < 2:
         raise ConfigError("compare needs two runs or more: ranking compare RUN RUN...")
     facts = compare_runs(runs)
-    for run in facts["runs"] if output else ():
-        check_not_of_run(Location.of(output or ""), Location.of(run["run_dir"]))
+    target = Output.file("output", output, json_with(_KEYS)) if output else None
     with open_terminal() as terminal:
         _show_table(facts, terminal)
         _show_differences(facts, terminal)
         for run in facts["runs"]:
             for caveat in caveats(run["metrics"]):
                 terminal.warn(f"{run['name']}: {caveat}")
-    if output:
-        write_output(Location.of(output), json.dumps(facts, indent=2) + "\n", "output")
+    if target:
+        target.write_json(facts)
     return facts
 
 

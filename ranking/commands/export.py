@@ -11,9 +11,9 @@ from ranking.core.scoring_config import ExportConfig
 from ranking.core.storage import Location
 from ranking.export.description import write_description
 from ranking.export.folder import check_replaceable, drafting
+from ranking.scoring.dispatch import open_run
 from ranking.scoring.run import TrainedRun
 from ranking.training.memory import GIB
-from ranking.training.output import check_not_of_run
 from ranking.training.quiet import new_log, sigterm_as_ctrl_c
 from ranking.training.terminal import chatter_to, open_terminal
 
@@ -26,16 +26,15 @@ _MODULES = {
 
 
 def export(config: ExportConfig) -> None:
-    run = TrainedRun.open(config.model_dir, config.checkpoint)
-    if config.format is None:
-        raise ConfigError("export needs format: savedmodel, onnx or torch.")
-    if not config.output:
-        raise ConfigError("export needs output, a folder for the model.")
-    _check_possible(run, config.format)
-    target = Location.of(config.output)
-    check_not_of_run(target, run.folder)
-    check_replaceable(target)
     with open_terminal() as terminal:
+        run = open_run(config, terminal)
+        if config.format is None:
+            raise ConfigError("export needs format: savedmodel, onnx or torch.")
+        if not config.output:
+            raise ConfigError("export needs output, a folder for the model.")
+        _check_possible(run, config.format)
+        target = Location.of(config.output)
+        check_replaceable(target)
         terminal.say(f"Model      {run.describe()}")
         terminal.status(f"Exporting as {config.format}")
         log = new_log("export")

@@ -1,20 +1,20 @@
 """Says what a data set is and whether it is sound."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
 from ranking.core.config import InspectConfig
 from ranking.core.errors import ConfigError
+from ranking.core.outputs import Output, json_with
 from ranking.core.storage import Location
 from ranking.data.prepared.reading import find_input
 from ranking.data.report import describe_scan, scan_report
 from ranking.data.scan import cache_location, scan_files
-from ranking.data.scan_schema import schema_of
+from ranking.data.scan_schema import is_unedited_schema, schema_of
 from ranking.data.splits import read_settings, scan_progress
-from ranking.training.output import write_output
 from ranking.training.terminal import Terminal, open_terminal
 
+_KEYS = ("format", "rows", "clicks", "files", "dense", "sparse", "warnings", "skipped")
 _MOST_LISTED = 30
 
 
@@ -23,11 +23,14 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     if data.format == "synthetic":
         raise ConfigError("inspect reads files, not data=synthetic. Give input=PATH.")
     files, shards = find_input(data.train or (), "input", ["train", "eval"])
-    outputs = {key: getattr(config, key) for key in ("output", "schema_output")}
-    targets = {key: Location.of(path) for key, path in outputs.items() if path}
-    for key, target in targets.items():
-        if target in files or target.is_folder():
-            raise ConfigError(f"{key} is {target}, which is input or a folder. Name a new file.")
+    inputs = [*files, *([Location.of(data.schema)] if data.schema else [])]
+    facts_file = config.output and Output.file("output", config.output, json_with(_KEYS), inputs)
+    if facts_file and config.schema_output:
+        inputs.append(facts_file.location)
+    schema_file = config.schema_output and Output.file(
+        "schema_output", config.schema_output, is_unedited_schema, inputs
+    )
+
     settings = (
         shards[0].manifest.read_settings() if shards else read_settings(data, config.features)
     )
@@ -38,9 +41,11 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         report = scan_report(scan) | {"encoding": shards[0].manifest.encoding if shards else None}
         terminal.say(describe_scan(scan) + ", prepared" * bool(shards))
         _show(report, terminal)
-    for key, target in targets.items():
-        text = json.dumps(report, indent=2) + "\n" if key == "output" else schema_of(scan, cache)
-        write_output(target, text, key)
+    schema = schema_of(scan, cache) if schema_file else ""
+    if facts_file:
+        facts_file.write_json(report)
+    if schema_file:
+        schema_file.write(schema)
     return report
 
 

@@ -1,23 +1,23 @@
 """Says what a run would hold and exchange, and allocates none of it."""
 
-import json
 from typing import Any
 
 from ranking.cluster.resources import runs_here
 from ranking.core.checks import checked_config
 from ranking.core.config import PlanConfig
 from ranking.core.errors import ConfigError
+from ranking.core.outputs import Output, json_with
 from ranking.core.state import SLOTS
 from ranking.core.storage import Location
 from ranking.data.splits import open_splits
 from ranking.training.job import Job, plan_job
 from ranking.training.memory import GIB, TableBudget, check_fit, memory_for_a_worker
-from ranking.training.output import check_output_file, write_output
 from ranking.training.summary import describe_job
 from ranking.training.terminal import Terminal, open_terminal
 
 # Copies of each dense parameter: itself, its gradient, and the optimizer's state.
 _DENSE_COPIES = {name: 2 + len(slots) for name, slots in SLOTS.items()}
+_IS_PLAN = json_with(("embedding_parameters", "dense_parameters", "fits", "tables", "workers"))
 
 
 def plan(settings: PlanConfig) -> dict[str, Any]:
@@ -26,9 +26,7 @@ def plan(settings: PlanConfig) -> dict[str, Any]:
     )
     with open_terminal() as terminal:
         splits = open_splits(config, terminal.status)
-        if settings.output:
-            files = [indexed.file for scan in splits.scans.values() for indexed in scan.files]
-            check_output_file(Location.of(settings.output), None, files)
+        target = settings.output and Output.file("output", settings.output, _IS_PLAN, splits.files)
         job = plan_job(config, splits, Location.of(config.run_dir or "runs"))
         workers_here = max(1, config.cluster.num_workers) * runs_here(config)
         facts = _facts(job, memory_for_a_worker(config, workers_here))
@@ -37,8 +35,8 @@ def plan(settings: PlanConfig) -> dict[str, Any]:
             check_fit(config, job.encoding, workers_here)
         except ConfigError as refusal:
             terminal.warn(f"train would refuse this: {refusal}")
-    if settings.output:
-        write_output(Location.of(settings.output), json.dumps(facts, indent=2) + "\n", "output")
+    if target:
+        target.write_json(facts)
     return facts
 
 

@@ -1,30 +1,27 @@
 """Writes a run's click probability for each row."""
 
 from ranking.core.errors import ConfigError, RankingError
+from ranking.core.outputs import Output
 from ranking.core.scoring_config import ScoringConfig
 from ranking.core.storage import Location
 from ranking.data.row_ids import id_name, row_ids, row_places
-from ranking.scoring.dispatch import introduce, plan_scoring, run_scoring
+from ranking.scoring.dispatch import introduce, open_run, plan_scoring, run_scoring
 from ranking.scoring.inputs import open_rows
-from ranking.scoring.predictions import check_replaceable, check_suffix, writing_predictions
-from ranking.scoring.run import TrainedRun
+from ranking.scoring.predictions import check_suffix, holds_predictions, writing_predictions
 from ranking.scoring.tasks import predict_rows
-from ranking.training.output import check_output_file, resolved
 from ranking.training.terminal import open_terminal
 
 
 def predict(config: ScoringConfig) -> None:
-    run = TrainedRun.open(config.model_dir, config.checkpoint)
-    if config.input is None:
-        raise ConfigError("predict needs input: a file, folder, glob or list.")
-    if not config.output:
-        raise ConfigError("predict needs output: a .csv or .parquet file to write.")
-    target = resolved(Location.of(config.output))
-    check_suffix(target)
     with open_terminal() as terminal:
+        run = open_run(config, terminal)
+        if config.input is None:
+            raise ConfigError("predict needs input: a file, folder, glob or list.")
+        if not config.output:
+            raise ConfigError("predict needs output: a .csv or .parquet file to write.")
+        check_suffix(Location.of(config.output).resolved())
         rows = open_rows(run, config.input, config.data, terminal.status, needs_label=False)
-        check_output_file(target, run.folder, rows.files)
-        check_replaceable(target)
+        target = Output.file("output", config.output, holds_predictions, rows.files).location
         assert rows.scan is not None
         name, ids = id_name(rows.scan), row_ids(rows.scan)
         if name is None and config.data.on_bad_rows == "skip":
@@ -36,6 +33,8 @@ def predict(config: ScoringConfig) -> None:
             unknown = run_scoring(predict_rows, run, job, terminal, writer.add)["unknown_ids"]
             if writer.rows != rows.split.source.rows:
                 raise RankingError(f"only {writer.rows:,} rows were scored, so none are written.")
+            writer.flush()  # which reads the last ids
+            rows.check_unchanged()
         if unknown:
             terminal.warn(f"{unknown:,} ids are beyond their tables, and were left out.")
         beside = f", beside the column {name}," if name else ""

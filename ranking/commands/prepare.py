@@ -10,10 +10,13 @@ import pyarrow as pa
 from ranking.cluster.connection import connected
 from ranking.cluster.resources import runs_here
 from ranking.core.config import PrepareConfig
-from ranking.core.errors import ConfigError, RankingError
+from ranking.core.errors import ConfigError, DataError, RankingError
 from ranking.core.lock import locked
+from ranking.core.outputs import Output
 from ranking.core.storage import Location
 from ranking.core.typed import differences, plain
+from ranking.data.encoding_differences import Change, encoding_differences
+from ranking.data.inherited import Inherited
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.writing import SplitWriter
 from ranking.data.scan import cache_location
@@ -33,20 +36,24 @@ def prepare(config: PrepareConfig) -> None:
     if config.data.class_weights is not None:
         raise ConfigError("data.class_weights is not stored with rows. Give it to train.")
     root = Location.of(config.output)
-    if Manifest.find(root) is None and root.exists() and not _is_empty_folder(root):
-        raise ConfigError(f"output {root} holds other files. Choose an empty folder.")
+    earlier = Manifest.find(root)
+    Output.folder("output", root, lambda file: bool(earlier) or file.name.startswith("."))
+    inherited = Inherited.like(earlier.encoding) if earlier else None  # to mend it as it was made
+
     with ExitStack() as stack:
         terminal = stack.enter_context(open_terminal())
         runner = _Runner(config, terminal, stack, runs_here(config))
-        splits = open_splits(config, terminal.status, runner.count).ready(config.data.cache_dir)
+        splits = open_splits(config, terminal.status, runner.count, inherited)
+        splits = splits.ready(config.data.cache_dir)
         introduce_data(splits, terminal)
-        manifest, parts = _plan(config, splits, root)
+        manifest, parts = _plan(config, splits, root, earlier)
         stack.enter_context(locked(root, "output"))
         try:
             manifest = _begin(manifest, splits)
             for name, split in parts.items():
                 seed = config.seed if config.data.shuffle and name == "train" else None
-                _write(SplitWriter(manifest, name, split, seed), runner.write, terminal)
+                writer = SplitWriter(manifest, name, split, seed)
+                _write(writer, runner.write, terminal, splits.check_unchanged)
             _finish(manifest)
         except OSError as error:
             raise RankingError(
@@ -56,10 +63,6 @@ def prepare(config: PrepareConfig) -> None:
             shards = f"{len(rows):,} {config.format} shard{'s' * (len(rows) > 1)}"
             terminal.say(f"Wrote      {sum(rows):,} rows in {shards} to {root / name}")
         terminal.say(f"Train with data={config.format} data.train={root}")
-
-
-def _is_empty_folder(folder: Location) -> bool:
-    return folder.is_folder() and all(child.name.startswith(".") for child in folder.children())
 
 
 @dataclass
@@ -108,10 +111,12 @@ class _Runner:
 
 
 def _plan(
-    config: PrepareConfig, splits: Splits, root: Location
+    config: PrepareConfig, splits: Splits, root: Location, earlier: Manifest | None
 ) -> tuple[Manifest, dict[str, Split]]:
     data, encoding = config.data, splits.encoding
     parts = {"train": splits.train} | ({"eval": splits.eval} if splits.eval else {})
+    if not (earlier.encoding["missing_is_zero"] if earlier else encoding.missing_is_zero):
+        parts = {name: replace(s, encoding=s.encoding.for_storage()) for name, s in parts.items()}
     if config.format == "tsv":  # which has one id a feature, so the reader expands
         parts = {name: replace(s, encoding=s.encoding.unexpanded()) for name, s in parts.items()}
         if any(set(split.encoding.bag_sizes or ()) != {1} for split in parts.values()):
@@ -146,7 +151,7 @@ def _begin(planned: Manifest, splits: Splits) -> Manifest:
     root, earlier = planned.root, Manifest.find(planned.root)
     if earlier is None:
         planned.write()
-    elif changes := differences(replace(earlier, shard_bytes=None).fields(), planned.fields()):
+    elif changes := _differences(earlier, planned):
         raise ConfigError(
             f"output {root} was prepared otherwise: {', '.join(key for key, *_ in changes)} "
             "would differ.\nChoose another output, or delete that folder."
@@ -160,7 +165,16 @@ def _begin(planned: Manifest, splits: Splits) -> Manifest:
     return earlier or planned
 
 
-def _write(writer: SplitWriter, run: RunTasks, terminal: Terminal) -> None:
+def _differences(earlier: Manifest, planned: Manifest) -> list[Change]:
+    plans = (replace(each, encoding={}, shard_bytes=None).fields() for each in (earlier, planned))
+    return encoding_differences(earlier.encoding, planned.encoding, "encoding.") + differences(
+        *plans
+    )
+
+
+def _write(
+    writer: SplitWriter, run: RunTasks, terminal: Terminal, check_input: Callable[[], None]
+) -> None:
     unwritten, total = writer.unwritten(), len(writer.shards)
     if len(unwritten) < total:
         terminal.say(f"Keeping    {total - len(unwritten):,} finished {writer.name} shards")
@@ -173,6 +187,12 @@ def _write(writer: SplitWriter, run: RunTasks, terminal: Terminal) -> None:
             finished += len(result)
             terminal.status(f"{title} {writer.name}: {finished:,} of {total:,} parts")
     writer.spill_folder.delete()
+    try:
+        check_input()
+    except DataError:
+        for number in unwritten:  # so that a repeat does not take them for finished
+            writer.manifest.scan_of(writer.name, number).delete()
+        raise
 
 
 def _finish(manifest: Manifest) -> None:
@@ -182,7 +202,7 @@ def _finish(manifest: Manifest) -> None:
         *(root / f"{scan}{s}" for s in manifest.shards for scan in ("", "_scan/")),
     ):
         for child in folder.children():
-            if child.name.endswith(".draft"):  # left by a kill
+            if child.drafted_name:
                 child.delete()
     sizes = {
         name: [manifest.shard(name, number).info().size for number in range(len(rows))]

@@ -1,6 +1,5 @@
 """Trains one run after another, each in its own folder, on one start of Ray."""
 
-import json
 import sys
 import traceback
 from collections.abc import Sequence
@@ -11,10 +10,10 @@ from ranking.cluster.shared_ray import SharedRay
 from ranking.commands.train import train_on
 from ranking.core.checks import checked_config
 from ranking.core.errors import ConfigError, RankingError, StoppedError
+from ranking.core.outputs import Output, json_with
 from ranking.core.redaction import redacted
 from ranking.core.storage import Location
 from ranking.results.wording import figure
-from ranking.training.output import write_output
 from ranking.training.run_folder import unused_folder
 from ranking.training.terminal import open_terminal
 
@@ -47,6 +46,7 @@ class Sweep:
             parent = Location.of(config.run_dir) if config.run_dir else self._unnamed
             if (parent / "config.yaml").exists():
                 raise ConfigError(f"run_dir {parent} holds a run. Choose another for the sweep.")
+            _summary_file(parent)
             trial.run_dir = _inside(config.run_dir or str(parent), str(number))
             metrics = train_on(replace(config, run_dir=trial.run_dir), self._ray)
         except StoppedError:
@@ -92,7 +92,7 @@ class Sweep:
             }
             for trial in self._trials
         ]
-        write_output(folder / "sweep.json", json.dumps(jobs, indent=2) + "\n", "run_dir")
+        _summary_file(folder).write_json(jobs)
 
     def _show(self, folder: Location) -> None:
         shared = set.intersection(*(set(trial.overrides) for trial in self._trials))
@@ -104,6 +104,11 @@ class Sweep:
                 auc = "failed" if trial.failure else figure(trial.auc)
                 terminal.say(f"{trial.number:<5}{auc:<11}{own}")
             terminal.say(f"\nTo see them side by side: ranking compare {folder}")
+
+
+def _summary_file(folder: Location) -> Output:
+    keys = ("job", "overrides", "run_dir", "auc", "error")
+    return Output.file("the sweep's summary", folder / "sweep.json", json_with(keys))
 
 
 def _inside(run_dir: str, name: str) -> str:

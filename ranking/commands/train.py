@@ -22,7 +22,8 @@ from ranking.training import mlperf
 from ranking.training.job import Job, Worker, plan_job
 from ranking.training.memory import check_fit
 from ranking.training.monitor import Monitor
-from ranking.training.run_folder import RunFolder
+from ranking.training.resuming import resumed
+from ranking.training.run_folder import RunFolder, json_text
 from ranking.training.summary import closing_summary, describe_job, introduce_data
 from ranking.training.supervisor import Event
 from ranking.training.terminal import Terminal, chatter_to, open_terminal
@@ -56,9 +57,10 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
 def _train_in(
     folder: RunFolder, job: Job, splits: Splits, terminal: Terminal, ray: SharedRay
 ) -> dict[str, Any]:
-    first_step = folder.begin(job)
+    job, first_step = resumed(job, splits)
+    folder.claim_for(job)
     warnings = introduce_data(splits, terminal)
-    scans = _record_scans(splits, folder)
+    scans = {name: scan_report(scan) for name, scan in splits.scans.items()}
     terminal.say(f"Model      {describe_job(job)}")
     if job.config.resume:
         resuming = f"Resuming from step {first_step:,}"
@@ -73,10 +75,11 @@ def _train_in(
             log = stack.enter_context(
                 closing(mlperf.MlperfLog(job, folder.mlperf_file, deviations))
             )
-        monitor = Monitor(job, folder, terminal, log)
+        monitor = Monitor(job, folder, terminal, log, _scan_files(splits, scans))
         _run(job, monitor, folder, terminal, ray)
+    splits.check_unchanged()
     metrics = _metrics(job, splits, monitor.outcome) | labels
-    folder.write_json("metrics.json", metrics)
+    folder.write("metrics.json", json_text(metrics))
 
     report = Report(
         name=folder.location.name,
@@ -93,13 +96,11 @@ def _train_in(
     return metrics
 
 
-def _record_scans(splits: Splits, folder: RunFolder) -> dict[str, Any]:
+def _scan_files(splits: Splits, scans: dict[str, Any]) -> dict[str, str]:
+    files = {"data.json": json_text(scans)} if scans else {}
     if faults := splits.faults():
-        folder.write("skipped_rows.txt", "\n".join(faults) + "\n")
-    scans = {name: scan_report(scan) for name, scan in splits.scans.items()}
-    if scans:
-        folder.write_json("data.json", scans)
-    return scans
+        files["skipped_rows.txt"] = "\n".join(faults) + "\n"
+    return files
 
 
 def _run(job: Job, monitor: Monitor, folder: RunFolder, terminal: Terminal, ray: SharedRay) -> None:

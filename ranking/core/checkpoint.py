@@ -15,11 +15,13 @@ import numpy as np
 import safetensors.numpy
 
 from ranking.core.errors import ConfigError, DataError, DivergedError
+from ranking.core.outputs import delete_ours
 from ranking.core.state import PIECE_BYTES, State
 from ranking.core.storage import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+_OWN_FILE = re.compile(r"manifest\.json|(part-\d{3,}-\d{5,}|_vocabulary)\.safetensors")
 
 Entry = dict[str, Any]  # what the manifest says of one file
 
@@ -78,17 +80,26 @@ class Checkpoint:
                 held = state[name].held if name in state else range(0)
                 start, stop = max(first, held.start), min(end, held.stop)
                 if start < stop:
-                    arrays = arrays or self._read(entry)
+                    arrays = arrays or safetensors.numpy.load(
+                        self._read(entry["name"], entry["crc32"])
+                    )
                     state[name].write(start, arrays[name][start - first : stop - first])
 
-    def _read(self, entry: Entry) -> dict[str, np.ndarray]:
-        file = self.folder / entry["name"]
+    def attachment(self, name: str) -> bytes:
+        return self._read(name, self.manifest["attachments"][name])
+
+    def amend(self, notes: dict[str, Any]) -> None:
+        """Changes what the manifest says of the run. The tensors stay as they are."""
+        _write_manifest(self.folder, self.manifest | notes)
+
+    def _read(self, name: str, checksum: int) -> bytes:
+        file = self.folder / name
         if not file.exists():
             raise _damaged(file, "it is missing")
         content = file.read_bytes()
-        if zlib.crc32(content) != entry["crc32"]:
+        if zlib.crc32(content) != checksum:
             raise _damaged(file, "its checksum is wrong")
-        return safetensors.numpy.load(content)
+        return content
 
 
 class Checkpoints:
@@ -105,12 +116,18 @@ class Checkpoints:
         return Checkpoint.open(finished[-1]) if finished else None
 
     def best(self) -> Checkpoint | None:
-        """The one with the highest AUC, among those that were evaluated."""
+        """The one with the highest AUC, on the rows that the latest was evaluated on."""
         scored = []
         for folder in self._finished():
             with suppress(DataError):  # only one that is to be loaded has to be sound
                 scored.append(Checkpoint.open(folder))
-        scored = [checkpoint for checkpoint in scored if checkpoint.manifest["auc"] is not None]
+        rows = scored[-1].manifest.get("eval_rows") if scored else None
+        scored = [
+            checkpoint
+            for checkpoint in scored
+            if checkpoint.manifest["auc"] is not None
+            and checkpoint.manifest.get("eval_rows") == rows
+        ]
         return max(scored, key=lambda checkpoint: checkpoint.manifest["auc"], default=None)
 
     def write_share(self, step: int, state: State, rank: int) -> list[Entry]:
@@ -130,22 +147,20 @@ class Checkpoints:
     ) -> None:
         folder, listed = self.folder(step), {entry["name"] for entry in files}
         for child in folder.children():
-            if child.name not in listed:  # from a save that was cut off
+            is_own = _is_own(folder / (child.drafted_name or child.name))
+            if is_own and child.name not in listed:  # from a save that was cut off
                 child.delete()
         for name, content in attachments.items():
             (folder / name).write_bytes(content)
         shapes = {name: shape for entry in files for name, shape in entry.pop("shapes").items()}
         manifest = {
-            "format_version": FORMAT_VERSION,
             "step": step,
             **description,
             "shapes": shapes,
             "files": files,
             "attachments": {name: zlib.crc32(content) for name, content in attachments.items()},
         }
-        (folder / MANIFEST).write_bytes(
-            json.dumps(manifest | {"crc32": _checksum(manifest)}).encode()
-        )
+        _write_manifest(folder, manifest)
 
     def discard(self, step: int) -> None:
         _delete(self.folder(step))
@@ -161,7 +176,9 @@ class Checkpoints:
         return self._root / f"step-{step:09d}"
 
     def _folders(self) -> list[Location]:
-        return [child for child in self._root.children() if re.fullmatch(r"step-\d+", child.name)]
+        return [
+            child for child in self._root.children() if re.fullmatch(r"step-\d{9,}", child.name)
+        ]
 
     def _finished(self) -> list[Location]:
         return [folder for folder in self._folders() if (folder / MANIFEST).exists()]
@@ -169,7 +186,16 @@ class Checkpoints:
 
 def _delete(folder: Location) -> None:
     (folder / MANIFEST).delete()  # first, so that a kill leaves no half of a checkpoint
-    folder.delete()
+    delete_ours(folder, _is_own)
+
+
+def _is_own(file: Location) -> bool:
+    return bool(_OWN_FILE.fullmatch(file.name))
+
+
+def _write_manifest(folder: Location, fields: dict[str, Any]) -> None:
+    manifest = fields | {"format_version": FORMAT_VERSION}
+    (folder / MANIFEST).write_bytes(json.dumps(manifest | {"crc32": _checksum(manifest)}).encode())
 
 
 def _checksum(manifest: dict[str, Any]) -> int:

@@ -1,10 +1,11 @@
 """Numba compilation, cached in the user's cache folder."""
 
+import ast
 import functools
 import os
-import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +21,46 @@ _ROOT = Path(__file__).parents[2]
 _LOCATORS = f"{__name__}._Locator,InTreeCacheLocator,UserWideCacheLocator"
 
 
-@functools.cache
-def _sources(module: str) -> frozenset[str]:
+def _sources(module: str) -> list[bytes]:
     """The text of a module and of those that it imports from this package, directly or not."""
-    file = _ROOT / f"{module.replace('.', '/')}.py"
-    text = file.read_text(encoding="utf-8") if file.exists() else ""
-    imported = re.findall(r"^from (ranking[\w.]+) import", text, re.MULTILINE)
-    return frozenset([text]).union(*map(_sources, imported))
+    texts: dict[str, bytes] = {}
+    waiting = [module]
+    while waiting:
+        if (name := waiting.pop()) not in texts:
+            texts[name], imported = _read_module(_ROOT, name)
+            waiting += imported
+    return [text for _, text in sorted(texts.items()) if text]
+
+
+@functools.cache
+def _read_module(root: Path, module: str) -> tuple[bytes, list[str]]:
+    """Its text, which is empty if there is no such module, and the modules that it may import."""
+    path = root.joinpath(*module.split("."))
+    file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+    if not file.is_file():
+        return b"", []
+    text, package = file.read_bytes(), ".".join(file.parent.relative_to(root).parts)
+    names = []
+    for node in _statements(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return text, [name for name in names if name.split(".")[0] == module.split(".")[0]]
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """But not those in functions: compiled code sees only a module's globals."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.FunctionDef | ast.ClassDef | ast.expr):
+            yield child
+            yield from _statements(child)
 
 
 def _cache_dir(module: str) -> str:
     # Numba notices a change to a kernel's own file, but not to what it calls, nor to bounds checks.
-    version = zlib.crc32("".join(sorted(_sources(module))).encode())
+    version = zlib.crc32(b"".join(_sources(module)))
     checked = "-checked" if _NUMBA.BOUNDSCHECK else ""
     root = os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir() / "kernels"
     return os.path.join(root, f"{version:08x}{checked}")

@@ -7,6 +7,8 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
 
 from ranking.core.errors import ConfigError, RankingError
 from ranking.core.storage import Location
@@ -25,9 +27,13 @@ def locked(folder: Location, key: str) -> AbstractContextManager[Confirm]:
 
 @contextmanager
 def _system_lock(folder: Location, key: str) -> Iterator[Confirm]:
+    file = folder / LOCK_PREFIX
+    made = list(
+        takewhile(lambda path: not path.exists(), [Path(file.path), *Path(file.path).parents])
+    )
     try:
         folder.make_folder()
-        lock = os.open((folder / LOCK_PREFIX).path, os.O_CREAT | os.O_RDWR, 0o666)
+        lock = os.open(file.path, os.O_CREAT | os.O_RDWR, 0o666)
     except OSError as error:
         raise ConfigError(f"{key}: cannot write to {folder}: {error.strerror}.") from None
     try:
@@ -37,7 +43,15 @@ def _system_lock(folder: Location, key: str) -> Iterator[Confirm]:
             raise _taken(folder, key) from None
         except OSError:
             pass  # a file system without locks
-        yield lambda: None
+        if not os.fstat(lock).st_nlink:  # its holder has just removed it
+            raise _taken(folder, key)
+        try:
+            yield lambda: None
+        except RankingError:
+            with suppress(OSError):  # a command that is refused leaves nothing behind
+                for path in made:
+                    (path.rmdir if path.is_dir() else path.unlink)()
+            raise
     finally:
         os.close(lock)
 

@@ -47,6 +47,7 @@ class ScoringConfig:
     batch_size: BatchSize = 4096
     data: InputConfig = field(default_factory=InputConfig)
     cluster: ScoringClusterConfig = field(default_factory=ScoringClusterConfig)
+    trust_code: bool = True
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,4 @@ class ExportConfig:
     checkpoint: CheckpointChoice = "auto"
     format: Literal["savedmodel", "onnx", "torch"] | None = None
     output: str | None = None
+    trust_code: bool = True

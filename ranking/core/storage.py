@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import uuid
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from ranking.core.errors import ConfigError
 from ranking.core.redaction import redacted
 
 _OBJECT_STORES = ("s3", "gcs", "abfs")
+_DRAFT = re.compile(r"\.(.+)\.[0-9a-f]+\.draft")
 
 
 def user_cache_dir() -> Path:
@@ -122,6 +124,16 @@ class Location:
         """A hidden, unused name beside this one, to write to and then move from."""
         self.parent.make_folder()
         return self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.draft"
+
+    @property
+    def drafted_name(self) -> str | None:
+        """The name that this was to get, if it is a draft that a kill has left."""
+        match = _DRAFT.fullmatch(self.name)
+        return match[1] if match else None
+
+    def resolved(self) -> Location:
+        """Without symbolic links."""
+        return self.at(os.path.realpath(self.path)) if self.is_local else self
 
     def move_to(self, target: Location) -> None:
         self.filesystem.move(self.path, target.path)

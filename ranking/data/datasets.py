@@ -11,10 +11,12 @@ from ray.data import Dataset
 
 from ranking.core.checks import check_features
 from ranking.core.config import DataConfig, DenseTransform, FeaturesConfig
+from ranking.core.errors import ConfigError
 from ranking.core.typed import build
 from ranking.data.arrow import BAG_SIZES, to_table
-from ranking.data.encoding import choose_encoding
-from ranking.data.paths import PathsLike, find_files
+from ranking.data.encoding_choice import choose_encoding
+from ranking.data.paths import PathsLike
+from ranking.data.prepared.reading import find_input
 from ranking.data.ray_feed import read_blocks
 from ranking.data.scan import cache_location, scan_files
 from ranking.data.splits import read_settings
@@ -68,11 +70,7 @@ def read_tsv(
         cache_dir=cache_dir,
     )
     data = build(DataConfig, data)
-    settings, cache = read_settings(data, features), cache_location(data.cache_dir)
-    scan = scan_files(find_files(paths, "paths"), settings, cache, data.max_rows)
-    if vocab_sizes is None and not scan.detected.encoded:
-        features = replace(features, vocab_sizes=_HASHED_ROWS)
-    split = Split(scan.source(), choose_encoding(features, scan.statistics, scan.detected.encoded))
+    split = _open(paths, data, features)
     rows = range(split.source.rows)
     blocks = cut(rows, _BLOCK_ROWS)
     ensure_ray()
@@ -80,6 +78,22 @@ def read_tsv(
     # The tables say so too, but `map_batches` drops their metadata and keeps the context.
     dataset.context.set_config(BAG_SIZES, split.encoding.bag_sizes)
     return dataset
+
+
+def _open(paths: PathsLike, data: DataConfig, features: FeaturesConfig) -> Split:
+    files, shards = find_input(paths, "paths", ["eval", "train"])
+    settings, cache = read_settings(data, features), cache_location(data.cache_dir)
+    scan = scan_files(files, settings, cache, data.max_rows)
+    if features.vocab_sizes == "auto" and not scan.detected.encoded:
+        features = replace(features, vocab_sizes=_HASHED_ROWS)
+    encoding = choose_encoding(features, scan.statistics, scan.detected.encoded)
+    if shards:
+        root, done = shards[0].manifest.root, shards[0].manifest.encoding["dense_transform"]
+        if done != "none" and features.dense_transform not in ("auto", "none", done):
+            raise ConfigError(f"dense_transform: {root} was prepared with {done}. Leave it out.")
+        left = encoding.dense_transform if done == "none" else "none"
+        encoding = replace(encoding, dense_transform=left, minus_one_is_missing=())
+    return Split(scan.source(), encoding)
 
 
 def _read_rows(split: Split, rows: range) -> pa.Table:

@@ -1,38 +1,57 @@
 """From decoded rows to model input: dense transforms, hashing and multi-hot expansion."""
 
 import functools
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from ranking.core.batch import NO_ID, Batch
-from ranking.core.config import DenseAs, DenseTransform, Expansion, FeaturesConfig
-from ranking.core.errors import ConfigError
-from ranking.core.features import Features, offsets_of, per_feature
+from ranking.core.config import DenseAs, DenseTransform, Expansion
+from ranking.core.errors import DataError
+from ranking.core.features import Features, offsets_of
 from ranking.core.hashing import below, draw
 from ranking.core.jit import kernel
 from ranking.core.storage import Location
 from ranking.core.typed import plain
 from ranking.data.dense_buckets import BUCKETS, bucket_ids, with_buckets
+from ranking.data.formats.cells import TokenRule
+from ranking.data.formats.columns import Columns
+from ranking.data.looks import Looks, with_tuples
 from ranking.data.mlperf_bags import MlperfBags
 from ranking.data.rows import MISSING, RawRows
-from ranking.data.statistics import Statistics
 from ranking.data.vocabulary import VOCABULARY_FILE, Vocabulary
 
 # Stored models depend on these keys.
 _TOKEN_KEY, _BAG_KEY, _ROW_KEY = 0x746F6B656E, 0x626167, 0x726F77
-_ROWS_PER_TOKEN = 8  # a token then shares its row with another one time in eight, or less
-_MIN_HASHED_ROWS = 1024
-_LARGEST_LOG = 64
 _IDS_AT_ONCE = 512
 _FLOAT_MAX = np.finfo(np.float32).max
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The first training file, with which later rows are matched. It changes no batch."""
+
+    columns: Columns | None = None
+    looks: Looks | None = None
+    had_rounded_tokens: bool = False
+    was_prepared: bool = False  # a shard outside its folder, and so taken for any other file
+
+    @staticmethod
+    def from_description(fields: dict[str, Any]) -> "Origin":
+        columns, looks = fields["columns"], fields["looks"]
+        return replace(
+            Origin(**fields),
+            columns=columns and Columns(**with_tuples(columns)),
+            looks=looks and Looks.from_description(looks),
+        )
+
+
+@dataclass(frozen=True)
 class Encoding:
     num_dense: int
-    dense_transform: DenseTransform | Literal["prepared"]
+    dense_transform: DenseTransform | Literal["kept"]
     encoded: bool  # the files hold decimal ids, not tokens
     vocab_sizes: tuple[int, ...]
     bag_sizes: tuple[int, ...] | None  # None: they vary
@@ -41,6 +60,13 @@ class Encoding:
     vocabulary: Vocabulary | None = None
     bag_tables: MlperfBags | None = None
     dense_as: DenseAs = "numbers"
+    # The rest says what training settled about stored values. See `from_description` for version 1.
+    rule: TokenRule = "plain"
+    minus_one_is_missing: tuple[int, ...] = ()  # in these dense features
+    missing_is_zero: bool = False  # even for buckets, as shards of version 1 stored it
+    # Those that held several tokens in a row. To the others, an empty bag is a missing token.
+    bag_features: tuple[int, ...] | None = None  # None: bags are as they are stored
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def features(self) -> Features:
@@ -53,10 +79,8 @@ class Encoding:
         )
 
     def description(self) -> dict[str, Any]:
-        """As manifests store it. Encodings with equal descriptions give equal batches."""
+        """As manifests store it."""
         fields = {name: value for name, value in vars(self).items() if name != "bag_tables"}
-        if self.dense_as == "numbers":
-            del fields["dense_as"]
         return dict(plain(fields | {"vocabulary": self.vocabulary and self.vocabulary.identity}))
 
     def files(self) -> dict[str, bytes]:
@@ -64,14 +88,37 @@ class Encoding:
         return {VOCABULARY_FILE: self.vocabulary.to_bytes()} if self.vocabulary else {}
 
     @staticmethod
-    def from_description(description: dict[str, Any], folder: Location) -> "Encoding":
-        """`folder` holds its `files`."""
-        fields: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in description.items()
-        }
+    def from_description(description: dict[str, Any], read: Callable[[str], bytes]) -> "Encoding":
+        """`read` gives its `files`. What version 1 did not store is read as it was then."""
+        fields = with_tuples(completed(description))
+        fields["origin"] = Origin.from_description(fields["origin"])
         if fields["vocabulary"]:
-            fields["vocabulary"] = Vocabulary.load(folder / VOCABULARY_FILE, fields["vocabulary"])
+            fields["vocabulary"] = Vocabulary.from_bytes(
+                read(VOCABULARY_FILE), fields["vocabulary"]
+            )
         return Encoding(**fields)
+
+    def stored_bag_sizes(self, fewest: np.ndarray, most: np.ndarray) -> tuple[int, ...] | None:
+        """From each feature's fewest and most tokens in a row. None where they vary."""
+        if self.bag_features is not None:
+            least = np.isin(np.arange(len(most)), self.bag_features, invert=True)
+            fewest, most = np.maximum(fewest, least), np.maximum(most, least)
+        return tuple(most.tolist()) if (fewest == most).all() and fewest.all() else None
+
+    def for_bags(self, fewest: np.ndarray, most: np.ndarray, source: object) -> "Encoding":
+        """For rows with so many tokens, which may not be as in training."""
+        stored = self.stored_bag_sizes(fewest, most)
+        if stored == self.bag_sizes:
+            return replace(self, expansion=None)
+        if not self.expansion:
+            return replace(self, bag_sizes=None)
+        if stored != (1,) * len(self.vocab_sizes):
+            raise DataError(f"{source} is not one-hot, as the training data is.")
+        return self
+
+    def for_storage(self) -> "Encoding":
+        """Leaves a missing value apart from 0, where buckets can still be made of the values."""
+        return replace(self, dense_transform="kept") if self.dense_transform == "none" else self
 
     def unexpanded(self) -> "Encoding":
         one_hot = (1,) * len(self.vocab_sizes)
@@ -85,14 +132,13 @@ class Encoding:
 
     def encode(self, rows: RawRows, row_numbers: np.ndarray) -> Batch:
         """`row_numbers` seed the random expansion. An id beyond its table becomes NO_ID."""
-        if self.vocabulary:
-            ids = self.vocabulary.look_up(rows.tokens, rows.lengths)
-        else:
-            ids = self._ids(rows)
+        if self.bag_features is not None:
+            rows = rows.with_missing_tokens(but=self.bag_features)
+        ids, values = self.ids_of(rows), self._dense_values(rows.dense)
         batch = {
             "label": rows.label,
             "weight": rows.weight,
-            "dense": transform_dense(rows.dense, self.dense_transform),
+            "dense": transform_dense(values, self.dense_transform),
         }
         if self.bag_sizes is None:
             batch |= {"ids": ids, "lengths": rows.lengths}
@@ -100,11 +146,21 @@ class Encoding:
             batch["ids"] = self.expand(ids.reshape(len(rows), -1), row_numbers)
         if self.dense_as == "numbers":
             return batch
-        is_prepared = self.dense_transform == "prepared"
-        batch = with_buckets(batch, bucket_ids(batch["dense"] if is_prepared else rows.dense))
+        batch = with_buckets(batch, bucket_ids(values))
         return batch | {"dense": batch["dense"][:, : self.features.num_dense]}
 
-    def _ids(self, rows: RawRows) -> np.ndarray:
+    def _dense_values(self, dense: np.ndarray) -> np.ndarray:
+        """NaN where missing."""
+        if self.minus_one_is_missing:
+            marks = np.full(self.num_dense, np.nan, np.float32)
+            marks[list(self.minus_one_is_missing)] = -1
+            dense = np.where(dense == marks, np.float32("nan"), dense)
+        return np.nan_to_num(dense) if self.missing_is_zero else dense
+
+    def ids_of(self, rows: RawRows) -> np.ndarray:
+        """One for each token, before any expansion."""
+        if self.vocabulary:
+            return self.vocabulary.look_up(rows.tokens, rows.lengths)
         stored = (1,) * len(self.vocab_sizes) if self.expansion else self.bag_sizes
         if stored and len(rows.tokens) == len(rows) * sum(stored) and not self.wrap_ids:
             return _to_ids_by_place(
@@ -139,10 +195,24 @@ class Encoding:
         return _expand(ids, sizes, offsets_of(self.bag_sizes), per_row, row_numbers)
 
 
+def completed(description: dict[str, Any]) -> dict[str, Any]:
+    """With the settings that it predates or leaves out."""
+    marked = list(range(description["num_dense"])) if description["encoded"] else []
+    absent = {
+        "dense_as": "numbers",
+        "rule": "v1",
+        "minus_one_is_missing": marked,
+        "missing_is_zero": False,
+        "bag_features": None,
+        "origin": plain(Origin()),
+    }
+    return absent | description
+
+
 def transform_dense(values: np.ndarray, transform: str) -> np.ndarray:
-    """Finite for every input. Missing values count as 0."""
-    if transform == "prepared":  # none are missing there, but the readers take -1 for that
-        return np.where(np.isnan(values), np.float32(-1), values)
+    """Finite for every input. Missing values count as 0, unless they are "kept"."""
+    if transform == "kept":
+        return np.asarray(np.clip(values, -_FLOAT_MAX, _FLOAT_MAX))
     lowest = np.float32(0) if transform == "log1p" else -_FLOAT_MAX
     values = _finite(values.ravel(), lowest).reshape(values.shape)
     if transform == "log1p":
@@ -152,63 +222,6 @@ def transform_dense(values: np.ndarray, transform: str) -> np.ndarray:
     if transform == "signed_log":
         return np.copysign(np.log1p(np.abs(values)), values)
     return values
-
-
-def automatic_transform(
-    statistics: Statistics, encoded: bool, of_counts: DenseTransform = "log1p"
-) -> DenseTransform:
-    """A logarithm for counts, and nothing for values that have been logged or centred already."""
-    lowest, is_small = statistics.dense_min, (statistics.dense_max <= _LARGEST_LOG).all()
-    if ((lowest < 0) & (lowest != np.floor(lowest))).any():  # no count is a negative fraction
-        return "none" if is_small else "signed_log"
-    return "none" if encoded and is_small else of_counts
-
-
-def choose_encoding(
-    features: FeaturesConfig,
-    statistics: Statistics,
-    encoded: bool,
-    vocabulary: Vocabulary | None = None,
-) -> Encoding:
-    """Settles what the config leaves to the training data."""
-    if features.vocab_sizes != "auto":
-        vocab_sizes = per_feature(features.vocab_sizes, features.num_sparse)
-    elif vocabulary:
-        vocab_sizes = vocabulary.table_sizes
-    elif encoded:
-        vocab_sizes = tuple(max(1, largest + 1) for largest in statistics.token_max.tolist())
-        if max(vocab_sizes) >= 2**31:
-            raise ConfigError(
-                f"the largest id is {max(vocab_sizes) - 1}, too large for a table. "
-                "To hash the ids as tokens, add data.encoded=false."
-            )
-    else:
-        wanted = (max(_MIN_HASHED_ROWS, _ROWS_PER_TOKEN * n) for n in statistics.cardinalities())
-        vocab_sizes = tuple(min(size, features.max_vocab_size) for size in wanted)
-
-    transform = features.dense_transform
-    if transform == "auto":
-        transform = automatic_transform(statistics, encoded, features.count_transform)
-    encoding = Encoding(features.num_dense, transform, encoded, vocab_sizes, statistics.bag_sizes)
-    wraps = features.wrap_ids and encoded
-    encoding = replace(encoding, wrap_ids=wraps, vocabulary=vocabulary, dense_as=features.dense_as)
-    return with_expansion(encoding, features)
-
-
-def with_expansion(encoding: Encoding, features: FeaturesConfig) -> Encoding:
-    if features.multi_hot_sizes is None:
-        return encoding
-    stored, count = encoding.bag_sizes, len(encoding.vocab_sizes)
-    bag_sizes = per_feature(features.multi_hot_sizes, count)
-    if bag_sizes == stored:
-        return encoding
-    if stored != (1,) * count:
-        raise ConfigError(
-            f"features.multi_hot_sizes is {list(bag_sizes)}, but the data has bags of "
-            f"{list(stored) if stored else 'varying length'}. Only one-hot data is expanded; "
-            "leave the key out to use the bags as they are."
-        )
-    return replace(encoding, bag_sizes=bag_sizes, expansion=features.multi_hot_expansion)
 
 
 @kernel()

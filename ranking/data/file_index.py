@@ -8,20 +8,24 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.storage import Location
 from ranking.data.formats.reader import Piece, Reader
 from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, FramingError
+from ranking.data.looks import Looks
 from ranking.data.rows import RawRows
 from ranking.data.statistics import Statistics
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ROWS_PER_MARK = 512
+_ARRAYS = ("marks", "seek_points", "checksums")
 
 
 @dataclass
@@ -39,19 +43,26 @@ class FileIndex:
     findings: Findings
     marks: np.ndarray  # int64 [M, 2]: offset of, and clicks before, every 512th row and the end
     seek_points: np.ndarray
+    # int64 [M]: the CRC-32 of the bytes before each mark. Empty unless the reader's unit is bytes.
+    checksums: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    looks: Looks = field(default_factory=Looks)
 
     def without_sketches(self) -> "FileIndex":
-        return replace(self, statistics=replace(self.statistics, sketches=np.empty(0, np.uint8)))
+        return replace(self, statistics=self.statistics.without_sketches())
 
     def to_bytes(self) -> bytes:
         values = vars(self.statistics)
         arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
         scalars = {name: value for name, value in values.items() if name not in arrays}
-        findings = vars(self.findings)
         notes = json.dumps(
-            {"format_version": FORMAT_VERSION, "statistics": scalars, "findings": findings}
+            {
+                "format_version": FORMAT_VERSION,
+                "statistics": scalars,
+                "findings": vars(self.findings),
+                "looks": vars(self.looks),
+            }
         )
-        stored: dict[str, Any] = {"marks": self.marks, "seek_points": self.seek_points, **arrays}
+        stored: dict[str, Any] = {name: getattr(self, name) for name in _ARRAYS} | arrays
         content = io.BytesIO()
         np.savez(content, notes=np.frombuffer(notes.encode(), np.uint8), **stored)
         return content.getvalue()
@@ -68,9 +79,13 @@ class FileIndex:
                     f"{file} has scan format {version}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade criteo-ranking, or use another data.cache_dir."
                 )
-            marks, seek_points = arrays.pop("marks"), arrays.pop("seek_points")
-            statistics = Statistics(**notes["statistics"], **arrays)
-            return FileIndex(statistics, Findings(**notes["findings"]), marks, seek_points)
+            own = {name: arrays.pop(name) for name in _ARRAYS if name in arrays}
+            return FileIndex(
+                Statistics(**notes["statistics"], **arrays),
+                Findings(**notes["findings"]),
+                looks=Looks.from_description(notes.get("looks", {})),
+                **own,
+            )
         except (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile):
             return None
 
@@ -91,16 +106,22 @@ class IndexedFile:
         if not self.index.statistics.is_complete:
             return self._read_and_check(start, stop)
         first, before = divmod(start, _ROWS_PER_MARK)
-        data = self._fetch(*self.index.marks[[first, -(-stop // _ROWS_PER_MARK)], 0].tolist())
+        ends = [first, -(-stop // _ROWS_PER_MARK)]
+        data = self._fetch(*self.index.marks[ends, 0].tolist())
         # Records can be passed over unread only where every one of them is a row.
         skip = before if self.index.findings.records == self.rows else 0
         wanted = before - skip + stop - start
         decoded = self.reader.decode(data, skip, wanted)
-        if len(decoded.rows) != wanted or decoded.bad_rows > self.index.findings.bad_rows:
+        is_same = len(decoded.rows) == wanted and decoded.bad_rows <= self.index.findings.bad_rows
+        if is_same and len(self.index.checksums):
+            initial, final = self.index.checksums[ends].tolist()
+            is_same = crc32(data, initial) == final
+        if not is_same:
             cause = f" ({decoded.faults[0].cause})" if decoded.faults else ""
             raise DataError(
                 f"{self.file} has changed since it was scanned, near row {start + 1}{cause}.\n"
-                "Run again once the file is complete; touch it to have it scanned anew."
+                "Restore it, or touch it to have it scanned anew. To mend a prepared shard, "
+                "repeat the prepare command."
             )
         return decoded.rows if skip == before else decoded.rows.slice(before - skip, wanted)
 
@@ -137,10 +158,11 @@ def index_file(
     """Reads in order and decodes up to `ahead` pieces at once. `start` is of no rows."""
     statistics, findings, marks, end = start, Findings(), [], 0
     seek_points: list[list[int]] = []
+    checksums, looks = _Checksums(), Looks()
 
     def decode(piece: Piece, limit: int = NO_LIMIT) -> tuple[Piece, Decoded, Statistics]:
         decoded = reader.decode(piece.data, 0, limit)
-        return piece, decoded, Statistics.of(decoded.rows)
+        return piece, decoded, Statistics.of(decoded.rows, reader.detected.encoded)
 
     def in_order(pieces: Iterator[Piece]) -> Iterator[tuple[Piece, Decoded, Statistics]]:
         running: deque[Future[tuple[Piece, Decoded, Statistics]]] = deque()
@@ -167,6 +189,10 @@ def index_file(
                 marked = slice(-statistics.rows % _ROWS_PER_MARK, None, _ROWS_PER_MARK)
                 clicks = statistics.clicks + offsets_of(decoded.rows.label > 0)[:-1]
                 marks.append(np.stack([piece.start + decoded.offsets[marked], clicks[marked]], 1))
+                if isinstance(piece.data, np.ndarray):
+                    checksums.add(piece.data, decoded.offsets[marked].tolist())
+                if not statistics.rows:
+                    looks = Looks.of(decoded.rows)
                 statistics, end = statistics.then(summary), piece.stop
                 if statistics.rows == max_rows:
                     break
@@ -176,7 +202,25 @@ def index_file(
                 "Nothing after it can be read. Check that the file is what you meant, and whole."
             ) from None
     marks.append(np.array([[end, statistics.clicks]]))
-    return FileIndex(statistics, findings, np.concatenate(marks), np.array(seek_points, np.int64))
+    arrays = np.concatenate(marks), np.array(seek_points, np.int64), checksums.of_marks()
+    return FileIndex(statistics, findings, *arrays, looks)
+
+
+class _Checksums:
+    """One running CRC, so that the bytes between any two marks are checked in one call."""
+
+    def __init__(self) -> None:
+        self._at_marks: list[int] = []
+        self._running = 0
+
+    def add(self, data: np.ndarray, marks: list[int]) -> None:
+        for start, stop in pairwise([0, *marks, len(data)]):
+            self._running = crc32(data[start:stop], self._running)
+            self._at_marks.append(self._running)
+        self._at_marks.pop()
+
+    def of_marks(self) -> np.ndarray:
+        return np.array([*self._at_marks, self._running] if self._at_marks else [], np.int64)
 
 
 def _bad_row(file: Location, place: str, cause: str) -> DataError:

@@ -1,25 +1,73 @@
-"""What a run takes over from the one that `init_from` names."""
+"""What a run takes over from an earlier one: the run that it resumes, or that `init_from` names."""
+
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ranking.core.checkpoint import Checkpoint, Checkpoints
 from ranking.core.config import Config
+from ranking.core.errors import ConfigError
 from ranking.core.storage import Location
-from ranking.data.encoding import Encoding
+from ranking.data.encoding import Encoding, completed
+from ranking.data.formats.cells import TokenRule
+from ranking.data.formats.columns import Columns
+from ranking.data.older_rule import encoding_of
+from ranking.data.scan import Scan
 
 
-def starting_checkpoint(config: Config) -> Checkpoint | None:
-    """A run that has a checkpoint of its own no longer needs the other run."""
-    if config.init_from is None:
-        return None
-    if config.resume and config.run_dir:
-        own = Checkpoints(Location.of(config.run_dir) / "checkpoints").latest()
-        if own:
-            return own
-    return Checkpoint.of_run(Location.of(config.init_from), "init_from")
+@dataclass(frozen=True)
+class Inherited:
+    """How to read the training files. By default, as they look and under today's rule."""
+
+    rule: TokenRule = "plain"
+    encoded: bool | None = None
+    # Of `init_from`, whose weights mean nothing under another hash size or vocabulary.
+    weights: Checkpoint | None = None
+    encoding: Encoding | None = None
+
+    @staticmethod
+    def by(config: Config) -> "Inherited":
+        own = None
+        if config.resume and config.run_dir:
+            own = Checkpoints(Location.of(config.run_dir) / "checkpoints").latest()
+        if config.init_from is not None:
+            # A run that has a checkpoint of its own no longer needs the other run.
+            weights = own or Checkpoint.of_run(Location.of(config.init_from), "init_from")
+            return Inherited(weights=weights, encoding=encoding_of(weights))
+        return Inherited.like(own.manifest["run"]["encoding"]) if own else Inherited()
+
+    @staticmethod
+    def like(description: dict[str, Any]) -> "Inherited":
+        """So that the same files give this encoding again."""
+        return Inherited(completed(description)["rule"], description["encoded"])
 
 
-def inherited_encoding(config: Config) -> Encoding | None:
-    """The weights mean nothing under another hash size or vocabulary."""
-    checkpoint = starting_checkpoint(config)
-    if checkpoint is None:
-        return None
-    return Encoding.from_description(checkpoint.manifest["run"]["encoding"], checkpoint.folder)
+def for_new_files(encoding: Encoding, scan: Scan) -> Encoding:
+    """An inherited encoding, which from now on knows the columns as these files have them."""
+    statistics = scan.statistics
+    stored = (1,) * len(encoding.vocab_sizes) if encoding.expansion else encoding.bag_sizes
+    if stored not in (None, encoding.stored_bag_sizes(statistics.bag_min, statistics.bag_max)):
+        raise unlike_inherited(encoding, scan.files[0].file)
+    columns = _with_names(scan.detected.columns, encoding.origin.columns)
+    return replace(encoding, origin=replace(encoding.origin, columns=columns))
+
+
+def unlike_inherited(encoding: Encoding, file: Location) -> ConfigError:
+    stored = (1,) * len(encoding.vocab_sizes) if encoding.expansion else encoding.bag_sizes
+    kind = "encoded ids" if encoding.encoded else "raw tokens"
+    return ConfigError(
+        f"init_from: that run read {encoding.num_dense} dense and {len(encoding.vocab_sizes)} "
+        f"sparse features, as {kind} in bags of {list(stored) if stored else 'any length'}, "
+        f"and {file} is otherwise. Give data of the same kind."
+    )
+
+
+def _with_names(columns: Columns, earlier: Columns | None) -> Columns:
+    """Files without names do not make a run forget those that it knew."""
+    if columns.is_named or not (earlier and earlier.is_named):
+        return columns
+    old, new = ((each.label, each.weight, *each.dense, *each.sparse) for each in (earlier, columns))
+    if len(old) != len(new):
+        return earlier
+    names = {at: earlier.names[was] for was, at in zip(old, new, strict=True) if was is not None}
+    merged = tuple(names.get(at, name) for at, name in enumerate(columns.names))
+    return replace(columns, names=merged, is_named=True)

@@ -10,6 +10,7 @@ import numpy as np
 from ranking.data.file_index import IndexedFile
 from ranking.data.formats.columns import listed
 from ranking.data.scan import Scan
+from ranking.data.statistics import Statistics
 
 _DAY = re.compile(r"day_(\d+)")
 _MIN_ROWS_TO_JUDGE = 100
@@ -42,13 +43,14 @@ def scan_report(scan: Scan) -> dict[str, Any]:
             return [columns.names[position] for position in positions]
         return [f"{columns.names[positions[0]]}[{index}]" for index in range(count)]
 
+    missing, highest = _dense_facts(statistics)
     dense = [
-        {"name": name, "missing_share": missing / rows, "min": _finite(low), "max": _finite(high)}
-        for name, missing, low, high in zip(
+        {"name": name, "missing_share": absent / rows, "min": _finite(low), "max": _finite(high)}
+        for name, absent, low, high in zip(
             names(columns.dense, len(statistics.dense_min)),
-            statistics.dense_missing.tolist(),
+            missing.tolist(),
             statistics.dense_min.tolist(),
-            statistics.dense_max.tolist(),
+            highest.tolist(),
             strict=True,
         )
     ]
@@ -93,11 +95,14 @@ def scan_warnings(scan: Scan) -> list[str]:
         warnings.append(f"{scan.skipped_rows:,} bad rows are left out. The first: {faults[0]}.")
     rewritten = [file for file in scan.files if file.index.findings.rewritten_tokens]
     if rewritten:
-        count = sum(file.index.findings.rewritten_tokens for file in rewritten)
+        count, first = sum(f.index.findings.rewritten_tokens for f in rewritten), rewritten[0]
+        form, cause = "are floats too large to be exact", "They have lost digits"
+        if first.reader.detected.format == "tsv":
+            form, cause = "read like 2.42E+05", "A spreadsheet took them for numbers"
         warnings.append(
-            f"{count:,} tokens read like 2.42E+05, the first in {rewritten[0].file}, "
-            f"{rewritten[0].index.findings.first_rewritten}. A spreadsheet took them for numbers; "
-            "they cannot be restored, and count as tokens of their own."
+            f"{count:,} tokens {form}, the first in {first.file}, "
+            f"{first.index.findings.first_rewritten}. {cause}; "
+            "they cannot be restored, and count as the numbers that they now are."
         )
     doubted = [file for file in scan.files if file.reader.detected.doubt]
     warnings += [f"{file.file}: {file.reader.detected.doubt}." for file in doubted[:1]]
@@ -139,7 +144,7 @@ def _about_copies(scan: Scan) -> list[str]:
 
 def _about_features(scan: Scan) -> list[str]:
     statistics, columns = scan.statistics, scan.detected.columns
-    missing = [*statistics.dense_missing, *statistics.sparse_missing]
+    missing = [*_dense_facts(statistics)[0], *statistics.sparse_missing]
     positions = (*columns.dense, *columns.sparse)
     if statistics.rows < _MIN_ROWS_TO_JUDGE or len(positions) != len(missing):
         return []
@@ -147,6 +152,13 @@ def _about_features(scan: Scan) -> list[str]:
         columns.names[at] for at, n in zip(positions, missing, strict=True) if n == statistics.rows
     ]
     return [f"no row has a value for {listed(empty)}."] if empty else []
+
+
+def _dense_facts(statistics: Statistics) -> tuple[np.ndarray, np.ndarray]:
+    """The missing values and the maximum of each feature, with -1 where that is a value."""
+    values = statistics.dense_minus_ones * statistics.has_lower_than_minus_one
+    highest = np.maximum(statistics.dense_max, np.where(values, -1, -np.inf))
+    return statistics.dense_missing - values, highest
 
 
 def _labelled(files: Sequence[IndexedFile]) -> list[IndexedFile]:

@@ -1,10 +1,12 @@
 """Decoded rows, and the sources that can decode any range of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+
+from ranking.core.features import offsets_of
 
 MISSING = -1
 
@@ -59,6 +61,30 @@ class RawRows:
         return RawRows(
             self.label[keep], self.weight[keep], self.dense[keep], tokens, self.lengths[keep]
         )
+
+    def with_empty_bags(self, features: Sequence[int]) -> "RawRows":
+        """For these features, which have one token a row, a missing one becomes an empty bag."""
+        if not features:
+            return self
+        starts = offsets_of(self.lengths)[:-1].reshape(self.lengths.shape)[:, features]
+        are_missing, lengths = self.tokens[starts] == MISSING, self.lengths.copy()
+        lengths[:, features] = ~are_missing
+        return replace(self, tokens=np.delete(self.tokens, starts[are_missing]), lengths=lengths)
+
+    def with_missing_tokens(self, but: Sequence[int]) -> "RawRows":
+        """The other way: an empty bag becomes a missing token, `but` for these features."""
+        if self.lengths.all():
+            return self
+        are_empty = self.lengths == 0
+        are_empty[:, list(but)] = False
+        tokens = np.insert(self.tokens, offsets_of(self.lengths)[:-1][are_empty.ravel()], MISSING)
+        return replace(self, tokens=tokens, lengths=self.lengths + are_empty)
+
+    def tokens_by_feature(self) -> list[np.ndarray]:
+        """Without the missing ones."""
+        count = self.lengths.shape[1]
+        feature_of = np.repeat(np.arange(self.lengths.size) % count, self.lengths.ravel())
+        return [self.tokens[(feature_of == at) & (self.tokens != MISSING)] for at in range(count)]
 
 
 class Source(Protocol):

@@ -11,15 +11,16 @@ from ranking.core.errors import ConfigError, DataError
 from ranking.core.machine import usable_cores
 from ranking.core.storage import Location, user_cache_dir
 from ranking.data.file_index import FileIndex, IndexedFile, index_file
-from ranking.data.formats.columns import ColumnChoice, Columns
+from ranking.data.formats.appearance import Appearance
 from ranking.data.formats.detection import open_reader
 from ranking.data.formats.npy_days import parts_of
 from ranking.data.formats.reader import Detected, EmptyFileError, Reader, ReadSettings, SelfIndexed
+from ranking.data.stamps import Stamps
 from ranking.data.statistics import Statistics
 from ranking.data.views import Joined
 
 # Part of every cache key: a release that decodes differently scans anew.
-_READER_VERSION = 1
+_READER_VERSION = 2
 _MAX_THREADS = 32
 # With `headers_only`, the files share this many rows of scanning, so small data is scanned whole.
 _SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_FILE = 262_144, 1024
@@ -29,6 +30,7 @@ _SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_FILE = 262_144, 1024
 class Scan:
     files: tuple[IndexedFile, ...]
     empty_files: tuple[Location, ...]
+    stamps: Stamps  # from before the scan
 
     @functools.cached_property
     def statistics(self) -> Statistics:
@@ -61,12 +63,11 @@ def scan_files(
     settings: ReadSettings,
     cache: Location,
     max_rows: int | None = None,
-    like: Detected | None = None,
     on_file: Callable[[int, int], None] = lambda done, total: None,
     *,
     headers_only: bool = False,
 ) -> Scan:
-    """`like` is the training data, whose kind of tokens evaluation data must share.
+    """What `settings` leave open, the first file settles for the others.
 
     `headers_only` is for a caller that needs no table sizes and no count of clicks. Files whose
     header says enough then have only their first rows scanned, and the others are checked as they
@@ -76,14 +77,15 @@ def scan_files(
     sample_rows = None
     if headers_only and not settings.skip_bad_rows:
         sample_rows = max(_MIN_SAMPLE_ROWS_PER_FILE, _SAMPLE_ROWS // len(files))
+    stamps = Stamps.of(files)
     with ThreadPoolExecutor(threads) as decoders:
-        scanner = _Scanner(settings, cache, like, decoders, threads, sample_rows)
+        scanner = _Scanner(settings, cache, decoders, threads, sample_rows)
         results: list[IndexedFile | None] = []
         for result in scanner.first_rows(files, max_rows) if max_rows else scanner.all_rows(files):
             results.append(result)
             on_file(len(results), len(files))
     empty = tuple(file for file, result in zip(files, results, strict=False) if not result)
-    scan = Scan(tuple(result for result in results if result), empty)
+    scan = Scan(tuple(result for result in results if result), empty, stamps)
     if not scan.files or not scan.statistics.rows:
         raise DataError(f"no usable rows were found. The first fault: {scan.faults()[0]}.")
     return scan
@@ -93,10 +95,10 @@ def scan_files(
 class _Scanner:
     settings: ReadSettings
     cache: Location
-    like: Detected | None
     decoders: Executor
     threads: int
     sample_rows: int | None
+    first: tuple[Location, Detected] | None = None
 
     def first_rows(self, files: Sequence[Location], rows: int) -> Iterator[IndexedFile | None]:
         for file in files:
@@ -109,7 +111,7 @@ class _Scanner:
     def all_rows(self, files: Sequence[Location]) -> Iterator[IndexedFile | None]:
         for file in files:
             with suppress(EmptyFileError):
-                self._open(file, None)  # the first rows settle whether the tokens are raw
+                self._open(file, None)
                 break
         ahead = max(1, self.threads // len(files))
         readers = ThreadPoolExecutor(self.threads)
@@ -148,59 +150,37 @@ class _Scanner:
         return rows if rows > self.sample_rows else None
 
     def _open(self, file: Location, max_rows: int | None) -> tuple[Reader, Location]:
-        settings = self.settings
-        if settings.encoded is None and self.like:
-            settings = replace(settings, encoded=self.like.encoded)
+        settings = self._settings_of(file)
         try:
             stamps = [(info.size, info.mtime_ns) for info in map(Location.info, parts_of(file))]
             identity = repr((_READER_VERSION, str(file), stamps, max_rows))
             # Of the settings, only the columns can change what a reader unpacks.
             sidecar = self.cache / _digest(identity, ReadSettings(settings.columns))
-            reader = open_reader(file, settings, sidecar, self.like)
-            if by_name := self._first_files_columns(settings.columns, reader.detected.columns):
-                settings = replace(settings, columns=by_name)
-                sidecar = self.cache / _digest(identity, ReadSettings(by_name))
-                reader = open_reader(file, settings, sidecar, self.like)
+            reader = open_reader(file, settings, sidecar)
         except OSError as error:
             raise DataError(f"cannot read {file}: {error}") from None
-        if self.settings.encoded is None:
-            self._check_appearance(file, reader.detected)
-        self._check_token_kind(file, reader.detected)
-        self.like = self.like or reader.detected
-        name = _digest(identity, replace(settings, encoded=reader.detected.encoded))
+        detected = reader.detected
+        if settings.encoded is None and detected.appearance == "either":
+            raise DataError(
+                f"{file}: the sparse features could be hex or decimal.\n"
+                "Say which with data.encoded=false (raw tokens) or data.encoded=true (ids)."
+            )
+        if settings.columns.trained:
+            refuse_tokens_for_ids(file, detected.encoded, detected.appearance)
+        self.first = self.first or (file, detected)
+        name = _digest(identity, replace(settings, encoded=detected.encoded))
         return reader, self.cache / f"{name}.npz"
 
-    def _first_files_columns(self, choice: ColumnChoice, found: Columns) -> ColumnChoice | None:
-        """Where names say nothing, a later file must match the first by name, not by position."""
-        first = self.like.columns if self.like else None
-        if not (first and first.has_unknown_names and found.has_unknown_names):
-            return None
-        dense, sparse = first.names_of(first.dense), first.names_of(first.sparse)
-        is_same = (*dense, *sparse) == found.names_of((*found.dense, *found.sparse))
-        return None if is_same else replace(choice, dense=dense, sparse=sparse)
-
-    def _check_token_kind(self, file: Location, detected: Detected) -> None:
-        """As a token, the text 123 is read as hex, and so is not the integer 123."""
-        like = self.like
-        are_digits = (
-            like and not detected.encoded and like.appearance == detected.appearance == "encoded"
-        )
-        if like and are_digits and (like.format == "tsv") != (detected.format == "tsv"):
-            raise DataError(
-                f"{file} is {detected.format} data and the data before it is {like.format}, and "
-                "numbers hash differently as text.\nSave both in one format."
-            )
-
-    def _check_appearance(self, file: Location, detected: Detected) -> None:
-        remedy = "Say which with data.encoded=false (raw tokens) or data.encoded=true (ids)."
-        if detected.appearance == "either" and not self.like:
-            raise DataError(f"{file}: the sparse features could be hex or decimal.\n{remedy}")
-        if detected.appearance == ("raw" if detected.encoded else "encoded"):
-            other = "encoded" if detected.encoded else "raw"
-            raise DataError(
-                f"{file} looks {detected.appearance}, but the data before it is {other}.\n"
-                f"Do not mix the two. If they are alike: {remedy}"
-            )
+    def _settings_of(self, file: Location) -> ReadSettings:
+        settings = self.settings
+        if self.first is None or self.first[0] == file:
+            return settings
+        first, choice = self.first[1], settings.columns
+        if choice.trained is None:
+            choice = replace(choice.without_keys(), trained=first.columns)
+            if not settings.needs_label:
+                choice = replace(choice, may_lack=(*choice.may_lack, "label"))
+        return replace(settings, columns=choice, encoded=first.encoded)
 
     def _index(
         self, file: Location, reader: Reader, entry: Location, max_rows: int | None, ahead: int
@@ -217,6 +197,15 @@ class _Scanner:
                 "If the cache is at fault, set data.cache_dir to a writable folder with room."
             ) from None
         return index
+
+
+def refuse_tokens_for_ids(source: object, encoded: bool, appearance: Appearance | None) -> None:
+    """Else each row would be called bad, with the advice to skip it."""
+    if encoded and appearance == "raw":
+        raise DataError(
+            f"{source} holds raw tokens, but the model is trained on encoded ids.\n"
+            "Give ids like those, or train with data.encoded=false to take all as tokens."
+        )
 
 
 def _digest(identity: str, settings: ReadSettings) -> str:

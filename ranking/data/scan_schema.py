@@ -1,14 +1,34 @@
 """A tensorflow-metadata schema for scanned data."""
 
+import zlib
+
 from ranking.core.storage import Location
 from ranking.data.formats.example_file import infer_specs, open_examples
 from ranking.data.formats.examples import BYTES, FLOAT, INT64
 from ranking.data.formats.schema import FeatureSpec, schema_text
 from ranking.data.scan import Scan
 
+_MOST_BYTES = 16 << 20
+
 
 def schema_of(scan: Scan, cache: Location) -> str:
     """Of all the features of TFRecords; of other formats, the columns that training would use."""
+    text = _schema_text(scan, cache)
+    return _heading(text.encode()).decode() + text
+
+
+def is_unedited_schema(file: Location) -> bool:
+    """People edit schemas, and then they cannot be made again."""
+    with file.open() as stream:
+        content = stream.read(_MOST_BYTES)
+    return bool(content.startswith(_heading(content.partition(b"\n")[2])))
+
+
+def _heading(text: bytes) -> bytes:
+    return b"# Written by ranking inspect, with the checksum %08x.\n" % zlib.crc32(text)
+
+
+def _schema_text(scan: Scan, cache: Location) -> str:
     if scan.detected.format == "tfrecord":
         return schema_text(infer_specs([open_examples(f.file, None, cache) for f in scan.files]))
     columns, statistics = scan.detected.columns, scan.statistics

@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from ranking.core.checkpoint import Checkpoint
 from ranking.core.config import Config, DataConfig, FeaturesConfig, PrepareConfig
-from ranking.core.errors import ConfigError, DataError
+from ranking.core.errors import ConfigError
 from ranking.core.features import per_feature
 from ranking.core.storage import Location
-from ranking.data.encoding import Encoding, choose_encoding
-from ranking.data.formats.columns import ColumnChoice
-from ranking.data.formats.reader import Detected, ReadSettings
+from ranking.data import older_rule
+from ranking.data.encoding import Encoding
+from ranking.data.encoding_choice import choose_encoding, origin_of
+from ranking.data.formats.columns import ColumnChoice, Columns
+from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.schema import load_schema
-from ranking.data.inherited import inherited_encoding
+from ranking.data.inherited import Inherited, for_new_files, unlike_inherited
+from ranking.data.later_rows import check_files, scan_for
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import (
     Shard,
@@ -40,6 +44,9 @@ class Splits:
     eval_scan: Scan | None = None
     test: Split | None = None
     test_scan: Scan | None = None
+    kept_rows: int = 0  # of the training files, before those that are held out
+    is_prepared: bool = False
+    initial_weights: Checkpoint | None = None
 
     @property
     def scans(self) -> dict[str, Scan]:
@@ -49,6 +56,14 @@ class Splits:
 
     def faults(self) -> list[str]:
         return [fault for scan in self.scans.values() for fault in scan.faults()]
+
+    @property
+    def files(self) -> list[Location]:
+        return [indexed.file for scan in self.scans.values() for indexed in scan.files]
+
+    def check_unchanged(self) -> None:
+        for scan in self.scans.values():
+            scan.stamps.check()
 
     def ready(self, cache_dir: str | None) -> "Splits":
         """Ready to be read. For MLPerf's expansion, that makes gigabytes of tables."""
@@ -70,22 +85,24 @@ def open_splits(
     config: Config | PrepareConfig,
     status: Status = lambda text: None,
     run: RunTasks = tasks_in_threads,
+    inherited: Inherited | None = None,
 ) -> Splits:
     """`run` is used only to count tokens for a vocabulary."""
     data = config.data
+    inherited = inherited or (Inherited.by(config) if isinstance(config, Config) else Inherited())
     if data.format == "synthetic":
-        train, held_out, test = synthetic_splits(data, config.features)
+        train, held_out, test = synthetic_splits(data, config.features, inherited.rule)
         splits = Splits(train.encoding, train, held_out, test=test)
     else:
         key = "data.train" if isinstance(config, Config) else "input"
-        inherited = inherited_encoding(config) if isinstance(config, Config) else None
         splits = _FileOpener(data, config.features, status, inherited).open(key, run)
     source = splits.train.source
     if data.negative_sample_rate < 1:
         source = DownSampled(source, data.negative_sample_rate, config.seed)
         if not source.rows:
             raise ConfigError("data.negative_sample_rate leaves no training row. Raise it.")
-    return replace(splits, train=Split(source, splits.train.encoding, data.class_weights))
+    train = Split(source, splits.train.encoding, data.class_weights)
+    return replace(splits, train=train, initial_weights=inherited.weights)
 
 
 def read_settings(data: DataConfig, features: FeaturesConfig) -> ReadSettings:
@@ -120,7 +137,7 @@ class _FileOpener:
     data: DataConfig
     features: FeaturesConfig
     status: Status
-    inherited: Encoding | None
+    inherited: Inherited
 
     def open(self, key: str, run: RunTasks) -> Splits:
         data = self.data
@@ -137,45 +154,78 @@ class _FileOpener:
             self.features = replace(
                 self.features, num_dense=encoding.num_dense, num_sparse=len(encoding.vocab_sizes)
             )
-            scan = scan_of_shards(shards, data.max_rows)
+            scan = scan_of_shards(shards, self._cache, data.max_rows)
         else:
-            scan = self._scan(files, read_settings(data, self.features), data.max_rows)
+            scan = self._scan_training(files)
+
         source, test_tail = self._hold_out_test(first_rows(scan.source(), data.max_rows))
         source, eval_tail = self._hold_out(source, bool(eval_files))
         if not shards:
             encoding = self._choose_encoding(scan, source, run)
-        reading = manifest.reading(encoding) if shards else encoding
+        train = Split(source, manifest.reading(encoding) if shards else encoding)
 
         def held_out(
-            tail: Source | None, files: list[Location], shards: list[Shard], most: int | None
+            tail: Source | None, files: list[Location], own: list[Shard], most: int | None
         ) -> tuple[Split | None, Scan | None]:
-            if files:
-                return self._open_scored(files, shards, most, encoding, scan.detected)
-            return Split(tail, reading) if tail else None, None
+            if not files:
+                return Split(tail, train.encoding) if tail else None, None
+            if own:
+                found = scan_of_shards(own, self._cache, most)
+                return split_of(found, _reading_for_eval(own[0].manifest, encoding), most), found
+            found = self._scan_scored(files, most, encoding, are_keys_for_them=bool(shards))
+            older_rule.check_scan(encoding, found, older_rule.met_by_split(train))
+            return split_of(found, encoding, most), found
 
         evaluated = held_out(eval_tail, eval_files, eval_shards, data.max_eval_rows)
         tested = held_out(test_tail, test_files, test_shards, None)
-        return Splits(encoding, Split(source, reading), evaluated[0], scan, evaluated[1], *tested)
+        return Splits(
+            encoding, train, evaluated[0], scan, evaluated[1], *tested, source.rows, bool(shards)
+        )
 
-    def _open_scored(
-        self,
-        files: list[Location],
-        shards: list[Shard],
-        max_rows: int | None,
-        encoding: Encoding,
-        trained_on: Detected,
-    ) -> tuple[Split, Scan]:
-        if shards:
-            scan = scan_of_shards(shards, max_rows)
-            encoding = _reading_for_eval(shards[0].manifest, encoding)
-        else:
-            # Ids beyond their tables are left out and counted here, so they are not bad rows.
-            settings = replace(read_settings(self.data, self.features), format=None, id_limits=None)
-            settings = replace(settings, columns=replace(settings.columns, may_lack_weight=True))
-            like = replace(trained_on, encoded=encoding.encoded)
-            scan = self._scan(files, settings, max_rows, like)
-        encoding = for_bags(encoding, scan.statistics.bag_sizes, scan.files[0].file)
-        return Split(first_rows(scan.source(), max_rows), encoding), scan
+    @property
+    def _cache(self) -> Location:
+        return cache_location(self.data.cache_dir)
+
+    @property
+    def _headers_only(self) -> bool:
+        features = self.features
+        needs_counts = features.vocab_sizes == "auto" or features.min_count
+        return not (needs_counts or self.data.negative_sample_rate < 1)
+
+    def _scan_training(self, files: list[Location]) -> Scan:
+        settings, inherited = read_settings(self.data, self.features), self.inherited
+        rest = self._cache, self.data.max_rows, scan_progress(self.status)
+        encoding = inherited.encoding
+        if encoding is None:
+            encoded = inherited.encoded if settings.encoded is None else settings.encoded
+            settings = replace(settings, encoded=encoded, rule=inherited.rule)
+            return scan_files(files, settings, *rest, headers_only=self._headers_only)
+        counts = self.features.num_dense, self.features.num_sparse
+        is_contradicted = settings.encoded not in (None, encoding.encoded)
+        if is_contradicted or counts != (encoding.num_dense, len(encoding.vocab_sizes)):
+            raise unlike_inherited(encoding, files[0])
+        # Rows have weights only where this run asks for them.
+        if columns := encoding.origin.columns:
+            origin = replace(encoding.origin, columns=replace(columns, weight=None))
+            encoding = replace(encoding, origin=origin)
+        scan = scan_for(encoding, files, settings, *rest, self._headers_only)
+        if inherited.weights:
+            met = older_rule.met_by_checkpoint(inherited.weights, encoding)
+            older_rule.check_scan(encoding, scan, met)
+        return scan
+
+    def _scan_scored(
+        self, files: list[Location], most: int | None, encoding: Encoding, are_keys_for_them: bool
+    ) -> Scan:
+        """The column keys describe the training files, unless those are prepared."""
+        settings = read_settings(self.data, self.features)
+        choice = settings.columns if are_keys_for_them else settings.columns.without_keys()
+        # Ids beyond their tables are left out and counted here, so they are not bad rows.
+        settings = replace(
+            settings, columns=replace(choice, may_lack=("weight",)), format=None, id_limits=None
+        )
+        progress = scan_progress(self.status)
+        return scan_for(encoding, files, settings, self._cache, most, progress, self._headers_only)
 
     def _find_eval(self, key: str, shards: list[Shard]) -> tuple[list[Location], list[Shard]]:
         """`data.eval`, or else the evaluation split of a prepared folder."""
@@ -187,22 +237,6 @@ class _FileOpener:
             ]
             return [shard.file for shard in own], own
         return [], []
-
-    def _scan(
-        self,
-        files: list[Location],
-        settings: ReadSettings,
-        max_rows: int | None,
-        like: Detected | None = None,
-    ) -> Scan:
-        data, features = self.data, self.features
-        needs_counts = (
-            features.vocab_sizes == "auto" or features.min_count or data.negative_sample_rate < 1
-        )
-        cache, progress = cache_location(data.cache_dir), scan_progress(self.status)
-        return scan_files(
-            files, settings, cache, max_rows, like, progress, headers_only=not needs_counts
-        )
 
     def _hold_out(self, source: Source, has_eval_files: bool) -> tuple[Source, Source | None]:
         data = self.data
@@ -229,27 +263,40 @@ class _FileOpener:
         return first_rows(source, kept), Sliced(source, kept, source.rows - kept)
 
     def _choose_encoding(self, scan: Scan, source: Source, run: RunTasks) -> Encoding:
-        if self.inherited:
-            return _for_inherited(self.inherited, scan)
-        vocabulary = None
-        if self.features.min_count:
+        if self.inherited.encoding:
+            return for_new_files(self.inherited.encoding, scan)
+        features, rule, vocabulary = self.features, self.inherited.rule, None
+        if rule == "v1" and all(file.reader.detected.format == "tsv" for file in scan.files):
+            rule = "v1_text"
+        if features.min_count:
             self.status("Counting tokens")
-            cache = cache_location(self.data.cache_dir)
-            vocabulary = build_vocabulary(source, scan.statistics, self.features, cache, run)
+            vocabulary = build_vocabulary(source, scan.statistics, features, self._cache, run)
         encoding = choose_encoding(
-            self.features, scan.statistics, scan.detected.encoded, vocabulary
+            features, scan.statistics, scan.detected.encoded, vocabulary, rule
         )
-        columns = scan.detected.columns
-        bags = {columns.names[at] for at in columns.sparse}
+        encoding = replace(encoding, origin=origin_of(scan))
+        if rule == "plain":  # the later files must be like the first
+            check_files(encoding, scan, is_vouched=False)
+        return self._with_schemas_bags(encoding, scan.detected.columns)
+
+    def _with_schemas_bags(self, encoding: Encoding, columns: Columns) -> Encoding:
+        """A feature to which the schema gives no size is a bag, whatever the rows have shown."""
         specs = read_settings(self.data, self.features).schema or ()
-        may_vary = len(bags) == self.features.num_sparse and any(
-            spec.count is None and spec.name in bags for spec in specs
-        )
-        return (
-            replace(encoding, bag_sizes=None)
-            if may_vary and not self.features.multi_hot_sizes
-            else encoding
-        )
+        unsized = {spec.name for spec in specs if spec.count is None}
+        bags = {at for at, name in enumerate(columns.names_of(columns.sparse)) if name in unsized}
+        is_one_list = len(columns.sparse) < self.features.num_sparse
+        if not bags or is_one_list or self.features.multi_hot_sizes:
+            return encoding
+        seen = encoding.bag_features
+        features = None if seen is None else tuple(sorted({*seen, *bags}))
+        return replace(encoding, bag_sizes=None, bag_features=features)
+
+
+def split_of(scan: Scan, encoding: Encoding, max_rows: int | None) -> Split:
+    """Of rows to score, whose bags need not have the sizes that those of training had."""
+    statistics = scan.statistics
+    encoding = encoding.for_bags(statistics.bag_min, statistics.bag_max, scan.files[0].file)
+    return Split(first_rows(scan.source(), max_rows), encoding)
 
 
 def _refuse_column_keys(data: DataConfig, manifest: Manifest) -> None:
@@ -264,32 +311,3 @@ def _refuse_column_keys(data: DataConfig, manifest: Manifest) -> None:
 def _reading_for_eval(manifest: Manifest, encoding: Encoding) -> Encoding:
     refuse_differences(manifest.differences_from(encoding), manifest, "the training data")
     return manifest.reading(encoding)
-
-
-def _for_inherited(encoding: Encoding, scan: Scan) -> Encoding:
-    detected = scan.detected
-    stored = (1,) * len(encoding.vocab_sizes) if encoding.expansion else encoding.bag_sizes
-    if (
-        detected.encoded != encoding.encoded
-        or scan.statistics.dense_min.size != encoding.num_dense
-        or scan.statistics.token_max.size != len(encoding.vocab_sizes)
-        or stored not in (None, scan.statistics.bag_sizes)
-    ):
-        kind = "encoded ids" if encoding.encoded else "raw tokens"
-        raise ConfigError(
-            f"init_from: that run read {encoding.num_dense} dense and {len(encoding.vocab_sizes)} "
-            f"sparse features, as {kind} in bags of {list(stored) if stored else 'any length'}, "
-            f"and {scan.files[0].file} is otherwise. Give data of the same kind."
-        )
-    return encoding
-
-
-def for_bags(encoding: Encoding, stored: tuple[int, ...] | None, source: object) -> Encoding:
-    """The training encoding, for rows with bags of these sizes; None if they vary."""
-    if stored == encoding.bag_sizes:
-        return replace(encoding, expansion=None)
-    if not encoding.expansion:
-        return replace(encoding, bag_sizes=None)
-    if stored != (1,) * len(encoding.vocab_sizes):
-        raise DataError(f"{source} is not one-hot, as the training data is.")
-    return encoding

@@ -8,7 +8,8 @@ from itertools import cycle, islice
 from ranking.core.auc import ScoreCounts
 from ranking.core.config import DataConfig, FeaturesConfig
 from ranking.core.features import MLPERF_BAG_SIZES, MLPERF_VOCAB_SIZES, per_feature
-from ranking.data.encoding import choose_encoding
+from ranking.data.encoding_choice import choose_encoding
+from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.synthetic import SyntheticRows
 from ranking.data.scan import cache_location
 from ranking.data.statistics import Statistics
@@ -22,7 +23,7 @@ _MOST_TABLE_ROWS = 20_000
 
 
 def synthetic_splits(
-    data: DataConfig, features: FeaturesConfig
+    data: DataConfig, features: FeaturesConfig, rule: TokenRule = "plain"
 ) -> tuple[Split, Split | None, Split | None]:
     """The training, evaluation and test rows."""
     count = features.num_sparse
@@ -49,7 +50,7 @@ def synthetic_splits(
         )
         cache = cache_location(data.cache_dir)
         vocabulary = build_vocabulary(train, statistics, features, cache, tasks_in_threads)
-    encoding = choose_encoding(features, statistics, encoded=True, vocabulary=vocabulary)
+    encoding = choose_encoding(features, statistics, encoded=True, vocabulary=vocabulary, rule=rule)
 
     def held_out(name: str, fraction: float, count: int | None = None) -> Split | None:
         count = count or min(math.ceil(rows * fraction), _MOST_EVAL_ROWS)

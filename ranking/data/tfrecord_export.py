@@ -9,7 +9,8 @@ import pyarrow as pa
 from ray.data import Dataset, Datasink
 from ray.data.block import BlockAccessor
 
-from ranking.core.errors import ConfigError, DataError, RankingError
+from ranking.core.errors import DataError, RankingError
+from ranking.core.outputs import Output
 from ranking.core.storage import Location
 from ranking.data.formats.example_writer import encode_examples, feature_lists
 from ranking.data.formats.examples import KIND_NAMES
@@ -44,16 +45,15 @@ def write_tfrecords(dataset: Dataset, path: str | PathLike[str], tf_schema: Any 
         raise
     if draft != folder:
         try:
-            _require_unused(folder, draft)
+            _require_unused(folder)
             for part in draft.children():
                 part.move_to(folder / part.name)
         finally:
             draft.delete()
 
 
-def _require_unused(folder: Location, ours: Location | None = None) -> None:
-    if folder.exists() and (not folder.is_folder() or set(folder.children()) - {ours}):
-        raise ConfigError(f"path: {folder} is in use. Give a folder that is new or empty.")
+def _require_unused(folder: Location) -> None:
+    Output.folder("path", folder, lambda file: False)
 
 
 def _part_name(number: int) -> str:

@@ -48,8 +48,8 @@ def build_vocabulary(
         )
     identity = repr((statistics.digest, statistics.rows, source.rows, min_count, room.tolist()))
     entry = cache / f"vocabulary-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.safetensors"
-    with suppress(DataError):
-        return Vocabulary.load(entry, {"min_count": min_count})
+    with suppress(DataError, OSError):
+        return Vocabulary.from_bytes(entry.read_bytes(), {"min_count": min_count})
 
     block_rows = max(1, _BLOCK_TOKENS * statistics.rows // max(1, int(statistics.tokens.sum())))
     partitions = 1 + sum(statistics.cardinalities()) // _PARTITION_TOKENS

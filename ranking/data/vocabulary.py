@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,6 @@ import safetensors.numpy
 
 from ranking.core.errors import DataError
 from ranking.core.jit import kernel
-from ranking.core.storage import Location
 from ranking.data.rows import MISSING
 
 VOCABULARY_FILE = "_vocabulary.safetensors"
@@ -44,16 +44,14 @@ class Vocabulary:
         return safetensors.numpy.save({"tokens": self.tokens, "offsets": self.offsets})
 
     @staticmethod
-    def load(file: Location, identity: dict[str, Any]) -> "Vocabulary":
+    def from_bytes(content: bytes, identity: dict[str, Any]) -> "Vocabulary":
         """Checks it against as much of its identity as is given."""
-        try:
-            arrays = safetensors.numpy.load(file.read_bytes())
+        with suppress(KeyError, safetensors.SafetensorError):
+            arrays = safetensors.numpy.load(content)
             vocabulary = Vocabulary(identity["min_count"], arrays["tokens"], arrays["offsets"])
             if identity.items() <= vocabulary.identity.items():
                 return vocabulary
-        except (OSError, KeyError, safetensors.SafetensorError):
-            pass
-        raise DataError(f"{file} is missing or damaged.\nRestore it, or prepare the data again.")
+        raise DataError(f"{VOCABULARY_FILE} is damaged.\nRestore it, or prepare the data again.")
 
 
 @kernel()

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 import ranking
+from ranking.data.encoding import Encoding
 from ranking.export.signature import OUTPUT, inputs_of
-from ranking.scoring.matching import feature_names
 from ranking.scoring.run import TrainedRun
 
 DESCRIPTION_FILE = "encoding.json"
 KIND = "criteo-ranking export"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 _USAGE = {
     "savedmodel": """\
@@ -40,6 +40,11 @@ _TRANSFORMS = {
     "log_plus_3": "ln(max(x + 3, 1))",
     "signed_log": "sign(x) ln(1 + |x|)",
 }
+_RULES = {
+    "plain": "A number is first spelled plainly, whatever its type: 17.0 as 17, and true as 1.",
+    "v1": "Give each sparse cell the type that it had in training: 17 is not the token '17'.",
+    "v1_text": "Give each sparse cell as the text that it was in training.",
+}
 _EXPANSIONS = {
     "hash": "place p holds `uniform(splitmix64(BAG_KEY + f, id), p, rows)`",
     "random": "place p holds `uniform(splitmix64(ROW_KEY + f, row number), p, rows)`",
@@ -51,7 +56,7 @@ _EXPANSIONS = {
 
 def write_description(run: TrainedRun, format: str, folder: Path) -> None:
     """Lists the files that are in `folder`, so it is written last."""
-    encoding, names = run.encoding, feature_names(run)
+    encoding = run.encoding
     (folder / "encode.py").write_bytes(
         resources.files(__package__).joinpath("encode.py").read_bytes()
     )
@@ -67,12 +72,30 @@ def write_description(run: TrainedRun, format: str, folder: Path) -> None:
         "step": run.checkpoint.step,
         "inputs": inputs_of(encoding.features),
         "outputs": {OUTPUT: {"dtype": "float32", "shape": ["batch"]}},
-        "columns": names and {"dense": names[0], "sparse": names[1]},
-        "encoding": encoding.description() | {"dense_as": encoding.dense_as},
+        "columns": _names(encoding),
+        "encoding": _settings(run),
         "collate_fn": run.config.data.collate_fn,
         "files": sorted([DESCRIPTION_FILE, *(file.name for file in folder.iterdir())]),
     }
     (folder / DESCRIPTION_FILE).write_text(json.dumps(description, indent=1) + "\n")
+
+
+def _names(encoding: Encoding) -> dict[str, tuple[str, ...]] | None:
+    columns = encoding.origin.columns
+    count = encoding.num_dense + len(encoding.vocab_sizes)
+    if not (columns and columns.is_named and len(columns.feature_names) == count):
+        return None
+    return {"dense": columns.names_of(columns.dense), "sparse": columns.names_of(columns.sparse)}
+
+
+def _settings(run: TrainedRun) -> dict[str, Any]:
+    settings = run.encoding.description()
+    settings["takes_rounded_tokens"] = settings.pop("origin")["had_rounded_tokens"]
+    if run.encoding.bag_features is None:  # version 1 has them only in its report
+        sizes = (f["bag_sizes"] for f in run.scans.get("train", {}).get("sparse") or ())
+        is_stored = not run.encoding.expansion
+        settings["bag_features"] = [f for f, s in enumerate(sizes) if is_stored and s != [1, 1]]
+    return settings
 
 
 def _readme(run: TrainedRun, format: str) -> str:
@@ -82,6 +105,10 @@ def _readme(run: TrainedRun, format: str) -> str:
         f"| `{name}` | {spec['dtype']} | [{', '.join(map(str, spec['shape']))}] |\n"
         for name, spec in specs.items()
     )
+    by_name = ""
+    if names := _names(encoding):
+        order = ", ".join(json.dumps(name) for name in (*names["dense"], *names["sparse"]))
+        by_name = f" Or it is a dict, by the columns' names. Their order is:\n\n    {order}"
     steps = "".join(f"- {step}\n" for step in _steps(run))
     return f"""\
 # {run.config.model.title} at step {run.checkpoint.step}, as {format}
@@ -97,7 +124,7 @@ inputs = Encoder(folder).encode(rows)
 ```
 
 A row is {encoding.num_dense} dense cells and then {len(encoding.vocab_sizes)} sparse ones, \
-without a label.
+without a label.{by_name}
 
 | Tensor | Type | Shape |
 |---|---|---|
@@ -114,8 +141,10 @@ def _steps(run: TrainedRun) -> list[str]:
     encoding, steps = run.encoding, []
     if encoding.features.num_dense:
         transform = _TRANSFORMS[encoding.dense_transform]
-        minus_one = ", as does -1" * encoding.encoded
+        marked = list(encoding.minus_one_is_missing)
+        minus_one = f", as does -1 in the features {marked}" if marked else ""
         steps.append(f"`dense` is {transform}. A missing value counts as 0{minus_one}.")
+    steps.append(_RULES[encoding.rule])
     steps.append(
         "A sparse cell is a decimal number, its token."
         if encoding.encoded
@@ -133,6 +162,8 @@ def _steps(run: TrainedRun) -> list[str]:
     else:
         known = "A token's id is `1 + uniform(TOKEN_KEY + f, token, rows - 1)`."
     steps.append(f"{known} An empty cell, or -1, has the id 0.")
+    if bags := _settings(run)["bag_features"]:
+        steps.append(f"But for the features {bags}, a missing cell is an empty bag.")
     if encoding.expansion:
         steps.append(
             "Each id becomes a bag of `size = bag_sizes[f]`: it has place 0, and "

@@ -2,14 +2,16 @@
 
     inputs = Encoder(folder).encode([["5", "", ..., "68fd1e64", "", ...], ...])
 
-A row is its dense cells and then its sparse cells, as text and without a label. A bag is a list of
-cells. This is the definition of the encoding, written to be read and ported and not to be fast.
+A row is its dense cells and then its sparse cells, without a label, or a dict of them by name. A
+cell is text, a number or None, and a bag is a list of cells. This is the definition of the
+encoding, written to be read and ported and not to be fast.
 """
 
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,10 @@ MISSING_WORDS = {"", "na", "n/a", "nan", "null", "none", "\\n", "#n/a", "<na>"}
 TOKEN_KEY, BAG_KEY, ROW_KEY = 0x746F6B656E, 0x626167, 0x726F77
 NO_ID = -1  # a place in a bag that holds no id
 BUCKETS = 512
+BOOLEANS = {"true": "1", "false": "0"}
+# An exponent needs a point or a sign, as 12e4 is a hex token.
+NUMBER = re.compile(r"[-+]?(\d+(e[-+]\d+)?|(\d+\.\d*|\.\d+)(e[-+]?\d+)?)", re.I | re.ASCII)
+MAX_POWER = 400
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 DENSE_TRANSFORMS = {
@@ -41,21 +47,50 @@ def splitmix64(key: int, counter: int) -> int:
     return bits ^ bits >> 31
 
 
-def token_of(cell: str | int | None, is_id: bool) -> int | None:
-    """None if it is missing. An integer is the token's value, as in Parquet and TFRecord."""
-    if not isinstance(cell, str):
-        return None if cell is None or cell == -1 else int(cell) % 2**63
-    cell = re.sub(r"^(-|-?[0-9]+)[.,]0+$", r"\1", cell)  # 260.0 is 260
-    if cell == "-1" or cell.lower() in MISSING_WORDS:
+def text_of(cell: Any) -> str:
+    """As a CSV file has it."""
+    if isinstance(cell, bytes):
+        return cell.decode(errors="surrogateescape")
+    return "" if cell is None else str(cell)
+
+
+def plainly(text: str) -> str:
+    """One spelling for each number: 17 for 17.0 and +1.7e1, and 1 for true."""
+    if NUMBER.fullmatch(text) and abs(int(text.lower().partition("e")[2] or 0)) <= MAX_POWER:
+        digits = format(Decimal(text), "f")
+        digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
+        return "0" if digits == "-0" else digits
+    return BOOLEANS.get(text.lower(), re.sub('"+', '"', text))
+
+
+def token_of(cell: Any, is_id: bool, rule: str = "plain") -> int | None:
+    """None if it is missing. The rules "v1" and "v1_text" are those of older runs."""
+    text, is_text = text_of(cell), isinstance(cell, str | bytes)
+    is_plain = is_id or rule == "plain"
+    text = re.sub(r"^(-|-?[0-9]+)[.,]0+\Z", r"\1", text.strip(" ") if is_plain else text)
+    if is_plain or not (is_text or (rule == "v1_text" and text.lower() in BOOLEANS)):
+        text = plainly(text)
+    if text == "-1" or text.lower() in MISSING_WORDS:
         return None
     if is_id:
-        return int(cell)
-    if re.fullmatch("[0-9a-fA-F]{1,15}", cell):
-        return int(cell, 16)
+        if not re.fullmatch("[0-9]+", text):
+            raise ValueError(f"{cell!r} is not an id")
+        return int(text)
+    if rule == "v1" and not is_text:
+        is_whole = re.fullmatch("-?[0-9]+", text)
+        return int(cell if is_whole else np.float64(cell).view(np.int64)) % 2**63
+    if re.fullmatch("[0-9a-fA-F]{1,15}", text):
+        return int(text, 16)
     hashed = 0xCBF29CE484222325  # FNV-1a
-    for byte in cell.encode():
+    for byte in text.encode(errors="surrogateescape"):
         hashed = (hashed ^ byte) * 0x100000001B3 % 2**64
     return hashed >> 1
+
+
+def is_rounded(cell: Any) -> bool:
+    """Whether it is a float too large to tell a whole number from the next."""
+    is_float = isinstance(cell, float | np.floating)
+    return is_float and bool(abs(cell) >= 2 / np.finfo(type(cell)).eps)
 
 
 def bucket_of(value: float | None) -> int:
@@ -69,6 +104,7 @@ class Encoder:
     def __init__(self, folder: str | Path = Path(__file__).parent) -> None:
         description = json.loads(Path(folder, "encoding.json").read_text(encoding="utf-8"))
         self.inputs, self.settings = description["inputs"], description["encoding"]
+        self.columns = description["columns"]
         if self.settings["vocabulary"]:
             with np.load(Path(folder, "vocabulary.npz")) as stored:
                 self.vocabulary = np.split(stored["tokens"], stored["offsets"][1:-1])
@@ -79,14 +115,16 @@ class Encoder:
                 random.randint(0, rows, (rows, size - 1), np.int32) for rows, size in shapes
             ]
 
-    def encode(self, rows: Sequence[Sequence[Any]], first_row: int = 0) -> dict[str, np.ndarray]:
+    def encode(self, rows: Sequence[Any], first_row: int = 0) -> dict[str, np.ndarray]:
         """`first_row` is the first one's number in its data set, for the random expansion."""
         settings, dense, ids = self.settings, [], []
         count, transform = settings["num_dense"], DENSE_TRANSFORMS[settings["dense_transform"]]
         for number, row in enumerate(rows, first_row):
+            if isinstance(row, Mapping):
+                row = self.in_order(row)
             if len(row) != count + len(settings["vocab_sizes"]):
                 raise ValueError(f"row {number} has {len(row)} cells; see encoding.json")
-            values = [self.number_of(cell) for cell in row[:count]]
+            values = [self.number_of(cell, feature) for feature, cell in enumerate(row[:count])]
             bags = [self.bag_of(feature, cell, number) for feature, cell in enumerate(row[count:])]
             if settings["dense_as"] != "numbers":
                 bags += [[bucket_of(value)] for value in values]
@@ -103,18 +141,27 @@ class Encoder:
         }
         return {name: arrays[name] for name in self.inputs}
 
-    def number_of(self, cell: str | float | None) -> float | None:
-        """None if it is missing, as -1 is beside encoded ids."""
-        word = "" if cell is None else str(cell).lower()
-        if word in MISSING_WORDS:
-            return None
-        value = float({"true": "1", "false": "0"}.get(word, word))
-        value = float(np.float32(min(max(value, -FLOAT32_MAX), FLOAT32_MAX)))
-        return None if value == -1 and self.settings["encoded"] else value
+    def in_order(self, row: Mapping[str, Any]) -> list[Any]:
+        if self.columns is None:
+            raise ValueError("the training data had no names; give each row as a list")
+        return [row[name] for name in (*self.columns["dense"], *self.columns["sparse"])]
 
-    def id_of(self, feature: int, cell: str | int | None) -> int:
+    def number_of(self, cell: Any, feature: int = 0) -> float | None:
+        """None if it is missing."""
+        word = text_of(cell).strip(" ").lower()
+        if word in MISSING_WORDS:
+            return 0.0 if self.settings["missing_is_zero"] else None
+        value = float(BOOLEANS.get(word, word))
+        value = float(np.float32(min(max(value, -FLOAT32_MAX), FLOAT32_MAX)))
+        is_mark = value == -1 and feature in self.settings["minus_one_is_missing"]
+        return self.number_of(None) if is_mark else value
+
+    def id_of(self, feature: int, cell: Any) -> int:
         settings = self.settings
-        token, size = token_of(cell, settings["encoded"]), settings["vocab_sizes"][feature]
+        if is_rounded(cell) and not settings["takes_rounded_tokens"]:
+            raise ValueError(f"the token {cell} is a float that has lost its digits; give text")
+        token = token_of(cell, settings["encoded"], settings["rule"])
+        size = settings["vocab_sizes"][feature]
         if token is None:
             return 0
         if settings["vocabulary"]:
@@ -126,7 +173,13 @@ class Encoder:
         return token % size if token < size or settings["wrap_ids"] else NO_ID
 
     def bag_of(self, feature: int, cell: Any, row_number: int) -> list[int]:
-        cells = cell if isinstance(cell, list | tuple | np.ndarray) else [cell]
+        settings, is_list = self.settings, isinstance(cell, list | tuple | np.ndarray)
+        cells = list(cell) if is_list else [cell]
+        if feature in settings["bag_features"]:
+            if not is_list and token_of(cell, settings["encoded"], settings["rule"]) is None:
+                cells = []
+        elif not cells and settings["rule"] == "plain":
+            cells = [None]
         ids, expansion = [self.id_of(feature, one) for one in cells], self.settings["expansion"]
         if self.settings["bag_sizes"] is None:
             return ids

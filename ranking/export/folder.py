@@ -10,6 +10,7 @@ from pathlib import Path
 from pyarrow import fs
 
 from ranking.core.errors import ConfigError, RankingError
+from ranking.core.outputs import Output
 from ranking.core.storage import Location
 from ranking.export.description import DESCRIPTION_FILE, KIND
 
@@ -18,17 +19,22 @@ _DRAFT_PREFIX = ".export-draft-"
 
 def check_replaceable(target: Location) -> None:
     """An earlier export can be made again. Whatever else is there may not be."""
-    if target.exists() and not target.is_folder():
-        raise ConfigError(f"output {target} is a file; expected a folder.")
-    exported = []
+    drafts = [c for c in target.children() if _is_draft(c)] if target.is_folder() else []
+    # After a kill, the description of the files that had been moved is still in their draft.
+    exported = {name for folder in (target, *drafts) for name in _listed_in(folder)}
+    Output.folder("output", target, lambda child: child.name in exported or _is_draft(child))
+
+
+def _is_draft(child: Location) -> bool:
+    return child.name.startswith(_DRAFT_PREFIX)
+
+
+def _listed_in(folder: Location) -> list[str]:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        description = json.loads((target / DESCRIPTION_FILE).read_bytes())
-        exported = [*description["files"], "__pycache__"] if description["kind"] == KIND else []
-    for child in target.children():
-        if child.name not in exported and not child.name.startswith(_DRAFT_PREFIX):
-            raise ConfigError(
-                f"output {target} holds other files, such as {child.name}. Choose an empty folder."
-            )
+        description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
+        if description["kind"] == KIND:
+            return [*description["files"], "__pycache__"]
+    return []
 
 
 @contextmanager
@@ -55,7 +61,8 @@ def drafting(target: Location) -> Iterator[Path]:
 
 def _publish(draft: Path, target: Location) -> None:
     check_replaceable(target)
-    for old in sorted(target.children(), key=lambda child: child.name == DESCRIPTION_FILE):
+    # What lists the others goes last.
+    for old in sorted(target.children(), key=lambda c: c.name == DESCRIPTION_FILE or _is_draft(c)):
         if old.name != draft.name:
             old.delete()
     # The description comes last, so a folder that has one is whole.

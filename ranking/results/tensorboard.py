@@ -5,6 +5,7 @@ scalars is a few protobuf fields in a TFRecord, so it is encoded here.
 """
 
 import functools
+import re
 import struct
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -40,7 +41,8 @@ _STEP_AT = _HEADER_BYTES + len(_WALL_TIME) + 8 + len(_STEP)
 
 
 def is_event_file(file: Location) -> bool:
-    return file.name.startswith(_PREFIX)
+    """Of ours. Other writers put the host's name after the time."""
+    return bool(re.fullmatch(rf"{re.escape(_PREFIX)}\d+\.\d{{6}}", file.name))
 
 
 class EventFile:
@@ -49,7 +51,7 @@ class EventFile:
 
         The name is new, as a TensorBoard that is watching only reads on from where it was.
         """
-        earlier = sorted(folder.glob(f"{_PREFIX}*"))
+        earlier = sorted(file for file in folder.glob("*") if is_event_file(Location.of(file)))
         records = [
             _record(0, _sized(_FILE_VERSION, b"brain.Event:2")),
             _record(0, _sized(_SESSION_LOG, _STATUS_IS_START)),  # it forgets what it has read

@@ -13,7 +13,7 @@ from ranking.cluster.shared_ray import users_code
 from ranking.cluster.workload import Workload
 from ranking.core.config import Config
 from ranking.core.errors import ConfigError
-from ranking.core.scoring_config import ScoringConfig
+from ranking.core.scoring_config import ExportConfig, ScoringConfig
 from ranking.core.users_code import import_target
 from ranking.data.feeds import load_preprocess
 from ranking.data.report import describe_scan, scan_warnings
@@ -32,6 +32,13 @@ _MOST_ROWS_IN_PROCESS = 10_000_000
 Task = Callable[[ScoringJob, Worker, Reporter], None]
 
 
+def open_run(config: ScoringConfig | ExportConfig, terminal: Terminal) -> TrainedRun:
+    run = TrainedRun.open(config.model_dir, config.checkpoint, config.trust_code)
+    for notice in run.notices:
+        terminal.warn(notice)
+    return run
+
+
 def plan_scoring(run: TrainedRun, config: ScoringConfig, rows: Rows) -> ScoringJob:
     settled = settled_config(run, config, rows.split.source.rows)
     check_machine(settled)
@@ -39,9 +46,8 @@ def plan_scoring(run: TrainedRun, config: ScoringConfig, rows: Rows) -> ScoringJ
     if settled.cluster.address:
         check_address(settled.cluster)
     if settled.model._target_:
-        import_target(
-            settled.model._target_, "model._target_"
-        )  # before Ray starts, which sends its file along
+        # Before Ray starts, which sends its file along.
+        import_target(settled.model._target_, "model._target_")
     preprocess = load_preprocess(settled.data.collate_fn)
     features = run.encoding.features
     return ScoringJob(settled, features, run.checkpoint, rows.split, config.batch_size, preprocess)
@@ -78,7 +84,7 @@ def introduce(run: TrainedRun, job: ScoringJob, rows: Rows, terminal: Terminal) 
         terminal.say(f"Data       {rows.split.source.rows:,} rows that the run held out")
     else:
         terminal.say(f"Data       {describe_scan(rows.scan)}")
-        for warning in scan_warnings(rows.scan):
+        for warning in (*scan_warnings(rows.scan), *rows.notices):
             terminal.warn(warning)
     workers = job.config.cluster.num_workers
     place = f"on {workers} Ray worker{'s' * (workers > 1)}" if workers else "in this process"

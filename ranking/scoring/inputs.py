@@ -1,36 +1,32 @@
 """From the files that are given, or the run's own, to the rows to score."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.scoring_config import InputConfig
 from ranking.core.storage import Location
 from ranking.core.typed import differences
-from ranking.data.formats.arrow_cells import is_list, is_text
-from ranking.data.formats.columns import Columns, LayoutError
-from ranking.data.formats.detection import open_reader
-from ranking.data.formats.parquet import ParquetReader
-from ranking.data.formats.reader import Detected, EmptyFileError, Reader, ReadSettings
-from ranking.data.formats.schema import load_schema
+from ranking.data import older_rule
+from ranking.data.encoding_differences import encoding_differences
+from ranking.data.inherited import Inherited
+from ranking.data.later_rows import scan_for
 from ranking.data.paths import PathsLike
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import find_input, scan_of_shards
-from ranking.data.scan import Scan, cache_location, scan_files
-from ranking.data.splits import Splits, Status, for_bags, open_splits, scan_progress
+from ranking.data.scan import Scan, cache_location
+from ranking.data.splits import Splits, Status, open_splits, scan_progress, split_of
 from ranking.data.steps import Split
 from ranking.data.views import first_rows
 from ranking.scoring.matching import (
-    check_stated,
-    feature_names,
-    fitting_settings,
-    ids_for_tokens,
-    tokens_for_ids,
+    asked_settings,
+    check_older_run,
+    is_foreign_text,
+    position_notices,
 )
 from ranking.scoring.run import TrainedRun
+
+_COLUMN_KEYS = ("label_column", "weight_column", "dense_columns", "sparse_columns")
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,8 @@ class Rows:
     split: Split
     scan: Scan | None  # None for rows that the run held out, or computed
     files: Sequence[Location]
+    check_unchanged: Callable[[], None]
+    notices: Sequence[str] = ()
 
 
 def open_rows(
@@ -45,14 +43,23 @@ def open_rows(
 ) -> Rows:
     files, shards = find_input(paths, "input", ["eval"])
     cache = cache_location(data.cache_dir)
+    notices = []
     if shards:
-        _check_prepared(run, shards[0].manifest)
-        scan = scan_of_shards(shards, data.max_rows)
-        encoding = shards[0].manifest.reading(run.encoding)
+        manifest = shards[0].manifest
+        check_prepared(run, manifest, manifest.root)
+        scan, encoding = (
+            scan_of_shards(shards, cache, data.max_rows),
+            manifest.reading(run.encoding),
+        )
     else:
-        scan, encoding = _scan(run, files, data, cache, status, needs_label), run.encoding
-    encoding = for_bags(encoding, scan.statistics.bag_sizes, files[0]).with_bag_tables(cache)
-    return Rows(Split(first_rows(scan.source(), data.max_rows), encoding), scan, files)
+        asked, encoding = asked_settings(run, data, needs_label=needs_label), run.encoding
+        scan = scan_for(encoding, files, asked, cache, data.max_rows, scan_progress(status))
+        for file in scan.files:
+            check_older_run(run, data, file.file, file.reader.detected, file.index.looks)
+        older_rule.check_scan(encoding, scan, run.met_ids, is_foreign_text(run, data))
+        notices = position_notices(run, scan.files[0].file, scan.detected)
+    split = split_of(scan, encoding.with_bag_tables(cache), data.max_rows)
+    return Rows(split, scan, files, scan.stamps.check, notices)
 
 
 def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
@@ -63,7 +70,11 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
         raise ConfigError(f"data.{key} says how to read input, and none is given. Add input=PATH.")
     if run.scans.get("eval"):
         limit = min(filter(None, (data.max_rows, trained.max_eval_rows)), default=None)
-        data = replace(data, max_rows=limit, schema=trained.schema)
+        is_stated = trained.encoded == run.encoding.encoded
+        encoded = run.encoding.encoded if is_stated else None
+        data = replace(data, max_rows=limit, schema=trained.schema, encoded=encoded)
+        if run.is_from_shards:  # whose keys describe the evaluation rows
+            data = replace(data, **{key: getattr(trained, key) for key in _COLUMN_KEYS})
         return open_rows(run, _own_files(run, "eval"), data, status, needs_label=True)
     paths = _own_files(run, "train") if run.scans else ()
     trained = replace(
@@ -73,9 +84,10 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
         test=None,
         test_fraction=0.0 if trained.test else trained.test_fraction,
     )
-    # Starting from itself, it takes over its own encoding, and no tokens are counted again.
-    again = replace(run.config, data=trained, init_from=str(run.checkpoint.folder), resume=False)
-    splits = open_splits(again, status).ready(data.cache_dir)
+    # With its own encoding, no tokens are counted again.
+    inherited = Inherited(run.encoding.rule, encoding=run.encoding)
+    again = replace(run.config, data=trained)
+    splits = open_splits(again, status, inherited=inherited).ready(data.cache_dir)
     if splits.eval is None:
         raise ConfigError(f"{run.folder} held no rows out, so evaluate needs input=PATH.")
     if not _is_as_trained(run, splits):
@@ -84,7 +96,7 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
             "be found again.\nGive the rows to evaluate on as input=PATH."
         )
     split = replace(splits.eval, source=first_rows(splits.eval.source, data.max_rows))
-    return Rows(split, None, [Location.of(path) for path in paths])
+    return Rows(split, None, splits.files, splits.check_unchanged)
 
 
 def _is_as_trained(run: TrainedRun, splits: Splits) -> bool:
@@ -93,7 +105,7 @@ def _is_as_trained(run: TrainedRun, splits: Splits) -> bool:
     return (
         splits.train.source.rows == stored["training_rows"]
         and (not digest or digest == stored["content"])
-        and splits.encoding.description() == run.encoding.description()
+        and not encoding_differences(splits.encoding.description(), run.encoding.description())
     )
 
 
@@ -109,103 +121,15 @@ def _own_files(run: TrainedRun, split: str) -> tuple[str, ...]:
     return paths
 
 
-def _check_prepared(run: TrainedRun, manifest: Manifest) -> None:
+def check_prepared(run: TrainedRun, manifest: Manifest, source: object) -> None:
     if changes := manifest.differences_from(run.encoding):
         raise DataError(
-            f"{manifest.root} was prepared with another encoding than {run.folder} has: "
+            f"{source} was prepared with another encoding than {run.folder} has: "
             f"they differ in {', '.join(key for key, _, _ in changes)}.\n"
             "Give the raw rows as input, which are then encoded as the run's were."
         )
     if run.encoding.dense_as != "numbers" and run.encoding.dense_transform != "none":
         raise DataError(
-            f"{run.folder} makes tokens of the counts, and {manifest.root} holds only their "
+            f"{run.folder} makes tokens of the counts, and {source} holds only their "
             f"{run.encoding.dense_transform}.\nGive the raw rows as input."
         )
-
-
-def _scan(
-    run: TrainedRun,
-    files: Sequence[Location],
-    data: InputConfig,
-    cache: Location,
-    status: Status,
-    needs_label: bool,
-) -> Scan:
-    check_stated("data.encoded", data.encoded, run)
-    schema = load_schema(data.schema, "data.schema") if data.schema else None
-    skips, like = data.on_bad_rows == "skip", _like_training(run)
-
-    def completed(settings: ReadSettings) -> ReadSettings:
-        format = None if data.format == "auto" else data.format
-        return replace(
-            settings, format=format, skip_bad_rows=skips, needs_label=needs_label, schema=schema
-        )
-
-    def first_file(settings: ReadSettings) -> tuple[Location, Reader]:
-        for file in files:
-            try:  # opening alone writes nothing to the cache
-                return file, open_reader(file, completed(settings), cache / "unused", like)
-            except EmptyFileError:
-                if not skips:
-                    raise
-            except OSError as error:
-                raise DataError(f"cannot read {file}: {error}") from None
-        raise DataError(f"{files[0]} has no rows, nor has any other file of the input.")
-
-    try:
-        settings = fitting_settings(run, data, lambda s: first_file(s)[1].detected.columns)
-    except LayoutError as error:
-        raise DataError(f"{files[0]}: {error}.") from None
-    if data.encoded is None:  # before the scan would call each token a bad id
-        _check_tokens(run, *first_file(settings))
-    progress = scan_progress(status)
-    scan = scan_files(
-        files, completed(settings), cache, data.max_rows, like, progress, headers_only=True
-    )
-    for file in scan.files if data.encoded is None else ():
-        _check_tokens(run, file.file, file.reader)
-    return scan
-
-
-def _like_training(run: TrainedRun) -> Detected | None:
-    """Tells a TFRecord reader of the features that a small file may never mention."""
-    names = feature_names(run)
-    if names is None:
-        return None
-    dense, sparse = names
-    positions = tuple(range(len(dense) + len(sparse)))
-    columns = Columns(
-        dense + sparse, None, None, None, positions[: len(dense)], positions[len(dense) :]
-    )
-    return Detected(run.scans["train"]["format"], "", columns, run.encoding.encoded, None)
-
-
-def _check_tokens(run: TrainedRun, file: Location, reader: Reader) -> None:
-    """Ids hashed as tokens would give predictions that look sound and mean nothing."""
-    detected, was_stated = reader.detected, run.config.data.encoded != "auto"
-    if run.encoding.encoded:
-        if detected.appearance == "raw" and not was_stated:
-            raise tokens_for_ids(file, run)
-        return
-    # As a token, the text 123 is read as hex, and so is not the integer 123.
-    is_alike = (run.token_format == "tsv") == (detected.format == "tsv")
-    if detected.appearance == "encoded" and not (was_stated and is_alike):
-        raise ids_for_tokens(file, run, "data.encoded=false")
-    if run.token_format == "tsv" and isinstance(reader, ParquetReader):
-        for name in detected.columns.names_of(detected.columns.sparse):
-            if _holds_numbers(reader, name):
-                raise DataError(
-                    f"{file}: {name} holds numbers, but {run.folder} was trained on text, where "
-                    "the token 123 is hex.\nSave the column as text. If the numbers are the "
-                    "values of hex tokens, add data.encoded=false."
-                )
-
-
-def _holds_numbers(reader: ParquetReader, name: str) -> bool:
-    """Among its first rows. Data frames give a column of missing tokens the type float."""
-    kind = reader.schema.field(name).type
-    if is_text(kind.value_type if is_list(kind) else kind):
-        return False
-    with reader.file.open() as stream:
-        cells = next(pq.ParquetFile(stream).iter_batches(columns=[name]))[name]
-    return not pc.all(pc.is_null(cells, nan_is_null=True)).as_py()

@@ -1,7 +1,10 @@
 """A trained run in this process, for rows in memory."""
 
 import os
-from collections.abc import Sequence
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +12,14 @@ import numpy as np
 
 from ranking.cluster.resources import check_machine
 from ranking.core.config import ClusterConfig, Column
+from ranking.core.errors import ConfigError, DataError
 from ranking.core.scoring_config import CheckpointChoice, Framework, InputConfig, ScoringConfig
 from ranking.core.typed import build
 from ranking.data.feeds import load_preprocess, preprocessed
 from ranking.data.scan import cache_location
-from ranking.data.splits import for_bags
 from ranking.scoring.learners import load_learner, probabilities
-from ranking.scoring.matching import check_stated
 from ranking.scoring.run import TrainedRun
-from ranking.scoring.tables import as_arrow, decode_table
+from ranking.scoring.tables import encode_table
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
 
@@ -53,26 +55,27 @@ class TrainedModel:
         """The click probability of each row of a pandas or Arrow table: float32 [rows].
 
         The rows are as the run's training files had them, and columns are found by name unless
-        they are named here. `encoded=False` says that numbers in the sparse columns are the
-        tokens' values. A bad row raises `DataError`.
+        they are named here. For a run on hex tokens, `encoded=False` says that numbers in the
+        sparse columns are the tokens' values. A bad row raises `DataError`.
         """
         keys = {"dense_columns": dense_columns, "sparse_columns": sparse_columns}
         asked = build(InputConfig, {k: v if v is None else list(v) for k, v in keys.items()})
-        table, first = as_arrow(table), 0
-        check_stated("encoded", encoded, self._run)
-        result = np.empty(len(table), np.float32)
-        if not len(table):
-            return result
-        asked = replace(asked, encoded=encoded)
-        for rows in decode_table(self._run, table, asked, ScoringConfig.batch_size):
-            is_fixed = (rows.lengths == rows.lengths[0]).all()
-            bags = tuple(rows.lengths[0].tolist()) if is_fixed else None
-            numbers = np.arange(first, first + len(rows))
-            batch = for_bags(self._encoding, bags, "the table").encode(rows, numbers)
-            batch = preprocessed(batch | {"row": numbers}, self._preprocess)
-            result[numbers] = probabilities(self._learner.predict(batch), first)
-            first += len(rows)
-        return result
+        asked, size = replace(asked, encoded=encoded), ScoringConfig.batch_size
+        results = [np.empty(0, np.float32)]
+        with _keys_as_arguments():
+            for batch in encode_table(self._run, self._encoding, table, asked, size):
+                logits = self._learner.predict(preprocessed(batch, self._preprocess))
+                results.append(probabilities(logits, batch["row"][0]))
+        return np.concatenate(results)
+
+
+@contextmanager
+def _keys_as_arguments() -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, DataError) as error:
+        text = str(error).replace("add data.encoded=false", "add encoded=False")
+        raise type(error)(re.sub(r"data\.((dense|sparse)_columns)", r"\1=", text)) from None
 
 
 def load(
@@ -81,8 +84,15 @@ def load(
     checkpoint: CheckpointChoice = "auto",
     framework: Framework | None = None,
     use_gpu: bool = False,
+    trust_code: bool = True,
 ) -> TrainedModel:
-    """Loads a run's weights and encoding, by default in the framework that trained it."""
+    """Loads a run's weights and encoding, by default in the framework that trained it.
+
+    A run may name code, which is then imported, with a warning. `trust_code=False` refuses it.
+    """
     keys = {"model_dir": run_dir, "checkpoint": checkpoint, "framework": framework}
-    config = build(ScoringConfig, keys)
-    return TrainedModel(TrainedRun.open(config.model_dir, config.checkpoint), framework, use_gpu)
+    config = build(ScoringConfig, keys | {"trust_code": trust_code})
+    run = TrainedRun.open(config.model_dir, config.checkpoint, config.trust_code)
+    for notice in run.notices:
+        warnings.warn(notice, stacklevel=2)
+    return TrainedModel(run, framework, use_gpu)

@@ -1,6 +1,5 @@
 """A file of predictions, which appears whole or not at all."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -25,10 +24,7 @@ def check_suffix(target: Location) -> None:
         raise ConfigError(f"output is {target}; expected a name ending in {', '.join(_SUFFIXES)}.")
 
 
-def check_replaceable(target: Location) -> None:
-    """Earlier predictions can be made again. Whatever else has that name may not be."""
-    if not target.info().size:
-        return
+def holds_predictions(target: Location) -> bool:
     names: list[str] = []
     with suppress(pa.ArrowException, OSError):
         if _is_parquet(target):
@@ -37,11 +33,7 @@ def check_replaceable(target: Location) -> None:
         else:
             with target.filesystem.open_input_stream(target.path) as stream:
                 names = stream.read(4096).decode(errors="replace").split("\n")[0].split(",")
-    if names[-1:] != [COLUMN] or len(names) > 2:
-        raise ConfigError(
-            f"output {target} exists, and is not a file of predictions. "
-            "Choose another name, or delete it."
-        )
+    return names[-1:] == [COLUMN] and len(names) <= 2
 
 
 class PredictionWriter:
@@ -107,10 +99,9 @@ def writing_predictions(
         with suppress(OSError, pa.ArrowException):
             sink.close()
         draft.delete()
-    left_by_a_kill = re.compile(rf"\.{re.escape(target.name)}\.[0-9a-f]{{8}}\.draft")
     with suppress(OSError):
         for file in target.parent.children():
-            if left_by_a_kill.fullmatch(file.name):
+            if file.drafted_name == target.name:
                 file.delete()
 
 

@@ -1,19 +1,26 @@
 """A run folder, opened for use. Nothing in it is written, and it may lie anywhere."""
 
-import json
+import functools
 import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-import yaml
-
 from ranking.core.checkpoint import Checkpoint, Checkpoints
 from ranking.core.config import Config, ModelConfig
-from ranking.core.errors import ConfigError, DataError
+from ranking.core.errors import ConfigError
 from ranking.core.scoring_config import CheckpointChoice, Framework
 from ranking.core.storage import Location
 from ranking.core.typed import build
+from ranking.core.users_code import code_notice, named_code
 from ranking.data.encoding import Encoding
+from ranking.data.older_rule import (
+    MetIds,
+    encoding_of,
+    is_of_shards,
+    met_by_checkpoint,
+    scan_reports,
+)
+from ranking.training.stored_config import read_config
 
 _STEP_FOLDER = re.compile(r"step-(\d+)")
 
@@ -27,26 +34,35 @@ class TrainedRun:
     scans: dict[str, Any]  # data.json: what `inspect` would say of the "train" and "eval" files
 
     @staticmethod
-    def open(model_dir: str | None, choice: CheckpointChoice = "auto") -> "TrainedRun":
+    def open(
+        model_dir: str | None, choice: CheckpointChoice = "auto", trust_code: bool = True
+    ) -> "TrainedRun":
         if not model_dir:
             raise ConfigError("model_dir is needed: the folder that train left.")
         folder = Location.of(model_dir)
         config = _stored_config(folder)
         checkpoint = _chosen(folder, choice)
         stored = checkpoint.manifest["run"]
-        return TrainedRun(
-            folder,
-            replace(config, model=build(ModelConfig, stored["model"], "model.")),
-            checkpoint,
-            Encoding.from_description(stored["encoding"], checkpoint.folder),
-            _read_json(folder / "data.json"),
-        )
+        config = replace(config, model=build(ModelConfig, stored["model"], "model."))
+        if not trust_code and named_code(config):
+            raise ConfigError(
+                f"trust_code is false, and {code_notice(folder, config)}\n"
+                "Read that code, and then leave the key out."
+            )
+        return TrainedRun(folder, config, checkpoint, encoding_of(checkpoint), scan_reports(folder))
 
     @property
-    def token_format(self) -> str | None:
-        """Of the files whose tokens it was trained on. None if it was trained on ids."""
-        report = self.scans.get("train")
-        return report["format"] if report and not report["encoded"] else None
+    def notices(self) -> list[str]:
+        """To give before anything is imported or scored."""
+        return [code_notice(self.folder, self.config)] if named_code(self.config) else []
+
+    @functools.cached_property
+    def met_ids(self) -> MetIds:
+        return met_by_checkpoint(self.checkpoint, self.encoding)
+
+    @property
+    def is_from_shards(self) -> bool:
+        return "train" in self.scans and is_of_shards(self.scans["train"])
 
     def for_scoring(self, framework: Framework | None = None) -> Config:
         """With plain SGD, a learner has no optimizer state to hold or to load."""
@@ -76,13 +92,7 @@ def _stored_config(folder: Location) -> Config:
         if step := _STEP_FOLDER.fullmatch(folder.name):
             remedy = f"Give model_dir={folder.parent.parent} checkpoint={int(step[1])}"
         raise ConfigError(f"model_dir: {folder} is not a run, as it has no config.yaml. {remedy}")
-    try:
-        return build(Config, yaml.safe_load(file.read_bytes()) or "empty")
-    except (yaml.YAMLError, ConfigError) as error:
-        raise DataError(
-            f"{file} cannot be used: {' '.join(str(error).split())}\n"
-            "Restore it, or upgrade criteo-ranking if a later release wrote it."
-        ) from None
+    return read_config(folder)
 
 
 def _chosen(folder: Location, choice: CheckpointChoice) -> Checkpoint:
@@ -104,10 +114,3 @@ def _chosen(folder: Location, choice: CheckpointChoice) -> Checkpoint:
         kept = ", ".join(map(str, steps))
         raise ConfigError(f"checkpoint is {choice}; expected last, best or a kept step: {kept}.")
     return Checkpoint.open(checkpoints.folder(step))
-
-
-def _read_json(file: Location) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_bytes())) if file.exists() else {}
-    except (ValueError, TypeError):
-        raise DataError(f"{file} is damaged.\nRestore it, or delete it.") from None

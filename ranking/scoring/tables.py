@@ -1,28 +1,36 @@
 """A pandas or Arrow table in memory, decoded as the same rows in a file would be."""
 
-import re
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from ranking.core.batch import Batch
 from ranking.core.errors import DataError
 from ranking.core.scoring_config import InputConfig
-from ranking.data.formats.arrow_cells import flattened, is_list, is_text
+from ranking.data import older_rule
+from ranking.data.encoding import Encoding
+from ranking.data.formats.appearance import HEX_TOKEN
+from ranking.data.formats.cells import MISSING_SPELLINGS
 from ranking.data.formats.columns import LayoutError
 from ranking.data.formats.parquet_detection import detect_columns
-from ranking.data.formats.reader import ReadSettings
+from ranking.data.formats.prepared_mark import attributes_in, mark_of
+from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.table import TableLayout
+from ranking.data.later_rows import check_looks, check_rounded, settings_for
+from ranking.data.looks import Looks
+from ranking.data.prepared.manifest import Manifest
 from ranking.data.rows import RawRows
-from ranking.scoring.matching import fitting_settings, ids_for_tokens, tokens_for_ids
+from ranking.data.scan import refuse_tokens_for_ids
+from ranking.scoring.inputs import check_prepared
+from ranking.scoring.matching import asked_settings, check_older_run, position_notices
 from ranking.scoring.run import TrainedRun
 
 _SAMPLE_ROWS = 128
-_CRITEO_TOKEN = re.compile(rb"[0-9a-f]{8}", re.IGNORECASE)
-_DIGITS = re.compile(rb"-?\d+(\.0+)?")
+_LISTS = (list, tuple, np.ndarray)
 
 
 def as_arrow(table: Any) -> pa.Table:
@@ -49,39 +57,71 @@ def _column(cells: Any) -> pa.Array:
     try:
         return pa.array(cells, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # read_csv leaves numbers among a column's strings
-        return pa.array([None if cell is None else str(cell) for cell in cells])
+        if any(isinstance(cell, _LISTS) for cell in cells):
+            return pa.array(map(_bag, cells), pa.list_(pa.binary()))
+        return pa.array(map(_text, cells), pa.binary())
 
 
-def decode_table(
-    run: TrainedRun, table: pa.Table, asked: InputConfig, batch_size: int
-) -> Iterator[RawRows]:
+def _bag(cell: Any) -> list[bytes | None] | None:
+    if isinstance(cell, _LISTS):
+        return list(map(_text, cell))
+    text = _text(cell)
+    return None if text is None or text.decode().lower() in MISSING_SPELLINGS else [text]
+
+
+def _text(cell: Any) -> bytes | None:
+    return cell if cell is None or isinstance(cell, bytes) else str(cell).encode()
+
+
+def encode_table(
+    run: TrainedRun, encoding: Encoding, given: Any, asked: InputConfig, batch_size: int
+) -> Iterator[Batch]:
     """The rows in order, without labels or weights, which a prediction does not need."""
+    table = as_arrow(given)
+    settings = settings_for(encoding, asked_settings(run, asked, needs_label=False))
+    if not len(table):
+        return
+    mark = mark_of(getattr(given, "attrs", None) or attributes_in(table.schema))
+    is_prepared = mark is not None and not encoding.origin.was_prepared
+    if mark and is_prepared:
+        manifest = Manifest.of_mark(mark)
+        check_prepared(run, manifest, "the table")
+        settings = manifest.read_settings()
+        encoding = manifest.reading(encoding)
+    layout, schema, detected = _detect(run, table, settings)
+    if layout.rule == "v1" and asked.encoded is None and _has_hex_text(table, layout):
+        layout = replace(layout, rule="v1_text")
 
+    for first in range(0, len(table), batch_size):
+        decoded = layout.decode(_plain(table.slice(first, batch_size), schema))
+        if decoded.faults:
+            fault = decoded.faults[0]
+            raise DataError(f"the table's row {first + fault.record}, from 0: {fault.cause}.")
+        if decoded.rewritten_tokens:
+            check_rounded(encoding, f"the table's row {first + decoded.first_rewritten}, from 0")
+        rows, numbers = decoded.rows, first + np.arange(len(decoded.rows))
+        if not first and not is_prepared:
+            _check_first_rows(run, asked, detected, rows)
+        for_rows = encoding.for_bags(rows.lengths.min(0), rows.lengths.max(0), "the table")
+        yield for_rows.encode(rows, numbers) | {"row": numbers}
+
+
+def _detect(
+    run: TrainedRun, table: pa.Table, settings: ReadSettings
+) -> tuple[TableLayout, pa.Schema, Detected]:
     def first_rows(schema: pa.Schema) -> pa.RecordBatch:
         return _plain(table.slice(0, _SAMPLE_ROWS), schema)
 
-    def detect(settings: ReadSettings) -> tuple[TableLayout, pa.Schema, str | None]:
-        return detect_columns(table.schema, first_rows, lambda name: True, settings)
-
     try:
-        layout, schema, _ = detect(fitting_settings(run, asked, lambda s: detect(s)[0].columns))
+        layout, schema, appearance = detect_columns(
+            table.schema, first_rows, lambda name: True, settings
+        )
     except LayoutError as error:
-        # Here the keys are arguments.
-        cause = re.sub(r"data\.(\w+_columns)", r"\1=", str(error))
-        raise DataError(f"the table does not fit {run.folder}: {cause}.") from None
+        raise DataError(f"the table does not fit {run.folder}: {error}.") from None
+    refuse_tokens_for_ids("the table", layout.encoded, appearance)
+    detected = Detected("table", "", layout.columns, layout.encoded, appearance)
     layout = replace(layout, columns=replace(layout.columns, label=None, weight=None))
-    schema = pa.schema(map(schema.field, layout.names))
-    sparse = layout.columns.names_of(layout.columns.sparse)
-    misread = [] if asked.encoded is not None else _misread_as_numbers(run, table, schema, sparse)
-    for first in range(0, len(table), batch_size):
-        batch = _plain(table.slice(first, batch_size), schema)
-        for name in misread:
-            at = batch.schema.get_field_index(name)
-            batch = batch.set_column(at, name, _as_digits(batch[name], name, first))
-        decoded = layout.decode(batch)
-        for fault in decoded.faults:
-            raise DataError(f"the table's row {first + fault.record}, from 0: {fault.cause}.")
-        yield decoded.rows
+    return layout, pa.schema(map(schema.field, layout.names)), detected
 
 
 def _plain(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
@@ -89,43 +129,20 @@ def _plain(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def _misread_as_numbers(
-    run: TrainedRun, table: pa.Table, schema: pa.Schema, sparse: tuple[str, ...]
-) -> list[str]:
-    """The columns of tokens such as 00123456, which pandas takes for numbers. Refuses mix-ups."""
-    numeric, texts = [], []
-    for name in sparse:
-        kind = schema.field(name).type
-        column = table[name].cast(kind)
-        present = column.filter(pc.invert(pc.is_null(column, nan_is_null=True)))
-        cells, _ = flattened(present.slice(0, _SAMPLE_ROWS).combine_chunks())
-        if is_text(cells.type):
-            texts += [cell for cell in cells.to_pylist() if cell]
-        elif len(cells):
-            numeric.append(name)
-    are_criteo = bool(texts) and all(map(_CRITEO_TOKEN.fullmatch, texts))
-    has_words = not all(map(_DIGITS.fullmatch, texts))
-    was_stated = run.config.data.encoded != "auto"
-    if run.encoding.encoded:
-        if are_criteo and has_words:
-            raise tokens_for_ids("the table", run)
-        return []
-    if (numeric or texts) and not (has_words or are_criteo or was_stated):
-        raise ids_for_tokens("the table", run, "encoded=False")
-    were_text = run.token_format == "tsv" or are_criteo
-    return [name for name in numeric if were_text and not is_list(schema.field(name).type)]
+def _check_first_rows(
+    run: TrainedRun, asked: InputConfig, detected: Detected, rows: RawRows
+) -> None:
+    encoding, looks = run.encoding, Looks.of(rows)
+    check_looks(encoding, "the table", detected, looks, is_vouched=asked.encoded is not None)
+    check_older_run(run, asked, "the table", detected, looks)
+    older_rule.check_rows(encoding, "the table", detected, rows, run.met_ids)
+    for notice in position_notices(run, "the table", detected):
+        warnings.warn(notice, stacklevel=4)
 
 
-def _as_digits(cells: pa.Array, name: str, first_row: int) -> pa.Array:
-    """The text that they were read from, short of leading zeros, which a hex token can spare."""
-    if pa.types.is_floating(cells.type):
-        values = cells.to_numpy(zero_copy_only=False)
-        is_exact = (values == np.floor(values)) & (abs(values) < 2 / np.finfo(values.dtype).eps)
-        for row in np.flatnonzero(~is_exact & ~np.isnan(values)):
-            raise DataError(
-                f"the table's row {first_row + row}, from 0: {name} is {values[row]}. A token such "
-                "as 1234e567 was read as a number, and cannot be restored.\n"
-                "Read the sparse columns as text: pandas.read_csv(..., dtype=str)."
-            )
-        cells = pa.array(values, pa.int64(), from_pandas=True)
-    return cells.cast(pa.string()).cast(pa.binary())
+def _has_hex_text(table: pa.Table, layout: TableLayout) -> bool:
+    """To version 1, numbers beside Criteo's tokens were such tokens, as pandas misreads them."""
+    cells = []
+    for name in layout.columns.names_of(layout.columns.sparse):
+        cells += [c for c in table[name][:_SAMPLE_ROWS].to_pylist() if c and isinstance(c, str)]
+    return bool(cells) and all(map(HEX_TOKEN.fullmatch, cells))

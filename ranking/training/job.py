@@ -18,10 +18,11 @@ from ranking.core.features import Features
 from ranking.core.schedule import Rates, learning_rate
 from ranking.core.storage import Location
 from ranking.core.typed import differences, plain
-from ranking.core.users_code import import_target
+from ranking.core.users_code import code_folders, import_target
 from ranking.data.encoding import Encoding
+from ranking.data.encoding_differences import encoding_differences
 from ranking.data.feeds import Feed, LocalFeed, Preprocess, load_preprocess
-from ranking.data.inherited import starting_checkpoint
+from ranking.data.older_rule import encoding_of
 from ranking.data.order import Order
 from ranking.data.splits import Splits
 from ranking.data.steps import Split, Steps
@@ -59,6 +60,9 @@ class Job:
     preprocess: Preprocess | None
     test: Split | None = None
     initial_weights: Checkpoint | None = None
+    eval_rows: str | None = None  # tells them from any others, whose AUCs are not comparable
+    files: tuple[Location, ...] = ()
+    code_folders: tuple[str, ...] = ()  # where the code that the config names was found
 
     @property
     def features(self) -> Features:
@@ -110,7 +114,18 @@ class Job:
                 "class_weights": plain(config.data.class_weights),
                 **self.data_identity,
             },
+            "objective": objective_of(config),
         }
+
+
+def objective_of(config: Config) -> dict[str, Any]:
+    """What else decides the loss of given rows."""
+    return {
+        "data.collate_fn": config.data.collate_fn,
+        "trainer.label_smoothing": config.trainer.label_smoothing,
+        "optimizer.embedding.l2": config.optimizer.embedding.l2,
+        "optimizer.dense.l2": config.optimizer.dense.l2,
+    }
 
 
 def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
@@ -133,6 +148,8 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
     encoding = splits.encoding
     _check_model(config, encoding.features)
     _check_stopping(trainer, splits)
+    # Synthetic ids are drawn from the sizes that were asked for, not from the vocabulary's.
+    shapes_rows = splits.train_scan is None and encoding.vocabulary
     settled = replace(
         config,
         run_dir=str(run_dir),
@@ -140,7 +157,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             config.features,
             num_dense=encoding.num_dense,
             num_sparse=len(encoding.vocab_sizes),
-            vocab_sizes=encoding.vocab_sizes,
+            vocab_sizes=config.features.vocab_sizes if shapes_rows else encoding.vocab_sizes,
             dense_transform=cast(DenseTransform, encoding.dense_transform),
             dense_as=encoding.dense_as,
         ),
@@ -172,7 +189,19 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
         identity,
         load_preprocess(config.data.collate_fn),
         splits.test,
-        _initial_weights(config, encoding),
+        _initial_weights(config, splits),
+        _eval_identity(splits),
+        tuple(splits.files),
+        tuple(code_folders(config)),
+    )
+
+
+def _eval_identity(splits: Splits) -> str | None:
+    if splits.eval is None:
+        return None
+    scan = splits.eval_scan
+    return f"{splits.eval.source.rows} " + (
+        f"{scan.statistics.digest:016x}" if scan else "held out"
     )
 
 
@@ -202,18 +231,21 @@ def _check_stopping(trainer: TrainerConfig, splits: Splits) -> None:
             )
 
 
-def _initial_weights(config: Config, encoding: Encoding) -> Checkpoint | None:
-    checkpoint = starting_checkpoint(config)
+def _initial_weights(config: Config, splits: Splits) -> Checkpoint | None:
+    checkpoint = splits.initial_weights
     if checkpoint is None:
         return None
-    stored = checkpoint.manifest["run"]
+    model = checkpoint.manifest["run"]["model"]
+    encodings = encoding_of(checkpoint).description(), splits.encoding.description()
     changes = [
         f"  {key}: was {before}, is now {now}\n"
-        for key, before, now in differences(
-            {"model": stored["model"], "features": stored["encoding"]},
-            {"model": plain(config.model), "features": encoding.description()},
+        for key, before, now in (
+            *differences({"model": model}, {"model": plain(config.model)}),
+            *encoding_differences(*encodings, "features."),
         )
         if key.removeprefix("model.") not in _TRAINING_ONLY
+        # Files that are read with the inherited encoding have been matched with its columns.
+        and (key != "features.columns" or splits.is_prepared)
     ]
     if changes:
         raise ConfigError(

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,8 +17,15 @@ from ranking.training.terminal import Terminal
 
 class Monitor:
     def __init__(
-        self, job: Job, folder: RunFolder, terminal: Terminal, mlperf: MlperfLog | None = None
+        self,
+        job: Job,
+        folder: RunFolder,
+        terminal: Terminal,
+        mlperf: MlperfLog | None,
+        files: Mapping[str, str],
     ) -> None:
+        """`files` are written into the folder, by name, once the workers have started."""
+        self._files = files
         self._job, self._folder, self._terminal, self._mlperf = job, folder, terminal, mlperf
         self._is_training = self._is_stopping = self._has_started = False
         self._evals: list[Event] = []
@@ -43,7 +50,7 @@ class Monitor:
         elif kind == "checkpoint":
             self._folder.upload()
         elif kind == "start":
-            self._start(step, event["is_final"])
+            self._start(step, event["is_final"], event.get("has_new_eval_rows", False))
         elif kind == "evaluating":
             self._terminal.status(f"Evaluating at step {step:,}")
         elif kind == "eval":
@@ -55,13 +62,17 @@ class Monitor:
             self.outcome = event
             self._terminal.status("Finishing")
 
-    def _start(self, step: int, is_final: bool) -> None:
-        if self._has_started or is_final:
-            self._folder.rewind_history(step, final=is_final)
+    def _start(self, step: int, is_final: bool, has_new_eval_rows: bool) -> None:
         if self._has_started:
             self._terminal.say(f"New workers go on from step {step:,}")
+        else:
+            self._folder.begin(self._job, step, self._files)
         self._has_started = True
+        self._folder.rewind_history(step, final=is_final)
         self._evals = [event for event in self._folder.history() if event["event"] == "eval"]
+        if has_new_eval_rows:
+            self._evals = []
+            self._terminal.say("The evaluation rows have changed, so the best AUC is counted anew")
         self._terminal.status("Reading the first rows")
 
     def _judge(self, evaluation: Event) -> None:

@@ -1,25 +1,24 @@
 """The files of a run, apart from its checkpoints. Only the process that started it writes them."""
 
 import json
+import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ranking.core.config import Config
-from ranking.core.errors import ConfigError, RankingError
+from ranking.core.errors import ConfigError, DataError, RankingError
 from ranking.core.lock import LOCK_PREFIX, Confirm, locked
-from ranking.core.redaction import redacted
+from ranking.core.outputs import RUN_FILES, Output, delete_ours
 from ranking.core.storage import Location
-from ranking.core.typed import differences, plain
 from ranking.results import tensorboard
 from ranking.results.report import REPORT_FILE
 from ranking.training.job import Job
+from ranking.training.stored_config import CONFIG_FILE, config_text, holds_run
 
 _HISTORY, _LOG, _MLPERF_LOG = "history.jsonl", "run.log", "mlperf.log"
 _GROWING = (_HISTORY, _LOG, _MLPERF_LOG)
@@ -39,6 +38,7 @@ class RunFolder:
         self._growing = Path(self.location.path)
         self._confirm_lock: Confirm = lambda: None
         self._uploaded_at = time.monotonic()
+        self._has_begun = False
         self._check_unused()
 
     @property
@@ -56,39 +56,33 @@ class RunFolder:
             try:
                 with self._growing_files():
                     yield
-            except ConfigError:
+            except (ConfigError, DataError) as error:
                 # So that the corrected command is not refused for what this one left.
-                if was_empty and "checkpoints" not in self._names():
-                    for name in self._names():
-                        (self.location / name).delete()
+                is_refused = isinstance(error, ConfigError) or not self._has_begun
+                if is_refused and was_empty and not (self.location / "checkpoints").exists():
+                    delete_ours(self.location / tensorboard.FOLDER, tensorboard.is_event_file)
+                    delete_ours(self.location, lambda file: file.name in RUN_FILES)
                 raise
 
-    def begin(self, job: Job) -> int:
-        """Checks that the job continues what is here, and returns the step it starts from."""
-        checkpoint = job.checkpoints.latest()
-        if checkpoint:
-            _check_same_run(checkpoint.manifest["run"], job)
-            if checkpoint.step > job.total_steps:
-                raise ConfigError(
-                    f"{self.location} is at step {checkpoint.step}, past the {job.total_steps} "
-                    "steps asked for. Raise trainer.epochs or trainer.max_steps."
-                )
-        step = checkpoint.step if checkpoint else 0
-        settings = _without_secrets(plain(job.config))
-        self.write(
-            "config.yaml", yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)
-        )
+    def claim_for(self, job: Job) -> None:
+        """Makes a new folder a run's, which a resume can start again."""
+        if not holds_run(self.location):
+            self.write(CONFIG_FILE, config_text(job.config))
+
+    def begin(self, job: Job, step: int, files: Mapping[str, str]) -> None:
+        """Once the workers have loaded the model. Until then, nothing of a run is changed."""
+        self._has_begun = True
         if step < job.total_steps:
             for name in ("metrics.json", REPORT_FILE):
                 (self.location / name).delete()
-        self.rewind_history(step, final=False)
-        return step
+        for child in self.location.children():
+            if child.drafted_name in RUN_FILES:
+                child.delete()
+        for name, text in {CONFIG_FILE: config_text(job.config), **files}.items():
+            self.write(name, text)
 
     def write(self, name: str, text: str) -> None:
         (self.location / name).write_bytes(text.encode(errors="backslashreplace"))
-
-    def write_json(self, name: str, values: Any) -> None:
-        self.write(name, json.dumps(values, indent=2, allow_nan=False) + "\n")
 
     def append_history(self, event: dict[str, Any]) -> None:
         self._confirm_lock()
@@ -140,37 +134,38 @@ class RunFolder:
                 for name in _growing_names(self.location):
                     copy = Location.of(self._growing / name)
                     copy.write_bytes((self.location / name).read_bytes())
+            log_size = self.log_file.stat().st_size if self.log_file.exists() else None
             try:
                 yield
-            except BaseException:
-                self.upload()
+            except BaseException as error:
+                if self._has_begun or not isinstance(error, ConfigError | DataError):
+                    self.upload()
+                elif log_size is None:  # a command that is refused changes nothing
+                    self.log_file.unlink(missing_ok=True)
+                else:
+                    os.truncate(self.log_file, log_size)
                 raise
             try:
                 self._upload()
             except OSError as error:
                 raise RankingError(f"cannot write to run_dir {self.location}: {error}.") from None
 
-    def _names(self) -> set[str]:
-        names = (child.name for child in self.location.children())
-        return {name for name in names if not name.startswith(LOCK_PREFIX)}
-
     def _check_unused(self) -> bool:
         """Whether it holds a run, which is to be continued."""
-        try:
-            if self.location.exists() and not self.location.is_folder():
-                raise ConfigError(f"run_dir {self.location} is a file; expected a folder.")
-            names = self._names()
-        except OSError as error:
-            raise ConfigError(f"run_dir: cannot list {self.location}: {error}") from None
-        is_run = "config.yaml" in names and bool(names & {_HISTORY, "checkpoints"})
-        if names and not is_run:
-            raise ConfigError(f"run_dir {self.location} holds other files. Choose an empty folder.")
+        is_run = holds_run(self.location)
+        Output.folder(
+            "run_dir", self.location, lambda file: is_run or file.name.startswith(LOCK_PREFIX)
+        )
         if is_run and not self._resumes:
             raise ConfigError(
                 f"run_dir {self.location} already holds a run. "
                 "Add resume=true to continue it, or choose another run_dir."
             )
         return is_run
+
+
+def json_text(values: Any) -> str:
+    return json.dumps(values, indent=2, allow_nan=False) + "\n"
 
 
 def _growing_names(folder: Location) -> list[str]:
@@ -185,14 +180,6 @@ def _growing_names(folder: Location) -> list[str]:
     ]
 
 
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_secrets(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_without_secrets(inner) for inner in value]
-    return redacted(value) if isinstance(value, str) else value
-
-
 def _title(config: Config) -> str:
     return f"{config.model.title}-{config.framework}"
 
@@ -201,16 +188,3 @@ def unused_folder(title: str) -> Location:
     name = f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{title}"
     names = (f"{name}-{number}" if number > 1 else name for number in count(1))
     return next(location for location in map(Location.of, names) if not location.exists())
-
-
-def _check_same_run(stored: dict[str, Any], job: Job) -> None:
-    changes = [
-        f"  {key.replace('encoding.', 'features.')}: was {before}, is now {now}"
-        for key, before, now in differences(stored, job.identity())
-    ]
-    if changes:
-        raise ConfigError(
-            f"resume=true cannot continue {job.run_dir}, as these differ:\n"
-            + "\n".join(changes)
-            + "\nRepeat the settings in its config.yaml, or choose another run_dir."
-        )

@@ -6,19 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from ranking.core.errors import DivergedError, RankingError
+from ranking.core.checkpoint import Checkpoint
+from ranking.core.errors import DataError, DivergedError, RankingError
+from ranking.data.stamps import Stamps
 from ranking.training.job import Job
 from ranking.training.learner import Learner
 
 
 class Saver:
-    def __init__(self, job: Job, rank: int, learner: Learner, saved_step: int | None) -> None:
+    def __init__(
+        self, job: Job, rank: int, learner: Learner, saved_step: int | None, stamps: Stamps
+    ) -> None:
+        self._stamps = stamps
         self._job, self._rank, self._learner = job, rank, learner
         self.saved_step = saved_step
 
     def save(self, step: int, notes: dict[str, Any]) -> None:
         job, checkpoints = self._job, self._job.checkpoints
-        description = {"run": job.identity(), **notes}
+        description = {"run": job.identity(), "code_folders": list(job.code_folders), **notes}
+        # No checkpoint may hold what was learned from other rows than those that it names.
+        self.on_first_worker(step, self._stamps.check)
         try:
             shares = self._together(
                 step, lambda: checkpoints.write_share(step, self._learner.state(), self._rank)
@@ -34,6 +41,10 @@ class Saver:
         self.saved_step = step
         # The others wait, since pruning would take the next save for an abandoned one.
         self.on_first_worker(step, lambda: checkpoints.prune(job.config.trainer.keep_checkpoints))
+
+    def amend(self, step: int, notes: dict[str, Any]) -> None:
+        folder = self._job.checkpoints.folder(step)
+        self.on_first_worker(step, lambda: Checkpoint.open(folder).amend(notes))
 
     def on_first_worker(self, step: int, write: Callable[[], None]) -> None:
         self._together(step, lambda: None if self._rank else write())
@@ -59,6 +70,8 @@ class Saver:
             outcome = {"result": save_part()}
         except DivergedError as error:
             outcome = {"diverged": str(error)}
+        except DataError as error:
+            outcome = {"refused": str(error)}
         except OSError as error:
             outcome = {"failed": str(error)}
         text = np.frombuffer(json.dumps(outcome).encode() + b"\n", np.uint8)
@@ -67,6 +80,8 @@ class Saver:
         for outcome in outcomes:
             if "diverged" in outcome:
                 raise self.diverged(outcome["diverged"], step)
+            if "refused" in outcome:
+                raise DataError(f"{outcome['refused']} {self.last_checkpoint()}")
             if "failed" in outcome:
                 raise RankingError(
                     f"cannot save step {step} in {self._job.run_dir}: {outcome['failed']}.\n"

@@ -13,6 +13,7 @@ from ranking.core.errors import DivergedError, StoppedError
 from ranking.core.initial import initialize
 from ranking.core.schedule import Rates
 from ranking.core.state import weights_of
+from ranking.data.stamps import Stamps
 from ranking.data.steps import Split
 from ranking.results.scores import SCORES_FILE, Scores
 from ranking.training.evaluation import Evaluation, KeptBatches, evaluate
@@ -60,6 +61,7 @@ class Supervisor:
     ) -> None:
         self._job, self._worker, self._learner, self._reporter = job, worker, learner, reporter
         self._trainer, self._tracer, self._tracing = job.config.trainer, tracer, ExitStack()
+        stamps = Stamps.of(job.files if worker.rank == 0 else ())
         checkpoint = job.checkpoints.latest()
         if checkpoint:
             checkpoint.load(learner.state())
@@ -69,14 +71,17 @@ class Supervisor:
                 job.initial_weights.load(weights_of(learner.state()))
         notes = checkpoint.manifest if checkpoint else {}
         self.step = self._first_step = notes.get("step", 0)
-        self._saver = Saver(job, worker.rank, learner, notes.get("step"))
+        self._saver = Saver(job, worker.rank, learner, notes.get("step"), stamps)
         self._standing = Standing(**notes.get("standing", {}))
+        self._has_new_eval_rows = bool(checkpoint) and notes.get("eval_rows") != job.eval_rows
+        if self._has_new_eval_rows:
+            self._standing = Standing(rate_factor=self._standing.rate_factor)
         self._warm = _Timing(**notes.get("timing", {}))
         self._cold, self._recent = _Timing(), _Timing()
         self._losses: list[SupportsFloat] = []
         self._evaluation: Evaluation | None = None  # of this very step
         self._eval_batches = KeptBatches()
-        self._report("start", is_final=self.is_over)
+        self._report("start", is_final=self.is_over, has_new_eval_rows=self._has_new_eval_rows)
         self._since = time.perf_counter()
         self._began = self._since - notes.get("seconds", 0.0)
 
@@ -131,6 +136,8 @@ class Supervisor:
             self._evaluate()
         if self._saver.saved_step != self.step:
             self._save()
+        elif self._has_new_eval_rows:
+            self._saver.amend(self.step, self._notes())
         evaluation, described_step, best = self._evaluation, self.step, job.checkpoints.best()
         if best and best.step != self.step and (trainer.patience or job.test):
             best.load(weights_of(self._learner.state()))
@@ -218,11 +225,14 @@ class Supervisor:
             raise self._saver.diverged(error, self.step) from None
 
     def _save(self) -> None:
-        notes = {
+        self._saver.save(self.step, self._notes())
+        self._report("checkpoint")
+
+    def _notes(self) -> dict[str, Any]:
+        return {
             "auc": self._evaluation and self._evaluation.metrics["auc"],
+            "eval_rows": self._job.eval_rows,
             "timing": vars(self._warm),
             "seconds": self._seconds(),
             "standing": vars(self._standing),
         }
-        self._saver.save(self.step, notes)
-        self._report("checkpoint")

@@ -4,12 +4,13 @@ import numpy as np
 import pyarrow as pa
 
 from ranking.core.jit import kernel
-from ranking.data.formats.cells import INVALID, parse_id, parse_number, parse_token
+from ranking.data.formats.cells import INVALID, TokenRule, parse_number, parse_sparse, reading_of
 from ranking.data.formats.records import NO_LIMIT
 from ranking.data.rows import MISSING
 
 _POINT = ord(".")
 _SHOWN_BYTES = 40
+_MAX_HEX_DIGITS = 15
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -34,11 +35,12 @@ def plain_type(kind: pa.DataType, in_list: bool = False) -> pa.DataType | None:
             return None
         is_fixed = pa.types.is_fixed_size_list(kind)
         return pa.list_(item, kind.list_size) if is_fixed else pa.large_list(item)
-    if pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64()):
+    is_exact = pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+    if is_exact or kind in (pa.float32(), pa.float64()):
         return kind
     if pa.types.is_boolean(kind) or pa.types.is_null(kind):
         return pa.int8()
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+    if pa.types.is_floating(kind):
         return pa.float64()
     if kind in (pa.string(), pa.binary()) or pa.types.is_fixed_size_binary(kind):
         return pa.binary()
@@ -63,20 +65,45 @@ def to_numbers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return np.where(present, values, np.float64("nan")), np.empty(0, np.int64)
 
 
-def to_tokens(cells: pa.Array, encoded: bool) -> np.ndarray:
+def to_tokens(cells: pa.Array, encoded: bool, rule: TokenRule = "plain") -> np.ndarray:
     """int64: tokens or ids, MISSING, or where `encoded` anything lower for what is no id."""
+    is_spelled = not encoded and rule in ("plain", "v1_text")
     if is_text(cells.type):
-        return _parse_tokens(*_text(cells), encoded)
+        return _parse_tokens(*_text(cells), reading_of(encoded, rule))
+    if pa.types.is_decimal(cells.type) and (is_spelled or rule == "plain"):
+        return to_tokens(_as_text(cells), encoded)
     values, present = _values(cells)
+    are_whole = values < 2**63
     if values.dtype.kind == "f":  # as pandas stores integers beside missing values
         present = present & ~np.isnan(values)
-        is_whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
-        others = INVALID if encoded else values.astype(np.float64).view(np.int64)
-        values = np.where(is_whole, np.where(is_whole, values, 0).astype(np.int64), others)
-    tokens = values.astype(np.int64)
-    if not encoded:
+        are_whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
+    tokens = np.where(present, np.where(are_whole, values, 0).astype(np.int64), MISSING)
+    others = present & ~are_whole
+    if encoded:
+        tokens[others] = INVALID
+    elif is_spelled:
+        others |= (tokens < MISSING) | (tokens >= 10**_MAX_HEX_DIGITS)
+        tokens = _digits_as_hex(tokens)
+        if others.any():
+            tokens[others] = to_tokens(_as_text(cells.filter(others)), encoded)
+    else:
+        wide = np.float64 if values.dtype.kind == "f" else np.uint64
+        tokens[others] = values[others].astype(wide).view(np.int64)
         tokens[tokens < MISSING] &= NO_LIMIT  # hashes are often stored signed
-    return np.where(present, tokens, MISSING)
+    return tokens
+
+
+def rounded_floats(cells: pa.Array) -> np.ndarray:
+    """The positions of floats too large to tell a whole number from the next."""
+    if not pa.types.is_floating(cells.type):
+        return np.empty(0, np.int64)
+    values, present = _values(cells)
+    return np.flatnonzero(present & (np.abs(values) >= 2 / np.finfo(values.dtype).eps))
+
+
+def _as_text(numbers: pa.Array) -> pa.Array:
+    """A float gets the fewest digits that tell it from others of its width, as in a CSV file."""
+    return numbers.cast(pa.large_string()).cast(pa.large_binary())
 
 
 def shown(cells: pa.Array, position: int) -> str:
@@ -105,6 +132,8 @@ def _view(buffer: pa.Buffer | None, dtype: str, first: int = 0, count: int = -1)
 
 def _values(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Arrow's own conversion would turn integers beside a null into floats, and round them."""
+    if pa.types.is_decimal(cells.type):
+        cells = cells.cast(pa.float64())
     kind = cells.type
     letter = "f" if pa.types.is_floating(kind) else "iu"[pa.types.is_unsigned_integer(kind)]
     first = cells.offset if len(cells) else 0
@@ -121,15 +150,25 @@ def _text(cells: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @kernel()
 def _parse_tokens(
-    data: np.ndarray, edges: np.ndarray, present: np.ndarray, encoded: bool
+    data: np.ndarray, edges: np.ndarray, present: np.ndarray, reading: int
 ) -> np.ndarray:
     tokens = np.full(len(present), MISSING, np.int64)
     for cell in range(len(present)):
         if present[cell]:
-            start, stop = edges[cell], edges[cell + 1]
-            tokens[cell] = (
-                parse_id(data, start, stop) if encoded else parse_token(data, start, stop)
-            )
+            tokens[cell] = parse_sparse(data, edges[cell], edges[cell + 1], reading)
+    return tokens
+
+
+@kernel()
+def _digits_as_hex(numbers: np.ndarray) -> np.ndarray:
+    """The tokens of their text, without making it: 17 gives 0x17. Others stay as they are."""
+    tokens = numbers.copy()
+    for at in range(len(numbers)):
+        if 0 <= numbers[at] < 10**_MAX_HEX_DIGITS:
+            rest, token, shift = numbers[at], 0, 0
+            while rest:
+                rest, token, shift = rest // 10, token | rest % 10 << shift, shift + 4
+            tokens[at] = token
     return tokens
 
 

@@ -1,9 +1,18 @@
 """Compiled parsers for one cell of text: `data[start:stop]`."""
 
+from typing import Literal
+
 import numpy as np
 
 from ranking.core.jit import kernel
 from ranking.data.rows import MISSING
+
+# Which token a stored value is. Under "plain", a number or a boolean is one token, whatever its
+# type or spelling. Under "hex_values", a typed number is the token's own value instead: 255 is ff.
+# Version 1 of the stored formats did that too, and took text byte for byte ("v1"). Its runs on text
+# must have such numbers spelled out ("v1_text").
+TokenRule = Literal["plain", "hex_values", "v1", "v1_text"]
+IDS, PLAIN_TOKENS, V1_TOKENS = range(3)  # how the kernels read a sparse cell
 
 INVALID = -2
 MISSING_SPELLINGS = ("", "na", "n/a", "nan", "null", "none", "\\n", "#n/a", "<na>")
@@ -16,6 +25,14 @@ _FALSE, _TRUE = int.from_bytes(b"false"), int.from_bytes(b"true")
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _ONE, _NINE, _E = b"+,-.019e"
 _NEWLINE, _RETURN, _SPACE, _QUOTE = b'\n\r "'
 _UPPER_A, _UPPER_Z, _TO_LOWER = ord("A"), ord("Z"), 32
+_FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_MAX_POWER = 400  # beyond any float, and so it bounds the zeros that are spelled out
+
+
+def reading_of(encoded: bool, rule: TokenRule) -> int:
+    if encoded:
+        return IDS
+    return V1_TOKENS if rule in ("v1", "v1_text") else PLAIN_TOKENS
 
 
 @kernel()
@@ -32,12 +49,17 @@ def find_cell(data: np.ndarray, start: int, delimiter: int) -> tuple[int, int, i
     while stop > start and (data[stop - 1] == _SPACE or data[stop - 1] == _RETURN):
         stop -= 1
     if stop - start >= 2 and data[start] == _QUOTE and data[stop - 1] == _QUOTE:
-        start, stop = start + 1, stop - 1
-        while start < stop and data[start] == _SPACE:
-            start += 1
-        while start < stop and data[stop - 1] == _SPACE:
-            stop -= 1
+        start, stop = _trimmed(data, start + 1, stop - 1)
     return start, stop, end
+
+
+@kernel()
+def _trimmed(data: np.ndarray, start: int, stop: int) -> tuple[int, int]:
+    while start < stop and data[start] == _SPACE:
+        start += 1
+    while start < stop and data[stop - 1] == _SPACE:
+        stop -= 1
+    return start, stop
 
 
 @kernel()
@@ -64,12 +86,21 @@ def is_missing(data: np.ndarray, start: int, stop: int) -> bool:
 
 
 @kernel()
+def _boolean(data: np.ndarray, start: int, stop: int) -> int:
+    """1, 0 or INVALID."""
+    word = _word(data, start, stop) if stop - start <= 5 else 0
+    return 1 if word == _TRUE else 0 if word == _FALSE else INVALID
+
+
+@kernel()
 def parse_number(data: np.ndarray, start: int, stop: int, point: int) -> tuple[bool, float]:
     """(whether it is a number or missing, its value or NaN). `point` is the decimal mark."""
+    start, stop = _trimmed(data, start, stop)
     if is_missing(data, start, stop):
         return True, np.nan
-    if stop - start <= 5 and _word(data, start, stop) in (_FALSE, _TRUE):
-        return True, 1.0 if _word(data, start, stop) == _TRUE else 0.0
+    truth = _boolean(data, start, stop)
+    if truth != INVALID:
+        return True, np.float64(truth)
     negative = data[start] == _MINUS
     position = start + (1 if negative or data[start] == _PLUS else 0)
     mantissa, exponent, digits, in_fraction = 0, 0, 0, False
@@ -131,41 +162,104 @@ def _without_zero_fraction(data: np.ndarray, start: int, stop: int) -> int:
 
 
 @kernel()
-def _is_absent(data: np.ndarray, start: int, stop: int) -> bool:
-    minus_one = stop - start == 2 and data[start] == _MINUS and data[start + 1] == _ONE
-    return minus_one or is_missing(data, start, stop)
+def parse_sparse(data: np.ndarray, start: int, stop: int, reading: int) -> int:
+    """A token or an id, or MISSING. What is no id is INVALID."""
+    if reading != V1_TOKENS:
+        start, stop = _trimmed(data, start, stop)
+    stop = _without_zero_fraction(data, start, stop)
+    is_minus_one = stop - start == 2 and data[start] == _MINUS and data[start + 1] == _ONE
+    if is_minus_one or is_missing(data, start, stop):
+        return MISSING
+    value = INVALID if reading == IDS else _hex(data, start, stop)
+    if value != INVALID:
+        return value
+    if reading != V1_TOKENS:
+        value = _boolean(data, start, stop)
+        if value == INVALID:
+            value = _decimal(data, start, stop, reading == IDS)
+        if value != INVALID or reading == IDS:
+            return value
+    hashed, previous = _FNV_START, 0
+    for position in range(start, stop):
+        # CSV doubles a quote, so a run of them counts as one in every format.
+        if reading == V1_TOKENS or data[position] != _QUOTE or previous != _QUOTE:
+            hashed = _hash_on(hashed, data[position])
+        previous = data[position]
+    return np.int64(hashed >> np.uint64(1)).item()
 
 
 @kernel()
-def parse_id(data: np.ndarray, start: int, stop: int) -> int:
-    """A decimal id, MISSING or INVALID."""
-    stop = _without_zero_fraction(data, start, stop)
-    if _is_absent(data, start, stop):
-        return MISSING
-    if stop - start > 18:
+def _hash_on(hashed: np.uint64, byte: int) -> np.uint64:
+    """A step of FNV-1a."""
+    return (hashed ^ np.uint64(byte)) * _FNV_PRIME
+
+
+@kernel()
+def _hex(data: np.ndarray, start: int, stop: int) -> int:
+    """The value of up to 15 hex digits, or INVALID."""
+    if stop - start > 15:
         return INVALID
     value = 0
     for position in range(start, stop):
-        if not _ZERO <= data[position] <= _NINE:
+        digit = HEX_VALUE[data[position]]
+        if digit > 15:
             return INVALID
-        value = value * 10 + data[position] - _ZERO
+        value = value << 4 | digit
     return value
 
 
 @kernel()
-def parse_token(data: np.ndarray, start: int, stop: int) -> int:
-    """MISSING, the value of up to 15 hex digits, or else a 63-bit FNV-1a hash of the text."""
-    stop = _without_zero_fraction(data, start, stop)
-    if _is_absent(data, start, stop):
+def _decimal(data: np.ndarray, start: int, stop: int, as_id: bool) -> int:
+    """The id or the token of a number's plain spelling, in which +0.50e1 is 5. Else INVALID."""
+    is_number, position, top, bottom = _significant_digits(data, start, stop)
+    if not is_number:
+        return INVALID
+    if top == bottom:
+        return 0
+    is_negative = data[start] == _MINUS
+    if is_negative and top == 1 and bottom == 0 and data[position] == _ONE:
         return MISSING
-    value, is_hex = 0, stop - start <= 15
-    hashed = np.uint64(0xCBF29CE484222325)
-    for position in range(start, stop):
-        digit = HEX_VALUE[data[position]]
-        is_hex = is_hex and digit < 16
-        value = value << 4 | digit
-        hashed = (hashed ^ np.uint64(data[position])) * np.uint64(0x100000001B3)
-    return value if is_hex else np.int64(hashed >> np.uint64(1)).item()
+    hashed = _hash_on(_FNV_START, np.int64(_MINUS)) if is_negative else _FNV_START
+    value, base = np.uint64(0), np.uint64(10 if as_id else 16)
+    for place in range(max(top, 1) - 1, min(bottom, 0) - 1, -1):
+        byte = np.int64(_ZERO)
+        if bottom <= place < top:
+            position += data[position] == _POINT
+            byte = np.int64(data[position])
+            position += 1
+        if place == -1:
+            hashed = _hash_on(hashed, np.int64(_POINT))
+        hashed, value = _hash_on(hashed, byte), value * base + np.uint64(byte - _ZERO)
+    if not is_negative and bottom >= 0 and top <= (19 if as_id else 15):
+        return np.int64(value).item() if value < np.uint64(2**63) else INVALID
+    return INVALID if as_id else np.int64(hashed >> np.uint64(1)).item()
+
+
+@kernel()
+def _significant_digits(data: np.ndarray, start: int, stop: int) -> tuple[bool, int, int, int]:
+    """Whether it is a number; where those digits start; and their places, from 10^(top - 1) down
+    to 10^bottom. An exponent needs a point or a sign, as 12e4 is a hex token.
+    """
+    end = start + (1 if data[start] == _MINUS or data[start] == _PLUS else 0)
+    digits, whole_digits, position, first, last = 0, -1, 0, 0, 0
+    while end < stop:
+        if _ZERO <= data[end] <= _NINE:
+            if data[end] != _ZERO:
+                if not last:
+                    position, first = end, digits
+                last = digits + 1
+            digits += 1
+        elif data[end] == _POINT and whole_digits < 0:
+            whole_digits = digits
+        else:
+            break
+        end += 1
+    is_number, power = digits > 0, 0
+    if is_number and end < stop:
+        is_number, power = _parse_exponent(data, end, stop)
+        is_number = is_number and (whole_digits >= 0 or data[end + 1] < _ZERO)
+    ones = (digits if whole_digits < 0 else whole_digits) + power
+    return is_number and abs(power) <= _MAX_POWER, position, ones - first, ones - last
 
 
 @kernel()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 Column = int | str
 
@@ -27,7 +28,11 @@ class ColumnChoice:
     id: Column | None = None
     dense: tuple[Column, ...] | None = None
     sparse: tuple[Column, ...] | None = None
-    may_lack_weight: bool = False
+    may_lack: tuple[str, ...] = ()  # of "label", "weight" and "id"
+    trained: "Columns | None" = None  # the first training file's, which these are to match
+
+    def without_keys(self) -> "ColumnChoice":
+        return replace(self, label=None, weight=None, id=None, dense=None, sparse=None)
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,15 @@ class Columns:
     dense: tuple[int, ...]
     sparse: tuple[int, ...]
     has_unknown_names: bool = False  # so that the features were taken in the header's order
+    is_named: bool = True  # else `names` are made up
+    is_ordered: bool = True  # else positions mean nothing, as in a TFRecord
 
     def names_of(self, positions: Sequence[int]) -> tuple[str, ...]:
         return tuple(self.names[position] for position in positions)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.names_of((*self.dense, *self.sparse))
 
 
 def simplified(name: str) -> str:
@@ -54,13 +65,37 @@ def is_known_name(name: str) -> bool:
     return any(pattern.fullmatch(simplified(name)) for pattern in (_LABEL, _DENSE, _SPARSE))
 
 
+def is_label_name(name: str) -> bool:
+    return bool(_LABEL.fullmatch(simplified(name)))
+
+
+def is_id_name(name: str) -> bool:
+    return bool(_ID.fullmatch(simplified(name)))
+
+
+def position_names(width: int) -> tuple[str, ...]:
+    return tuple(f"column {position}" for position in range(width))
+
+
+def are_named(names: Sequence[str], choice: ColumnChoice) -> bool:
+    """Not as tools name the columns of a file without a header: _c0, _c1, ... or 0, 1, ..."""
+    if tuple(names) == position_names(len(names)):
+        return False
+    prefix = names[0].rstrip("0123456789")
+    counts = (range(first, first + len(names)) for first in (0, 1))
+    if not any(list(names) == [f"{prefix}{number}" for number in count] for count in counts):
+        return True
+    if choice.trained and choice.trained.is_named and set(choice.trained.feature_names) <= {*names}:
+        return True
+    # C1, C2, ... alone are the features of a file without a label.
+    return is_known_name(names[0]) and len(names) <= choice.num_dense + choice.num_sparse
+
+
 def columns_by_name(names: Sequence[str], choice: ColumnChoice, *, ordered: bool) -> Columns:
     """`ordered` says that the names have positions, so that unknown ones can go by them."""
-    if ordered and _are_made_up(names, choice):
+    if ordered and not are_named(names, choice):
         return _by_position(tuple(names), [], choice, named=True)
-    if choice.may_lack_weight and not _is_among(choice.weight, names, choice):
-        choice = replace(choice, weight=None)
-    label, weight, row_id, dense, sparse = _chosen(names, choice)
+    label, weight, row_id, dense, sparse = chosen_positions(names, choice)
     taken = {label, weight, row_id, *(dense or ()), *(sparse or ())}
     free = {at: simplified(name) for at, name in enumerate(names) if at not in taken}
     if label is None:
@@ -85,46 +120,37 @@ def columns_by_name(names: Sequence[str], choice: ColumnChoice, *, ordered: bool
                 f"found {len(found)} {kind} features, and features.num_{kind} is {expected}. "
                 f"Change that, or name them in data.{kind}_columns. It has: {listed(names)}"
             )
-    return Columns(tuple(names), label, weight, row_id, dense, sparse, has_unknown_names)
+    return Columns(
+        tuple(names), label, weight, row_id, dense, sparse, has_unknown_names, is_ordered=ordered
+    )
 
 
 def columns_by_position(sample: Sequence[Sequence[str]], choice: ColumnChoice) -> Columns:
     """For text without a header: [id,] label, dense features, sparse features."""
-    names = tuple(f"column {position}" for position in range(len(sample[0])))
-    return _by_position(names, sample, choice, named=False)
+    return _by_position(position_names(len(sample[0])), sample, choice, named=False)
 
 
-def _are_made_up(names: Sequence[str], choice: ColumnChoice) -> bool:
-    """As tools name the columns of a file without a header: _c0, _c1, ... or 0, 1, ..."""
-    prefix = names[0].rstrip("0123456789")
-    counts = (range(first, first + len(names)) for first in (0, 1))
-    is_series = any(list(names) == [f"{prefix}{number}" for number in count] for count in counts)
-    return is_series and len(names) > choice.num_dense + choice.num_sparse
-
-
-def _is_among(column: Column | None, names: Sequence[str], choice: ColumnChoice) -> bool:
+def _is_among(column: Column | None, names: Sequence[str]) -> bool:
     if isinstance(column, str):
         return column.lower() in map(str.lower, names)
-    return len(names) > 1 + choice.num_dense + choice.num_sparse + (choice.id is not None)
+    return column is not None and column < len(names)
 
 
 def _by_position(
     names: tuple[str, ...], sample: Sequence[Sequence[str]], choice: ColumnChoice, *, named: bool
 ) -> Columns:
     width = len(names)
-    if choice.may_lack_weight and not _is_among(choice.weight, names, choice):
-        choice = replace(choice, weight=None)
-    label, weight, row_id, dense, sparse = _chosen(names, choice, named=named)
+    label, weight, row_id, dense, sparse = chosen_positions(names, choice, named=named)
     taken = {label, weight, row_id, *(dense or ()), *(sparse or ())}
     free = [position for position in range(width) if position not in taken]
     needed = choice.num_dense * (dense is None) + choice.num_sparse * (sparse is None)
     values = [[cells[position] for cells in sample] for position in range(width)]
-    if row_id is None and len(free) == needed + (label is None) + 1 and _is_key(values[free[0]]):
+    if row_id is None and len(free) == needed + (label is None) + 1 and is_key(values[free[0]]):
         row_id = free.pop(0)
     if len(free) == needed + (label is None) + 1 and sample and not any(values[free[-1]]):
         free.pop()  # each row ends with a delimiter
     if label is None and len(free) == needed + 1:
-        if set(values[free[-1]]) <= _BINARY and _is_count(values[free[0]]):
+        if set(values[free[-1]]) <= BINARY and _is_count(values[free[0]]):
             raise LayoutError(
                 "the first column is not all 0 or 1, but the last is. "
                 f"If that is the label, add data.label_column={free[-1]}"
@@ -139,7 +165,8 @@ def _by_position(
         )
     if dense is None:
         dense, free = tuple(free[: choice.num_dense]), free[choice.num_dense :]
-    return Columns(names, label, weight, row_id, dense, tuple(free) if sparse is None else sparse)
+    sparse = tuple(free) if sparse is None else sparse
+    return Columns(names, label, weight, row_id, dense, sparse, is_named=False)
 
 
 def listed(names: Sequence[str]) -> str:
@@ -149,9 +176,14 @@ def listed(names: Sequence[str]) -> str:
 _Positions = tuple[int, ...] | None
 
 
-def _chosen(
+def chosen_positions(
     names: Sequence[str], choice: ColumnChoice, *, named: bool = True
 ) -> tuple[int | None, int | None, int | None, _Positions, _Positions]:
+    """Of the label, weight, id, dense and sparse columns that the keys name."""
+    for role in choice.may_lack:
+        if not _is_among(getattr(choice, role), names):
+            absent: dict[str, Any] = {role: None}
+            choice = replace(choice, **absent)
     keys: dict[int, str] = {}
 
     def find(column: Column, key: str) -> int:
@@ -213,13 +245,13 @@ def _numbered(
     return tuple(by_number[number] for number in sorted(by_number))
 
 
-_BINARY = {"0", "1", "0.0", "1.0"}
+BINARY = {"0", "1", "0.0", "1.0"}
 
 
 def _is_count(cells: Sequence[str]) -> bool:
     """More than one damaged label would explain."""
-    return len({cell for cell in cells if cell not in _BINARY}) > 1
+    return len({cell for cell in cells if cell not in BINARY}) > 1
 
 
-def _is_key(cells: Sequence[str]) -> bool:
+def is_key(cells: Sequence[str]) -> bool:
     return len(set(cells)) == len(cells) > 2

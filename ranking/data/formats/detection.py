@@ -1,6 +1,5 @@
 """Opens a file as the format that its content shows, whatever its extension."""
 
-import functools
 from collections.abc import Callable
 
 from ranking.core.errors import DataError
@@ -9,7 +8,7 @@ from ranking.data.formats.columns import LayoutError, listed
 from ranking.data.formats.content import Content, read_head
 from ranking.data.formats.npy import open_npy
 from ranking.data.formats.parquet import open_parquet
-from ranking.data.formats.reader import Detected, EmptyFileError, Reader, ReadSettings
+from ranking.data.formats.reader import EmptyFileError, Reader, ReadSettings
 from ranking.data.formats.record_file import open_text
 from ranking.data.formats.signatures import format_of
 from ranking.data.formats.tfrecord_detection import open_tfrecord
@@ -17,13 +16,11 @@ from ranking.data.formats.tfrecord_detection import open_tfrecord
 _READ_BY_RANGE = ("parquet", "npy")
 
 
-def open_reader(
-    file: Location, settings: ReadSettings, sidecar: Location, like: Detected | None = None
-) -> Reader:
-    """`sidecar` is a name in the cache that the reader may write to. `like` is an earlier file."""
+def open_reader(file: Location, settings: ReadSettings, sidecar: Location) -> Reader:
+    """`sidecar` is a name in the cache that the reader may write to."""
     openers: dict[str, Callable[[Content, bytes, ReadSettings], Reader]] = {
         "tsv": open_text,
-        "tfrecord": functools.partial(open_tfrecord, like=like.columns if like else None),
+        "tfrecord": open_tfrecord,
         "parquet": open_parquet,
         "npy": open_npy,
     }

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from ranking.data.formats.columns import ColumnChoice, Columns, LayoutError, columns_by_name
+from ranking.data.formats.matching import matched_columns
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.tfrecord import ANY_COUNT
 
@@ -16,7 +18,13 @@ def columns_with_lists(
     names: Sequence[str], longest: Sequence[int], choice: ColumnChoice, *, ordered: bool
 ) -> Columns:
     """`longest` is the most values that each column has in a row, among the first rows."""
+    detect = partial(_detect, names, longest, ordered)
+    return matched_columns(names, [], choice, detect, ordered=ordered)
 
+
+def _detect(
+    names: Sequence[str], longest: Sequence[int], ordered: bool, choice: ColumnChoice
+) -> Columns:
     def one_list(pattern: re.Pattern[str]) -> tuple[str] | None:
         lists = (name for name, count in zip(names, longest, strict=True) if count > 1)
         return next(((name,) for name in lists if pattern.fullmatch(name)), None)

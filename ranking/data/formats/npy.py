@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ranking.core.errors import DataError
 from ranking.core.storage import Location
-from ranking.data.formats.columns import ColumnChoice, Columns, LayoutError, listed
+from ranking.data.formats.columns import Columns, LayoutError, listed
 from ranking.data.formats.content import Content
 from ranking.data.formats.list_columns import required_bag_sizes
 from ranking.data.formats.npy_array import StoredArray, array_in, arrays_in
@@ -88,7 +88,7 @@ def open_npy(content: Content, head: bytes, settings: ReadSettings) -> NpyReader
     day, choice = day_of(content.file), settings.columns
     if day is None:
         raise LayoutError(f"its name does not say which array it is.\n{_NAMES}")
-    if replace(choice, may_lack_weight=False) != ColumnChoice(choice.num_dense, choice.num_sparse):
+    if choice.without_keys() != choice:
         raise LayoutError("NumPy arrays have no named columns. Remove the data.*_column keys")
     has_labels = settings.needs_label or day.labels.exists()
     labels = [_sibling(day.labels)] if has_labels else []
@@ -113,9 +113,12 @@ def open_npy(content: Content, head: bytes, settings: ReadSettings) -> NpyReader
         id=None,
         dense=positions[len(labels) : first_sparse],
         sparse=positions[first_sparse:],
+        is_named=False,
     )
     encoded = settle_encoded(settings, "encoded")
-    layout = TableLayout(columns, choice.num_dense, bag_sizes, encoded, settings.limits)
+    layout = TableLayout(
+        columns, choice.num_dense, bag_sizes, encoded, settings.limits, settings.rule
+    )
     details = "multi-hot" if max(bag_sizes) > 1 else "one-hot"
     return NpyReader(arrays, layout, Detected("npy", details, columns, encoded, "encoded"))
 

@@ -15,6 +15,7 @@ from ranking.core.features import offsets_of
 from ranking.core.storage import Location
 from ranking.data.formats.content import Content, writing_sidecar
 from ranking.data.formats.parquet_detection import detect_columns
+from ranking.data.formats.prepared_mark import attributes_in, mark_of
 from ranking.data.formats.reader import Detected, EmptyFileError, Piece, ReadSettings
 from ranking.data.formats.records import NO_LIMIT, Decoded
 from ranking.data.formats.table import TableLayout
@@ -126,7 +127,14 @@ def open_parquet(content: Content, head: bytes, settings: ReadSettings) -> Parqu
         layout, schema, appearance = detect_columns(stored, first_rows, has_nulls, settings)
     sidecar = content.sidecar if np.diff(edges).max() > MAX_ROWS_IN_PLACE else None
     details = "large row groups, unpacked into the cache" if sidecar else "read in place"
-    detected = Detected("parquet", details, layout.columns, layout.encoded, appearance)
+    detected = Detected(
+        "parquet",
+        details,
+        layout.columns,
+        layout.encoded,
+        appearance,
+        is_prepared=mark_of(attributes_in(stored)) is not None,
+    )
     return ParquetReader(file, sidecar, rows, schema, layout, detected)
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from ranking.data.formats.appearance import Appearance, appearance_of
 from ranking.data.formats.arrow_cells import flattened, is_list, is_text, plain_type
 from ranking.data.formats.columns import LayoutError
 from ranking.data.formats.list_columns import columns_with_lists, required_bag_sizes
 from ranking.data.formats.reader import ReadSettings, settle_encoded
 from ranking.data.formats.table import TableLayout
-from ranking.data.formats.text_detection import appearance_of
 from ranking.data.formats.tfrecord import ANY_COUNT
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -25,7 +25,7 @@ def detect_columns(
     first_rows: FirstRows,
     has_nulls: Callable[[str], bool],
     settings: ReadSettings,
-) -> tuple[TableLayout, pa.Schema, str | None]:
+) -> tuple[TableLayout, pa.Schema, Appearance | None]:
     """The layout, the plain types of the columns that it needs, and how the features look."""
     names = ["" if _PANDAS_INDEX.fullmatch(name) else name for name in stored.names]
     types = {field.name: plain_type(field.type) for field in stored}
@@ -52,14 +52,15 @@ def detect_columns(
     bag_sizes = required_bag_sizes(settings, [np.median(counts[at]) for at in columns.sparse])
     if ANY_COUNT in bag_sizes:
         bag_sizes = tuple(_size_by_type(types[name], name, has_nulls) for name in sparse)
-    texts = sample([name for name in sparse if is_text(types[name])])
-    appearance = _looks([(lists | texts).get(name, (None,))[0] for name in sparse])
+    appearance = _appearance([cells for cells, _ in sample(sparse).values()])
     layout = TableLayout(
         columns,
         settings.columns.num_dense,
         bag_sizes,
         settle_encoded(settings, appearance),
         settings.limits,
+        settings.rule,
+        settings.bag_features,
     )
     return layout, pa.schema({name: types[name] for name in layout.names}), appearance
 
@@ -70,11 +71,13 @@ def _size_by_type(kind: pa.DataType, name: str, has_nulls: Callable[[str], bool]
     return ANY_COUNT if is_list(kind) else 1
 
 
-def _looks(features: Sequence[pa.Array | None]) -> str | None:
-    """Numbers are taken for ids, and text is judged as in a text file. None stands for numbers."""
-    texts = [
-        [(cell or b"").decode(errors="replace") for cell in cells[:_SAMPLED_CELLS].to_pylist()]
-        for cells in features
-        if cells is not None and is_text(cells.type)
-    ]
-    return appearance_of(texts) or ("encoded" if not texts else None)
+def _appearance(features: Sequence[pa.Array]) -> Appearance | None:
+    """Whole numbers are taken for ids, and the rest is judged as in a text file."""
+    texts, fractions = [], []
+    for cells in features:
+        values = [cell for cell in cells[:_SAMPLED_CELLS].to_pylist() if cell is not None]
+        if is_text(cells.type):
+            texts.append([cell.decode(errors="replace") for cell in values])
+        elif any(cell % 1 > 0 for cell in values):
+            fractions.append(list(map(str, values)))
+    return appearance_of(texts + fractions) or (None if texts else "encoded")

@@ -8,12 +8,12 @@ import numpy as np
 
 from ranking.core.jit import kernel
 from ranking.data.formats.cells import (
+    IDS,
     INVALID,
     find_cell,
     is_spreadsheet_number,
-    parse_id,
     parse_number,
-    parse_token,
+    parse_sparse,
 )
 from ranking.data.formats.digits import NOT_DIGITS, decimal_value, fixed_point_value, hex_value
 from ranking.data.formats.records import GOOD, check_label, check_weight
@@ -178,7 +178,7 @@ def _other_tokens(
     starts: np.ndarray,
     columns: np.ndarray,
     delimiter: int,
-    encoded: bool,
+    reading: int,
     out: np.ndarray,
 ) -> int:
     """Returns the lines before the first that has a fault, or a token to warn of."""
@@ -187,9 +187,7 @@ def _other_tokens(
             cell = np.uintp(line * len(columns) + slot)
             if out[cell] == NOT_DIGITS:
                 start, stop, _ = find_cell(data, starts[line, columns[slot]], delimiter)
-                out[cell] = (
-                    parse_id(data, start, stop) if encoded else parse_token(data, start, stop)
-                )
+                out[cell] = parse_sparse(data, start, stop, reading)
                 if out[cell] == INVALID or is_spreadsheet_number(data, start, stop):
                     return line
     return len(starts)
@@ -213,7 +211,7 @@ def decode_plain(
     delimiter: int,
     point: int,
     columns: tuple[int, int, np.ndarray, np.ndarray],
-    encoded: bool,
+    reading: int,
     id_limits: np.ndarray,
     room: tuple[np.ndarray, np.ndarray, np.ndarray],
     label: np.ndarray,
@@ -227,6 +225,7 @@ def decode_plain(
     left in `room[0]`.
     """
     label_column, weight_column, dense_columns, sparse_columns = columns
+    encoded = reading == IDS
     starts, words, seconds, sizes = room[0], room[1][0], room[1][1], room[2]
     lines = _cut(data, position, delimiter, starts, len(label))
 
@@ -237,7 +236,7 @@ def decode_plain(
             lines = _other_numbers(data, starts[:lines], dense_columns, delimiter, point, dense)
     cells = _gather(data, starts[:lines], sparse_columns, words, sizes)
     if _short_tokens(words, sizes, encoded, tokens[:cells]):
-        lines = _other_tokens(data, starts[:lines], sparse_columns, delimiter, encoded, tokens)
+        lines = _other_tokens(data, starts[:lines], sparse_columns, delimiter, reading, tokens)
     if encoded:
         lines = _within_limits(tokens, lines, id_limits)
 

@@ -7,6 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ranking.core.errors import DataError
+from ranking.data.formats.appearance import Appearance
+from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columns import ColumnChoice, Columns
 from ranking.data.formats.records import NO_LIMIT, Decoded
 from ranking.data.formats.schema import FeatureSpec
@@ -35,6 +37,8 @@ class ReadSettings:
     skip_bad_rows: bool = False
     needs_label: bool = True
     schema: tuple[FeatureSpec, ...] | None = None
+    rule: TokenRule = "plain"
+    bag_features: tuple[int, ...] = ()  # for which a missing value that is no list is an empty bag
 
     @property
     def limits(self) -> tuple[int, ...]:
@@ -47,8 +51,10 @@ class Detected:
     details: str  # for people: delimiter, header, compression
     columns: Columns
     encoded: bool
-    appearance: str | None  # "raw", "encoded", "either", or None where the rows do not tell
+    appearance: Appearance | None  # None where the rows do not tell
     doubt: str = ""  # a warning that the file may be misread
+    spelled_numbers: tuple[int, ...] = ()  # of text: the sparse features that hold only numbers
+    is_prepared: bool = False  # by its own mark, wherever it lies
 
 
 @dataclass(frozen=True)
@@ -90,5 +96,5 @@ class SelfIndexed(Protocol):
         """The header's count, if bag sizes are fixed and `fetch` works without `pieces`."""
 
 
-def settle_encoded(settings: ReadSettings, appearance: str | None) -> bool:
+def settle_encoded(settings: ReadSettings, appearance: Appearance | None) -> bool:
     return appearance == "encoded" if settings.encoded is None else settings.encoded

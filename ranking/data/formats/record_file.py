@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ranking.core.errors import DataError
+from ranking.data.formats.appearance import appearance_of, spelled_numbers
 from ranking.data.formats.content import HEAD_BYTES, Content
 from ranking.data.formats.reader import (
     Detected,
@@ -77,9 +78,10 @@ def cut_at_records(
 
 
 def open_text(content: Content, head: bytes, settings: ReadSettings) -> RecordFile:
-    layout, appearance, doubt = detect_text(head, len(head) < HEAD_BYTES, settings.columns)
+    layout, sparse_cells, doubt = detect_text(head, len(head) < HEAD_BYTES, settings.columns)
     if len(head) < HEAD_BYTES and not head[layout.header_bytes :].strip():
         raise EmptyFileError(content.file)
+    appearance = appearance_of(sparse_cells)
     encoded = settle_encoded(settings, appearance)
     details = (
         _DELIMITER_NAMES[layout.delimiter],
@@ -88,8 +90,19 @@ def open_text(content: Content, head: bytes, settings: ReadSettings) -> RecordFi
         str(content.packing),
     )
     detected = Detected(
-        "tsv", ", ".join(filter(None, details)), layout.columns, encoded, appearance, doubt
+        "tsv",
+        ", ".join(filter(None, details)),
+        layout.columns,
+        encoded,
+        appearance,
+        doubt,
+        spelled_numbers=spelled_numbers(sparse_cells),
     )
-    return RecordFile(
-        content, replace(layout, encoded=encoded, id_limits=settings.limits), detected
+    layout = replace(
+        layout,
+        encoded=encoded,
+        id_limits=settings.limits,
+        rule=settings.rule,
+        bag_features=settings.bag_features,
     )
+    return RecordFile(content, layout, detected)

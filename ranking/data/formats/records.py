@@ -20,12 +20,11 @@ NO_LIMIT = 2**63 - 1
     BAD_ID,
     ID_BEYOND_TABLE,
     BAD_COUNT,
-    BAD_TYPE,
     BAD_CHECKSUM,
     MALFORMED,
     CUT_SHORT,
     TOO_LONG,
-) = range(12)
+) = range(11)
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Decoded:
     records: int  # gone through: good, bad or blank
     bad_rows: int
     faults: list[Fault]  # the first MAX_LISTED_FAULTS of them
-    rewritten_tokens: int = 0  # by a spreadsheet
+    rewritten_tokens: int = 0  # by a spreadsheet, or rounded as floats
     first_rewritten: int = 0  # record
 
 

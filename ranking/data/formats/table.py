@@ -8,7 +8,15 @@ import pyarrow as pa
 
 from ranking.core.features import offsets_of
 from ranking.core.jit import kernel
-from ranking.data.formats.arrow_cells import flattened, shown, to_numbers, to_tokens
+from ranking.data.formats.arrow_cells import (
+    flattened,
+    is_list,
+    rounded_floats,
+    shown,
+    to_numbers,
+    to_tokens,
+)
+from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columns import Columns
 from ranking.data.formats.records import (
     BAD_ID,
@@ -63,6 +71,8 @@ class TableLayout:
     bag_sizes: tuple[int, ...]  # one for each sparse feature, or ANY_COUNT
     encoded: bool
     id_limits: tuple[int, ...]
+    rule: TokenRule = "plain"
+    bag_features: tuple[int, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -78,6 +88,10 @@ class TableLayout:
         label = self._scalars(batch, self.columns.label, BAD_LABEL, flaws)
         weight = self._scalars(batch, self.columns.weight, BAD_WEIGHT, flaws)
         rows = RawRows(label, weight, self._dense(batch, flaws), *self._bags(batch, flaws))
+        sparse = [batch[name] for name in self.columns.names_of(self.columns.sparse)]
+        if len(sparse) == len(self.bag_sizes):
+            scalars = [at for at in self.bag_features if not is_list(sparse[at].type)]
+            rows = rows.with_empty_bags(scalars)
         good = np.flatnonzero(~flaws.is_bad)[:limit]
         records = int(good.max(initial=-1)) + 1 if len(good) == limit else len(batch)
         bad = np.flatnonzero(flaws.is_bad[:records]).tolist()
@@ -85,7 +99,16 @@ class TableLayout:
         faults = [
             Fault(skip + row, skip + row, flaws.cause(row)) for row in bad[:MAX_LISTED_FAULTS]
         ]
-        return Decoded(rows.slice(0, len(good)), skip + good, skip + records, len(bad), faults)
+        rounded = np.concatenate([_rows_with_rounded_floats(column[:records]) for column in sparse])
+        return Decoded(
+            rows.slice(0, len(good)),
+            skip + good,
+            skip + records,
+            len(bad),
+            faults,
+            len(rounded),
+            skip + int(rounded.min(initial=records)),
+        )
 
     def _scalars(
         self, batch: pa.RecordBatch, column: int | None, code: int, flaws: _Flaws
@@ -115,8 +138,6 @@ class TableLayout:
             values, unreadable = to_numbers(cells)
             flaws.of_values(unreadable, counts, _cause(BAD_NUMBER, name, cells))
             dense[:, slot : slot + width] = _as_matrix(values, counts, width)
-        if self.encoded:
-            dense[dense == -1] = np.nan  # Model Garden's mark for missing
         return dense
 
     def _bags(self, batch: pa.RecordBatch, flaws: _Flaws) -> tuple[np.ndarray, np.ndarray]:
@@ -131,7 +152,8 @@ class TableLayout:
             _check_counts(name, counts, too_long, f"the limit is {MAX_BAG_SIZE}", flaws)
             if size != ANY_COUNT:
                 remedy = f"expected {size} (features.multi_hot_sizes)"
-                _check_counts(name, counts, counts != size, remedy, flaws)
+                is_just_missing = (counts == 0) & (size == 1 and self.rule == "plain")
+                _check_counts(name, counts, (counts != size) & ~is_just_missing, remedy, flaws)
             limits = np.broadcast_to(self.id_limits[feature], len(cells))
             parts.append(self._tokens(name, cells, counts, limits, flaws))
             lengths[:, feature] = counts
@@ -155,7 +177,7 @@ class TableLayout:
         self, name: str, cells: pa.Array, counts: np.ndarray, limits: np.ndarray, flaws: _Flaws
     ) -> np.ndarray:
         """`limits` has the table size of each cell."""
-        tokens = to_tokens(cells, self.encoded)
+        tokens = to_tokens(cells, self.encoded, self.rule)
         if not self.encoded:
             return tokens
 
@@ -165,6 +187,14 @@ class TableLayout:
 
         flaws.of_values(np.flatnonzero((tokens < MISSING) | (tokens >= limits)), counts, cause)
         return tokens
+
+
+def _rows_with_rounded_floats(column: pa.Array) -> np.ndarray:
+    """A row comes once for each."""
+    if not pa.types.is_floating(column.type.value_type if is_list(column.type) else column.type):
+        return np.empty(0, np.int64)
+    cells, counts = flattened(column)
+    return np.searchsorted(offsets_of(counts), rounded_floats(cells), "right") - 1
 
 
 def _cause(code: int, name: str, cells: pa.Array) -> Callable[[int], str]:

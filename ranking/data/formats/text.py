@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranking.data.formats import text_kernel
-from ranking.data.formats.cells import find_cell
+from ranking.data.formats.cells import TokenRule, find_cell, reading_of
 from ranking.data.formats.columns import Columns
 from ranking.data.formats.plain_lines import NO_COLUMN
 from ranking.data.formats.records import (
@@ -36,6 +36,8 @@ class TextLayout:
     header_lines: int
     encoded: bool
     id_limits: tuple[int, ...]
+    rule: TokenRule = "plain"
+    bag_features: tuple[int, ...] = ()
 
     def place(self, record: int, offset: int) -> str:
         return f"line {self.header_lines + record + 1}"
@@ -73,8 +75,7 @@ class TextLayout:
         )
         rows = rows.first(count, count * num_sparse)
         rows.lengths.fill(1)
-        if self.encoded:
-            rows.dense[rows.dense == -1] = np.nan  # Model Garden's mark for missing
+        rows = rows.with_empty_bags(self.bag_features)
         listed = [self._fault(data, *fault) for fault in faults[:bad_rows].tolist()]
         if cut_at is not None and count < limit:
             listed.append(Fault(lines, cut_at, "the row's last token is cut short"))
@@ -109,7 +110,8 @@ class TextLayout:
             *(NO_COLUMN if at is None else at for at in (columns.label, columns.weight)),
             *(np.array(positions, np.int64) for positions in (columns.dense, columns.sparse)),
         )
-        return roles, slots, by_role, self.encoded, np.array(self.id_limits, np.int64)
+        reading = reading_of(self.encoded, self.rule)
+        return roles, slots, by_role, reading, np.array(self.id_limits, np.int64)
 
     def _fault(self, data: np.ndarray, line: int, offset: int, code: int, column: int) -> Fault:
         if code == TOO_LONG:

@@ -5,8 +5,9 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
-from ranking.data.formats.cells import MISSING_SPELLINGS
+from ranking.data.formats.appearance import HEX_TOKEN, NUMBER
 from ranking.data.formats.columns import (
     ColumnChoice,
     Columns,
@@ -14,23 +15,22 @@ from ranking.data.formats.columns import (
     columns_by_name,
     columns_by_position,
     is_known_name,
+    position_names,
 )
+from ranking.data.formats.matching import matched_columns
 from ranking.data.formats.text import TextLayout
 from ranking.data.formats.text_kernel import MAX_LINE_BYTES
 
 _SAMPLE_LINES = 500
 _DELIMITERS = "\t,;|"
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_DECIMAL_ID = re.compile(r"-?\d+([.,]0+)?")
-_HEX_TOKEN = re.compile(r"[0-9a-f]{8}", re.IGNORECASE)
 _POINT_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)")
 
 
 def detect_text(
     head: bytes, is_whole: bool, choice: ColumnChoice
-) -> tuple[TextLayout, str | None, str]:
-    """The layout, how the sparse features look (see `Detected`), and any doubt about it."""
+) -> tuple[TextLayout, list[list[str]], str]:
+    """The layout, the first cells of each sparse feature, and any doubt about it."""
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     *lines, rest = head[mark:].split(b"\n", _SAMPLE_LINES)
     if is_whole and len(lines) < _SAMPLE_LINES:
@@ -54,9 +54,11 @@ def detect_text(
     sample = [cells for cells in table[first:] if len(cells) == len(names or range(width))]
     sample = [cells for cells in sample if any(cells)]
     if names is not None:
-        columns = columns_by_name(names, choice, ordered=True)
+        by_name = partial(columns_by_name, names, ordered=True)
+        columns = matched_columns(names, sample, choice, by_name)
     elif sample:
-        columns = columns_by_position(sample, choice)
+        by_position = partial(columns_by_position, sample)
+        columns = matched_columns(position_names(width), sample, choice, by_position)
     else:
         raise LayoutError("no rows were found in its first lines")
     layout = TextLayout(
@@ -68,8 +70,8 @@ def detect_text(
         encoded=False,
         id_limits=(),
     )
-    appearance = appearance_of([[cells[at] for cells in sample] for at in columns.sparse])
-    return layout, appearance, _doubt([cells[at] for cells in sample for at in columns.dense])
+    sparse = [[cells[at] for cells in sample] for at in columns.sparse]
+    return layout, sparse, _doubt([cells[at] for cells in sample for at in columns.dense])
 
 
 def _doubt(numbers: Sequence[str]) -> str:
@@ -110,11 +112,13 @@ def _find_header(
 ) -> tuple[int, list[str] | None]:
     """The first line of rows, and the names above it. Titles and blank lines are passed over."""
     chosen = (choice.label, choice.weight, *(choice.dense or ()), *(choice.sparse or ()))
+    if choice.trained and choice.trained.is_named:
+        chosen += choice.trained.names
     wanted = {name.lower() for name in chosen if isinstance(name, str)}
     for line, cells in enumerate(table):
         filled = [cell for cell in cells if cell]
         known = sum(is_known_name(cell) or cell.lower() in wanted for cell in filled)
-        has_number = any(_NUMBER.fullmatch(cell) for cell in filled)
+        has_number = any(NUMBER.fullmatch(cell) for cell in filled)
         if known > max(1, len(filled) / 2) and len(cells) > width / 2:
             return line + 1, cells
         if len(cells) == width > 1 and cells == ["", *map(str, range(width - 1))]:
@@ -130,7 +134,7 @@ def _find_header(
 def _holds_values(cells: Sequence[str]) -> bool:
     """Under any delimiter. A title may have a number or two, such as a date."""
     words = [word for cell in cells for word in re.split(f"[{_DELIMITERS}]", cell) if word]
-    values = sum(bool(_NUMBER.fullmatch(word) or _HEX_TOKEN.fullmatch(word)) for word in words)
+    values = sum(bool(NUMBER.fullmatch(word) or HEX_TOKEN.fullmatch(word)) for word in words)
     return values > len(words) / 2
 
 
@@ -140,18 +144,3 @@ def _decimal_point(sample: Sequence[list[str]], columns: Columns, delimiter: str
     cells = [row[at] for row in sample for at in numeric]
     commas = sum(1 for cell in cells if _DECIMAL_COMMA.fullmatch(cell))
     return "," if delimiter != "," and commas > sum("." in cell for cell in cells) else "."
-
-
-def appearance_of(features: Sequence[Sequence[str]]) -> str | None:
-    present = [
-        [cell for cell in cells if cell.lower() not in MISSING_SPELLINGS and cell != "-1"]
-        for cells in features
-    ]
-    cells = [cell for feature in present for cell in feature]
-    if not cells:
-        return None
-    if all(_HEX_TOKEN.fullmatch(cell) for cell in cells):
-        return "either" if all(cell.isdigit() and cell[0] != "0" for cell in cells) else "raw"
-    words = [sum(not _DECIMAL_ID.fullmatch(cell) for cell in feature) for feature in present]
-    has_text_feature = any(n > max(1, len(f) / 2) for n, f in zip(words, present, strict=True))
-    return "raw" if has_text_feature or sum(words) > len(cells) / 10 else "encoded"

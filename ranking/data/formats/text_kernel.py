@@ -11,9 +11,8 @@ from ranking.data.formats.cells import (
     INVALID,
     find_cell,
     is_spreadsheet_number,
-    parse_id,
     parse_number,
-    parse_token,
+    parse_sparse,
 )
 from ranking.data.formats.plain_lines import decode_plain, tile_room
 from ranking.data.formats.records import (
@@ -61,7 +60,7 @@ def decode_lines(
     roles: np.ndarray,
     slots: np.ndarray,
     columns: tuple[int, int, np.ndarray, np.ndarray],
-    encoded: bool,
+    reading: int,
     id_limits: np.ndarray,
     skip: int,
     label: np.ndarray,
@@ -93,7 +92,7 @@ def decode_lines(
             delimiter,
             point,
             columns,
-            encoded,
+            reading,
             id_limits,
             room,
             label[row:stop_row],
@@ -133,11 +132,9 @@ def decode_lines(
                 if data[end] != end_mark:
                     code = BAD_COUNT
                     break
-                if role == TOKEN:
-                    value = parse_token(data, start, stop)
+                if role == TOKEN or role == ID:
+                    value = parse_sparse(data, start, stop, reading)
                     rewritten_here += is_spreadsheet_number(data, start, stop)
-                elif role == ID:
-                    value = parse_id(data, start, stop)
                 elif role != IGNORED:
                     is_number, number = parse_number(data, start, stop, point)
                     if role == DENSE and not is_number:

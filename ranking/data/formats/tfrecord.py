@@ -5,16 +5,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
+from ranking.core.features import offsets_of
 from ranking.core.jit import kernel
 from ranking.data.formats import framing
-from ranking.data.formats.cells import INVALID, parse_id, parse_token
+from ranking.data.formats.arrow_cells import rounded_floats, to_tokens
+from ranking.data.formats.cells import (
+    IDS,
+    TokenRule,
+    parse_number,
+    parse_sparse,
+    reading_of,
+)
 from ranking.data.formats.columns import Columns
 from ranking.data.formats.examples import (
+    ABSENT,
     BYTES,
     FLOAT,
     INT64,
-    KIND_NAMES,
     Examples,
     decode_examples,
     keys_of,
@@ -23,7 +32,7 @@ from ranking.data.formats.records import (
     BAD_CHECKSUM,
     BAD_COUNT,
     BAD_ID,
-    BAD_TYPE,
+    BAD_NUMBER,
     GOOD,
     ID_BEYOND_TABLE,
     MALFORMED,
@@ -49,6 +58,7 @@ RECORD_FAULTS = {
 
 _LABEL, _WEIGHT, _DENSE, _BAG, _ONE_ID_EACH = range(5)
 _AGAINST_SCHEMA = -1
+_POINT = ord(".")
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,7 @@ class TFRecordLayout:
     id_limits: tuple[int, ...]
     specs: Mapping[str, FeatureSpec] = field(default_factory=dict)
     header_bytes: int = 0
+    rule: TokenRule = "plain"
 
     def place(self, record: int, offset: int) -> str:
         return f"record {record + 1} at byte {offset}"
@@ -76,7 +87,7 @@ class TFRecordLayout:
         wanted = offsets[: min(limit, len(offsets)) + 1]
         is_whole = len(wanted) > limit or offsets[-1] == len(data)
         if is_whole and len(wanted) > 1 and (rows := self._regular_rows(data, wanted)):
-            return Decoded(self._with_missing(rows), wanted[:-1], skip + len(rows), 0, [])
+            return Decoded(rows, wanted[:-1], skip + len(rows), 0, [])
         decoded = self._decode(data, wanted, skip, limit)
         if len(decoded.rows) < limit < len(offsets) - 1:  # later records make up for the bad ones
             return self._decode(data, offsets, skip, limit)
@@ -105,14 +116,28 @@ class TFRecordLayout:
         weight = numbers[:, int(_LABEL in roles)] if _WEIGHT in roles else np.ones(len(numbers))
         if not _are_good(label.copy(), weight.copy()):
             return None
+        if not self.encoded:
+            tokens = to_tokens(pa.array(tokens), self.encoded, self.rule)
         dense = numbers[:, numbers.shape[1] - self.num_dense :]
         columns = [column.astype(np.float32) for column in (label, weight, dense)]
         return RawRows(columns[0], columns[1], columns[2], tokens, np.tile(bags, (len(label), 1)))
 
-    def _with_missing(self, rows: RawRows) -> RawRows:
-        if self.encoded:
-            rows.dense[rows.dense == -1] = np.nan  # Model Garden's mark for missing
-        return rows
+    def _with_tokens(self, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+        """The values, with tokens or ids for the sparse features' numbers, as a table gives them.
+
+        Also the record of each float that was rounded.
+        """
+        kinds = np.where(self._plan[1][:, 0] >= _BAG, examples.kinds, ABSENT)
+        if self.encoded and not (kinds == FLOAT).any():
+            return examples.values, np.empty(0, np.int64)
+        kind_of_value = np.repeat(kinds.ravel(), examples.counts.ravel())
+        values = examples.values[: len(kind_of_value)].copy()
+        integers, floats = (np.flatnonzero(kind_of_value == kind) for kind in (INT64, FLOAT))
+        float_cells = pa.array(values[floats].astype(np.uint32).view(np.float32))
+        values[integers] = to_tokens(pa.array(values[integers]), self.encoded, self.rule)
+        values[floats] = to_tokens(float_cells, self.encoded, self.rule)
+        firsts = offsets_of(examples.counts.sum(axis=1))
+        return values, np.searchsorted(firsts, floats[rounded_floats(float_cells)], "right") - 1
 
     def _decode(self, data: np.ndarray, offsets: np.ndarray, skip: int, limit: int) -> Decoded:
         names, plan = self._plan
@@ -126,17 +151,21 @@ class TFRecordLayout:
         rows = RawRows.empty(room, self.num_dense, len(self.bag_sizes), tokens)
         good = np.empty(room, np.int64)
         faults = np.empty((MAX_LISTED_FAULTS, 5), np.int64)
+        values, rounded = self._with_tokens(examples)
         count, tokens, records, bad_rows = _assemble(
             data,
-            *vars(examples).values(),
+            examples.codes,
+            examples.kinds,
+            examples.counts,
+            values,
             plan,
-            self.encoded,
+            reading_of(self.encoded, self.rule),
             np.array(self.id_limits, np.int64),
             *vars(rows).values(),
             good,
             faults,
         )
-        rows = self._with_missing(rows.first(count, tokens))
+        rows = rows.first(count, tokens)
         listed = [
             Fault(skip + record, int(offsets[record]), self._cause(data, examples, record, *rest))
             for record, *rest in faults[:bad_rows].tolist()
@@ -144,7 +173,9 @@ class TFRecordLayout:
         if count < limit and offsets[-1] < len(data):
             listed.append(Fault(skip + records, int(offsets[-1]), "the record is cut short"))
             records, bad_rows = records + 1, bad_rows + 1
-        return Decoded(rows, offsets[good[:count]], skip + records, bad_rows, listed)
+        rounded = rounded[rounded < records]
+        rewritten = len(rounded), skip + int(rounded.min(initial=records))
+        return Decoded(rows, offsets[good[:count]], skip + records, bad_rows, listed, *rewritten)
 
     @functools.cached_property
     def _plan(self) -> tuple[list[str], np.ndarray]:
@@ -168,7 +199,7 @@ class TFRecordLayout:
         code: int,
         feature: int,
         slot: int,
-        value: int,
+        position: int,
     ) -> str:
         if code in RECORD_FAULTS:
             return RECORD_FAULTS[code]
@@ -182,9 +213,7 @@ class TFRecordLayout:
             return f"{name} has {count} values; expected {plan[feature, 2]}{hint}"
         if code == TOO_LONG:
             return f"{name} has {count} values, beyond the limit of {MAX_BAG_SIZE}"
-        if code == BAD_TYPE:
-            expected = "int64 or bytes" if plan[feature, 0] >= _BAG else "float or int64"
-            return f"{name} is a {KIND_NAMES[kind]} list; expected {expected}"
+        value = int(examples.values[position])
         if kind == BYTES:
             start, size = divmod(value, 2**32)
             shown = repr(data[start : start + min(size, 40)].tobytes().decode(errors="replace"))
@@ -227,14 +256,12 @@ def _as_number(kind: int, value: int) -> float:
 
 
 @kernel(_nrt=False)
-def _as_token(data: np.ndarray, kind: int, value: int, encoded: bool) -> int:
+def _number_of(data: np.ndarray, kind: int, value: int) -> tuple[bool, float]:
+    """As `parse_number`, for a value of any kind."""
     if kind == BYTES:
         start = value >> 32
-        stop = start + (value & 0xFFFFFFFF)
-        return parse_id(data, start, stop) if encoded else parse_token(data, start, stop)
-    if value >= MISSING:
-        return value
-    return INVALID if encoded else value & NO_LIMIT  # hashes are often stored signed
+        return parse_number(data, start, start + (value & 0xFFFFFFFF), np.int64(_POINT))
+    return True, _as_number(kind, value)
 
 
 @kernel(_nrt=False)
@@ -245,7 +272,7 @@ def _assemble(
     counts: np.ndarray,
     values: np.ndarray,
     plan: np.ndarray,
-    encoded: bool,
+    reading: int,
     id_limits: np.ndarray,
     label: np.ndarray,
     weight: np.ndarray,
@@ -257,11 +284,11 @@ def _assemble(
 ) -> tuple[int, int, int, int]:
     """Checks records and makes rows of them. Counts the rows, tokens, records and bad rows.
 
-    A row of `faults` is (record, code, feature, slot, value).
+    A row of `faults` is (record, code, feature, slot, position in `values`).
     """
     row, record, bad_rows, next_value, next_token = 0, 0, 0, 0, 0
     while record < len(codes) and row < len(label):
-        code, feature, slot, value = codes[record], 0, 0, 0
+        code, feature, slot, position = codes[record], 0, 0, 0
         first, token = next_value, next_token
         next_value += _total(counts[record])
         label[row], weight[row] = 0, 1
@@ -285,18 +312,18 @@ def _assemble(
             elif role == _BAG and count == 0 and expected == 1:
                 lengths[row, slot], tokens[token] = 1, MISSING
                 token += 1
-            elif count and kind == (FLOAT if role >= _BAG else BYTES):
-                code = BAD_TYPE
             elif count > MAX_BAG_SIZE:
                 code = TOO_LONG
             elif expected != ANY_COUNT and count != expected:
                 code = BAD_COUNT
             elif role == _DENSE:
                 for index in range(count):
-                    dense[row, slot + index] = _as_number(kind, values[first + index])
+                    is_number, number = _number_of(data, kind, values[first + index])
+                    dense[row, slot + index] = number
+                    if not is_number:
+                        code, position = BAD_NUMBER, first + index
             elif role == _LABEL or role == _WEIGHT:
-                value = values[first]
-                number = _as_number(kind, value)
+                position, number = first, _number_of(data, kind, values[first])[1]
                 if role == _LABEL:
                     label[row], code = number, check_label(number)
                 else:
@@ -307,12 +334,13 @@ def _assemble(
                     if role == _ONE_ID_EACH:
                         slot = index
                         lengths[row, slot] = 1
-                    value = values[np.uintp(first + index)]
-                    parsed = value
-                    if kind == BYTES or value < MISSING:
-                        parsed = _as_token(data, kind, value, encoded)
-                    if encoded and (parsed == INVALID or parsed > id_limits[slot] - 1):
-                        code = BAD_ID if parsed == INVALID else ID_BEYOND_TABLE
+                    position = first + index
+                    parsed = values[np.uintp(position)]
+                    if kind == BYTES:
+                        start = parsed >> 32
+                        parsed = parse_sparse(data, start, start + (parsed & 0xFFFFFFFF), reading)
+                    if reading == IDS and (parsed < MISSING or parsed > id_limits[slot] - 1):
+                        code = BAD_ID if parsed < MISSING else ID_BEYOND_TABLE
                         break
                     tokens[np.uintp(token)] = parsed
                     token += 1
@@ -324,7 +352,7 @@ def _assemble(
             row += 1
         else:
             if bad_rows < len(faults):
-                for index, fact in enumerate((record, np.int64(code), feature, slot, value)):
+                for index, fact in enumerate((record, np.int64(code), feature, slot, position)):
                     faults[bad_rows, index] = fact
             bad_rows += 1
         record += 1

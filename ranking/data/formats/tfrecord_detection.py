@@ -1,7 +1,6 @@
 """Works out a TFRecord file's features from its first records."""
 
 import tempfile
-from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
@@ -11,11 +10,20 @@ from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.storage import Location
 from ranking.data.formats import framing
+from ranking.data.formats.appearance import Appearance, appearance_of
 from ranking.data.formats.batched_tfrecord import ID_BYTES, BatchedLayout, BatchedRecordFile
 from ranking.data.formats.columns import ColumnChoice, Columns, LayoutError
 from ranking.data.formats.content import HEAD_BYTES, Content
-from ranking.data.formats.examples import BYTES, Examples, decode_examples, feature_names
+from ranking.data.formats.examples import (
+    ABSENT,
+    BYTES,
+    FLOAT,
+    Examples,
+    decode_examples,
+    feature_names,
+)
 from ranking.data.formats.list_columns import columns_with_lists, required_bag_sizes
+from ranking.data.formats.matching import unmentioned
 from ranking.data.formats.reader import Detected, ReadSettings, settle_encoded
 from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.records import GOOD, FramingError
@@ -23,6 +31,7 @@ from ranking.data.formats.table import TableLayout
 from ranking.data.formats.tfrecord import RECORD_FAULTS, TFRecordLayout
 
 _SEARCHED_BYTES = 32 << 20  # for a feature that the first records lack
+_SAMPLED_CELLS = 128
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,18 @@ class _Sample:
     @property
     def counts(self) -> np.ndarray:
         return np.asarray(self.examples.counts[self.examples.codes == GOOD])
+
+    def cells(self, column: int) -> list[str]:
+        """A feature's first byte strings, or else its first floats, as text."""
+        examples = self.examples
+        firsts = offsets_of(examples.counts)[:-1].reshape(examples.counts.shape)[:, column]
+        kinds = np.where(examples.counts[:, column] > 0, examples.kinds[:, column], ABSENT)
+        strings, floats = (
+            examples.values[firsts[kinds == kind][:_SAMPLED_CELLS]] for kind in (BYTES, FLOAT)
+        )
+        spans = (divmod(value, 2**32) for value in strings.tolist())
+        texts = [self.data[at : at + size].tobytes().decode(errors="replace") for at, size in spans]
+        return texts or list(map(str, floats.astype(np.uint32).view(np.float32).tolist()))
 
     @property
     def has_bytes(self) -> bool:
@@ -62,10 +83,9 @@ class _Sample:
 
 
 def open_tfrecord(
-    content: Content, head: bytes, settings: ReadSettings, like: Columns | None = None
+    content: Content, head: bytes, settings: ReadSettings
 ) -> RecordFile | BatchedRecordFile:
-    """`like` are the columns of an earlier file, some of which this one may lack altogether."""
-    choice, sample = settings.columns, _find_sample(content, head, settings, like)
+    choice, sample = settings.columns, _find_sample(content, head, settings)
     columns, rows, packed = sample.columns, sample.rows_per_record(choice), sample.has_packed_ids()
     specs = {spec.name: spec for spec in settings.schema or ()}
     has_bytes = (
@@ -73,7 +93,9 @@ def open_tfrecord(
         if specs
         else sample.has_bytes
     )
-    appearance = "raw" if has_bytes and not packed else "encoded"
+    appearance: Appearance = "numbers" if has_bytes and not packed else "encoded"
+    if not packed and appearance_of(list(map(sample.cells, columns.sparse))) == "raw":
+        appearance = "raw"
     encoded = settle_encoded(settings, appearance)
     usual = (np.median(sample.counts[:, list(columns.sparse)], axis=0) / max(1, rows)).tolist()
     details = [f"{rows:,} rows to a record"] * (rows > 1) + [str(content.packing)]
@@ -83,20 +105,26 @@ def open_tfrecord(
         if len(usual) < choice.num_sparse:
             bag_sizes = (1,) * choice.num_sparse
         layout = TFRecordLayout(
-            columns, choice.num_dense, bag_sizes, encoded, settings.limits, specs
+            columns,
+            choice.num_dense,
+            bag_sizes,
+            encoded,
+            settings.limits,
+            specs,
+            rule=settings.rule,
         )
         return RecordFile(content, layout, detected)
     if packed:
         sizes = (sample.strings(column) & 0xFFFFFFFF for column in columns.sparse)
         usual = [np.median(size) / ID_BYTES if len(size) else 0 for size in sizes]
     bag_sizes = required_bag_sizes(settings, usual)
-    table = TableLayout(columns, choice.num_dense, bag_sizes, encoded, settings.limits)
+    table = TableLayout(
+        columns, choice.num_dense, bag_sizes, encoded, settings.limits, settings.rule
+    )
     return BatchedRecordFile(content, BatchedLayout(table, packed, specs), detected)
 
 
-def _find_sample(
-    content: Content, head: bytes, settings: ReadSettings, like: Columns | None
-) -> _Sample:
+def _find_sample(content: Content, head: bytes, settings: ReadSettings) -> _Sample:
     with suppress(LayoutError):
         return _sample(head, settings)
     if len(head) == HEAD_BYTES:
@@ -107,12 +135,7 @@ def _find_sample(
             with suppress(LayoutError):
                 return _sample(head, settings)
         head = _longer_head(content, max(size, _SEARCHED_BYTES))
-    try:
-        return _sample(head, settings)
-    except LayoutError:
-        if like is None:
-            raise
-    return _sample(head, settings, [like.names[at] for at in (*like.dense, *like.sparse)])
+    return _sample(head, settings, is_last_look=True)
 
 
 def _longer_head(content: Content, size: int) -> bytes:
@@ -129,7 +152,7 @@ def _longer_head(content: Content, size: int) -> bytes:
     return b"".join(blocks)
 
 
-def _sample(head: bytes, settings: ReadSettings, expected: Sequence[str] = ()) -> _Sample:
+def _sample(head: bytes, settings: ReadSettings, is_last_look: bool = False) -> _Sample:
     try:
         data = np.frombuffer(head, np.uint8, framing.whole_records(head))
     except FramingError as error:
@@ -139,9 +162,8 @@ def _sample(head: bytes, settings: ReadSettings, expected: Sequence[str] = ()) -
     offsets, _ = framing.record_offsets(data)
     specs = settings.schema or ()
     names = [spec.name for spec in specs] or feature_names(data, offsets)
-    absent = [name for name in expected if name not in names]
-    if not specs and len(absent) < len(expected):
-        names += absent
+    if is_last_look and not specs:
+        names += unmentioned(names, settings.columns.trained)
     examples = decode_examples(data, offsets, names)
     if not (examples.codes == GOOD).any():
         raise LayoutError(f"record 1 at byte 0: {RECORD_FAULTS[examples.codes[0]]}")

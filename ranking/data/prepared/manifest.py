@@ -12,12 +12,14 @@ from typing import Any
 
 from ranking.core.errors import DataError
 from ranking.core.storage import Location
-from ranking.core.typed import differences, plain
-from ranking.data.encoding import Encoding
+from ranking.core.typed import plain
+from ranking.data.encoding import Encoding, completed
+from ranking.data.encoding_differences import Change, encoding_differences
 from ranking.data.formats.columns import ColumnChoice
 from ranking.data.formats.reader import ReadSettings
+from ranking.data.vocabulary import VOCABULARY_FILE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NAME = "manifest.json"
 _KIND = "criteo-ranking prepared data"
 
@@ -45,7 +47,12 @@ class Manifest:
                     f"{root} has prepared-data format {version}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade criteo-ranking."
                 )
-            return Manifest(root, **fields) if kind == _KIND else None
+            if kind != _KIND:
+                return None
+            if version == 1:
+                is_zero = fields["encoding"]["dense_transform"] == "none"
+                fields["encoding"] = completed(fields["encoding"]) | {"missing_is_zero": is_zero}
+            return Manifest(root, **fields)
         except (ValueError, KeyError, TypeError, AttributeError):
             if (root / "_scan").exists():
                 raise DataError(f"{root / _NAME} is damaged.\nPrepare the data again.") from None
@@ -57,6 +64,24 @@ class Manifest:
     def write(self) -> None:
         fields = {"kind": _KIND, "format_version": FORMAT_VERSION, **self.fields()}
         (self.root / _NAME).write_bytes(json.dumps(fields, indent=1).encode())
+
+    def read_encoding(self) -> Encoding:
+        try:
+            return Encoding.from_description(self.encoding, lambda n: (self.root / n).read_bytes())
+        except (OSError, DataError):
+            raise DataError(
+                f"{self.root / VOCABULARY_FILE} is missing or damaged.\n"
+                "Restore it, or repeat the prepare command."
+            ) from None
+
+    @property
+    def mark(self) -> dict[str, Any]:
+        """What a shard must say of itself to be read without the folder."""
+        return {"encoding": self.encoding, "is_expanded": self.is_expanded}
+
+    @staticmethod
+    def of_mark(mark: dict[str, Any]) -> "Manifest":
+        return Manifest(Location(""), "parquet", is_weighted=False, origin={}, shards={}, **mark)
 
     def shard(self, split: str, number: int) -> Location:
         return self.root / split / f"part-{number:05d}.{self.format}"
@@ -73,14 +98,21 @@ class Manifest:
             columns = ColumnChoice(dense, sparse, weight="weight" if self.is_weighted else None)
         return ReadSettings(columns, self.format, encoded=True)
 
-    def differences_from(self, encoding: Encoding) -> list[tuple[str, Any, Any]]:
+    def differences_from(self, encoding: Encoding) -> list[Change]:
         """Apart from what is done as shards are read: buckets, and perhaps the expansion."""
         stored = encoding if self.encoding["expansion"] else encoding.unexpanded()
-        return differences(replace(stored, dense_as="numbers").description(), self.encoding)
+        own = self.encoding | {"dense_as": encoding.dense_as}
+        return encoding_differences(stored.description(), own)
 
     def reading(self, encoding: Encoding) -> Encoding:
         """What is left of `encoding` to do on the shards' rows."""
-        rest = replace(
-            encoding, dense_transform="prepared", encoded=True, wrap_ids=False, vocabulary=None
+        return replace(
+            encoding,
+            dense_transform="none",
+            encoded=True,
+            expansion=None if self.is_expanded else encoding.expansion,
+            wrap_ids=False,
+            vocabulary=None,
+            minus_one_is_missing=(),
+            bag_features=None,
         )
-        return replace(rest, expansion=None) if self.is_expanded else rest

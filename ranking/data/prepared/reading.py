@@ -9,13 +9,15 @@ from ranking.core.config import FeaturesConfig
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.features import per_feature
 from ranking.core.storage import Location
-from ranking.core.typed import differences
-from ranking.data.encoding import Encoding, with_expansion
+from ranking.data.encoding import Encoding
+from ranking.data.encoding_choice import with_expansion
+from ranking.data.encoding_differences import encoding_differences
 from ranking.data.file_index import FileIndex, IndexedFile
 from ranking.data.formats.detection import open_reader
 from ranking.data.paths import PathsLike, find_files
 from ranking.data.prepared.manifest import Manifest
-from ranking.data.scan import Scan
+from ranking.data.scan import Scan, scan_files
+from ranking.data.stamps import Stamps
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Shard:
     def file(self) -> Location:
         return self.manifest.shard(self.split, self.number)
 
-    def open(self) -> IndexedFile:
+    def open(self, cache: Location) -> IndexedFile:
         manifest, entry = self.manifest, self.manifest.scan_of(self.split, self.number)
         remedy = "Copy the folder again, or repeat the prepare command to mend it."
         size, expected = (
@@ -41,6 +43,12 @@ class Shard:
         index = FileIndex.read(entry) if entry.exists() else None
         if index is None:
             raise DataError(f"{entry} is missing or damaged.\n{remedy}")
+        if manifest.format == "tsv" and not len(index.checksums):
+            # Version 1 stored none, and text has none of its own.
+            (scanned,) = scan_files([self.file], manifest.read_settings(), cache).files
+            if scanned.index.statistics.digest != index.statistics.digest:
+                raise DataError(f"{self.file} has changed since it was prepared.\n{remedy}")
+            return scanned
         # Shards can be read in place, so the reader needs no sidecar.
         return IndexedFile(
             self.file, open_reader(self.file, manifest.read_settings(), entry), index
@@ -72,26 +80,27 @@ def find_input(
         if manifest.shard_bytes is None:
             raise DataError(f"{manifest.root} is not finished.\nRepeat the prepare command.")
         first = shards[0].manifest
-        refuse_differences(differences(first.encoding, manifest.encoding), manifest, first.root)
+        changes = encoding_differences(first.encoding, manifest.encoding)
+        refuse_differences(changes, manifest, first.root)
         if manifest.is_expanded != shards[0].manifest.is_expanded:
             raise ConfigError(f"{key} mixes one-hot shards with expanded ones. Give one kind.")
     return files, shards
 
 
-def scan_of_shards(shards: Sequence[Shard], max_rows: int | None) -> Scan:
+def scan_of_shards(shards: Sequence[Shard], cache: Location, max_rows: int | None) -> Scan:
     """Of as many as hold `max_rows`."""
-    files, rows = [], 0
+    files, rows, stamps = [], 0, Stamps.of(shard.file for shard in shards)
     for shard in shards:
-        files.append(shard.open())
+        files.append(shard.open(cache))
         rows += files[-1].rows
         if max_rows and rows >= max_rows:
             break
-    return Scan(tuple(files), ())
+    return Scan(tuple(files), (), stamps)
 
 
 def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
     """The manifest's, with any expansion that the config adds. Any other change is refused."""
-    encoding = Encoding.from_description(manifest.encoding, manifest.root)
+    encoding = manifest.read_encoding()
     count, defaults = len(encoding.vocab_sizes), FeaturesConfig()
     stored = {
         "num_dense": encoding.num_dense,

@@ -12,21 +12,24 @@ from ranking.core.batch import NO_ID, Batch
 from ranking.core.features import Features, offsets_of
 from ranking.core.storage import Location
 from ranking.data.formats.example_writer import encode_examples
+from ranking.data.formats.prepared_mark import marked
+from ranking.data.prepared.manifest import Manifest
 
 # What shuffled training reads at a time; Parquet decodes whole row groups.
 _ROW_GROUP_ROWS = 4096
 
 
 def write_shard(
-    file: Location, format: str, batches: Iterator[Batch], features: Features, is_weighted: bool
+    file: Location, manifest: Manifest, batches: Iterator[Batch], features: Features
 ) -> None:
     """The file appears whole or not at all."""
-    tables = (_columns(batch, features, format, is_weighted) for batch in batches)
+    format = manifest.format
+    tables = (_columns(batch, features, format, manifest.is_weighted) for batch in batches)
     draft = file.draft()
     try:
         with draft.filesystem.open_output_stream(draft.path, compression=None) as stream:
             if format == "parquet":
-                _write_parquet(stream, tables)
+                _write_parquet(stream, tables, manifest)
             for table in tables:
                 if format == "tfrecord":
                     stream.write(encode_examples(table))
@@ -38,10 +41,10 @@ def write_shard(
         draft.delete()
 
 
-def _write_parquet(stream: pa.NativeFile, tables: Iterator[pa.Table]) -> None:
+def _write_parquet(stream: pa.NativeFile, tables: Iterator[pa.Table], manifest: Manifest) -> None:
     first = next(tables)
     with pq.ParquetWriter(
-        stream, first.schema, compression="zstd", write_page_checksum=True
+        stream, marked(first.schema, manifest.mark), compression="zstd", write_page_checksum=True
     ) as writer:
         for table in chain([first], tables):
             writer.write_table(table, _ROW_GROUP_ROWS)
@@ -52,7 +55,9 @@ def _columns(batch: Batch, features: Features, format: str, is_weighted: bool) -
     is_garden = format == "tfrecord"
     columns = {"label": pa.array(batch["label"].astype(np.int32))}
     for number, values in enumerate(batch["dense"].T, 1):
-        columns[f"dense-feature-{number}" if is_garden else f"I{number}"] = pa.array(values)
+        # A missing value is null, but NaN in a record, whose parsers expect every feature.
+        cells = pa.array(values, from_pandas=not is_garden)
+        columns[f"dense-feature-{number}" if is_garden else f"I{number}"] = cells
     for number, bags in enumerate(_bags(batch, features), 1):
         columns[f"sparse-feature-{features.num_dense + number}" if is_garden else f"C{number}"] = (
             bags

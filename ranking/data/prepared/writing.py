@@ -72,9 +72,7 @@ class SplitWriter:
             if self.seed is None
             else self._shuffled(number)
         )
-        write_shard(
-            file, manifest.format, batches, self.split.encoding.features, manifest.is_weighted
-        )
+        write_shard(file, manifest, batches, self.split.encoding.features)
         index = self._read_back(number)
         if index.statistics.rows != len(self.shards[number]):
             raise DataError(f"{file} did not read back whole.\nCheck the disk, and run again.")
@@ -108,9 +106,11 @@ class SplitWriter:
         if index is None or not sizes:
             return index is not None
         try:  # to prepare a finished folder again is to ask whether it is still sound
-            return self._read_back(number).statistics.digest == index.statistics.digest
+            found = self._read_back(number)
         except DataError:
             return False
+        has_same_bytes = not len(index.checksums) or index.checksums[-1] == found.checksums[-1]
+        return bool(has_same_bytes and found.statistics.digest == index.statistics.digest)
 
 
 def _batches(split: Split, rows: range) -> Iterator[Batch]:

@@ -1,0 +1,110 @@
+"""`--from RUN`: the settings of that run take the place of the defaults."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.config_store import ConfigStore
+
+from ranking.cli import config_dir
+from ranking.core.checkpoint import Checkpoints
+from ranking.core.config import Config
+from ranking.core.errors import ConfigError
+from ranking.core.storage import Location
+from ranking.core.typed import plain
+from ranking.core.users_code import code_notice, named_code, search_also
+
+OPTION = "--from"
+_CONFIG_NAME = "from_run"
+
+
+def without_from(options: Sequence[str]) -> tuple[str | None, list[str]]:
+    """The run that the option names, and the other options."""
+    words = [part for word in options for part in _split(word)]
+    if OPTION not in words:
+        return None, words
+    at = words.index(OPTION)
+    if not words[at + 1 :] or words[at + 1].startswith("-") or words.count(OPTION) > 1:
+        raise ConfigError(f"{OPTION} needs one run: ranking train {OPTION} RUN [key=value ...]")
+    return words[at + 1], words[:at] + words[at + 2 :]
+
+
+def refuse_hidden_config(options: Sequence[str], default_name: str) -> None:
+    """Hydra prefers our file to one of the same name in `--config-dir`, and says nothing."""
+    words = [part for word in options for part in _split(word)]
+    values = dict(pairwise(words))
+    folder = values.get("--config-dir") or values.get("-cd")
+    name = values.get("--config-name") or values.get("-cn")
+    file = f"{(name or default_name).removesuffix('.yaml')}.yaml"
+    if not (folder and Path(folder, file).exists() and (config_dir() / file).exists()):
+        return
+    from ranking.training.stored_config import holds_run
+
+    if holds_run(Location.of(folder)):
+        raise ConfigError(f"{folder} is a run. To repeat it: ranking train {OPTION} {folder}")
+    if name and not Path(folder).samefile(config_dir()):
+        raise ConfigError(f"{Path(folder, file)} is hidden by the package's own. Rename it.")
+
+
+def config_from(run: str, overrides: Sequence[str]) -> str:
+    """Gives Hydra the run's settings as a config, and returns its name."""
+    settings = plain(_settings_of(Location.of(run)))
+    if any(word.startswith("model=") for word in overrides):
+        settings["model"] |= {"_target_": None, "arguments": None}
+    own = yaml.safe_load((config_dir() / "config.yaml").read_text())
+    # A group that is chosen on the command line still comes after, and so wins.
+    defaults = [
+        dict.fromkeys(item) if isinstance(item, dict) and item.keys() <= settings.keys() else item
+        for item in own["defaults"]
+    ]
+    node = own | _escaped(settings) | {"defaults": defaults}
+    ConfigStore.instance().store(_CONFIG_NAME, node)
+    return _CONFIG_NAME
+
+
+def _settings_of(folder: Location) -> Config:
+    from ranking.data.older_rule import scan_reports
+    from ranking.training.stored_config import holds_run, read_config
+
+    if not holds_run(folder):
+        raise ConfigError(f"{OPTION}: {folder} is not a run. Give the folder that train left.")
+    config = read_config(folder)
+    if named_code(config):
+        print(f"warning: {code_notice(folder, config)}", file=sys.stderr)
+        _find_code(folder)
+    # Version 1 left paths as they were typed, but reported the files that they led to.
+    found: dict[str, Any] = {
+        split: tuple(file["path"] for file in report["files"])
+        for split, report in scan_reports(folder).items()
+        if _is_relative(getattr(config.data, split))
+    }
+    return replace(config, run_dir=None, resume=False, data=replace(config.data, **found))
+
+
+def _find_code(folder: Location) -> None:
+    checkpoint = Checkpoints(folder / "checkpoints").latest()
+    for place in checkpoint.manifest.get("code_folders", ()) if checkpoint else ():
+        search_also(place)
+
+
+def _is_relative(paths: str | Sequence[str] | None) -> bool:
+    paths = [paths] if isinstance(paths, str) else paths or ()
+    return any("://" not in path and not os.path.isabs(path) for path in paths)
+
+
+def _split(word: str) -> list[str]:
+    return word.split("=", 1) if word.startswith("--") else [word]
+
+
+def _escaped(value: Any) -> Any:
+    """A stored value is text, not an interpolation."""
+    if isinstance(value, dict):
+        return {key: _escaped(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_escaped, value))
+    return value.replace("${", "\\${") if isinstance(value, str) else value

@@ -1,0 +1,110 @@
+"""Reads rows for an encoding that training has settled: evaluation, test and scored rows alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ranking.core.errors import DataError
+from ranking.core.storage import Location
+from ranking.data.encoding import Encoding
+from ranking.data.formats.reader import Detected, ReadSettings
+from ranking.data.looks import Looks
+from ranking.data.scan import Scan, scan_files
+
+
+def settings_for(encoding: Encoding, asked: ReadSettings) -> ReadSettings:
+    """`asked.encoded` is None, unless the user has vouched for these rows."""
+    looks, rule = encoding.origin.looks, encoding.rule
+    if asked.encoded is False and rule != "plain":
+        rule = "v1"
+    elif asked.encoded is False and looks and looks.are_all_hex:
+        rule = "hex_values"  # which no other reading of numbers would need vouching for
+    return replace(
+        asked,
+        columns=replace(asked.columns, trained=encoding.origin.columns),
+        encoded=encoding.encoded,
+        rule=rule,
+        bag_features=encoding.bag_features or (),
+    )
+
+
+def scan_for(
+    encoding: Encoding,
+    files: Sequence[Location],
+    asked: ReadSettings,
+    cache: Location,
+    max_rows: int | None,
+    on_file: Callable[[int, int], None],
+    headers_only: bool = True,
+) -> Scan:
+    settings = settings_for(encoding, asked)
+    scan = scan_files(files, settings, cache, max_rows, on_file, headers_only=headers_only)
+    check_files(encoding, scan, is_vouched=asked.encoded is not None)
+    return scan
+
+
+def check_files(encoding: Encoding, scan: Scan, is_vouched: bool) -> None:
+    for file in scan.files:
+        detected, findings = file.reader.detected, file.index.findings
+        check_looks(encoding, file.file, detected, file.index.looks, is_vouched)
+        if findings.rewritten_tokens and detected.format != "tsv":
+            check_rounded(encoding, f"{file.file}, {findings.first_rewritten}")
+
+
+def check_looks(
+    encoding: Encoding, source: object, detected: Detected, looks: Looks, is_vouched: bool
+) -> None:
+    """Refuses rows of another kind than those of training."""
+    trained = encoding.origin.looks
+    if detected.is_prepared and not encoding.origin.was_prepared and _changes_values(encoding):
+        raise DataError(
+            f"{source} is a prepared shard outside its folder, and would be encoded twice.\n"
+            "Give the folder, or the raw rows."
+        )
+    if trained is None:
+        return
+    if not encoding.encoded:
+        _check_tokens(source, detected, trained, looks, is_vouched)
+    if encoding.dense_transform in looks.transformed_by and not trained.has_fractions:
+        raise DataError(
+            f"the dense values of {source} are {encoding.dense_transform} of counts already, and "
+            "would be transformed twice.\nGive the raw rows, or the folder of prepared ones."
+        )
+
+
+def _check_tokens(
+    source: object, detected: Detected, trained: Looks, looks: Looks, is_vouched: bool
+) -> None:
+    name = feature_namer(detected)
+    if unlike := sorted({*trained.hex_features} & {*looks.decimal_features}):
+        if not is_vouched:
+            meant = "the values of such tokens" if trained.are_all_hex else "the tokens themselves"
+            raise DataError(
+                f"{source}: {name(unlike[0])} holds numbers, but the model takes raw tokens like "
+                f"68fd1e64.\nGive the raw rows. If the numbers are {meant}, add data.encoded=false."
+            )
+    elif unlike := sorted({*trained.decimal_features} & {*looks.hex_features}):
+        raise DataError(
+            f"{source}: {name(unlike[0])} holds tokens like 68fd1e64, but the model is trained on "
+            "whole numbers there.\nConvert the tokens as those were, or train on the tokens."
+        )
+
+
+def check_rounded(encoding: Encoding, place: str) -> None:
+    """For a token in a float that is too large to be exact."""
+    if not encoding.origin.had_rounded_tokens:
+        raise DataError(
+            f"{place}: a token was stored as a float that has lost its digits, as 1234e567 and "
+            "long ids do, and cannot be restored.\n"
+            "Read the sparse columns as text: pandas.read_csv(..., dtype=str)."
+        )
+
+
+def feature_namer(detected: Detected) -> Callable[[int], str]:
+    """One column may hold all the sparse features."""
+    names = detected.columns.names_of(detected.columns.sparse)
+    return lambda feature: names[min(feature, len(names) - 1)]
+
+
+def _changes_values(encoding: Encoding) -> bool:
+    keeps_ids = encoding.encoded and not encoding.vocabulary
+    return not keeps_ids or encoding.dense_transform != "none"

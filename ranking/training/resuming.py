@@ -1,0 +1,71 @@
+"""Whether a job goes on with the run that is in its folder."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ranking.core.checkpoint import Checkpoint
+from ranking.core.errors import ConfigError, DataError
+from ranking.core.typed import differences
+from ranking.data.encoding import Origin
+from ranking.data.encoding_differences import encoding_differences
+from ranking.data.older_rule import encoding_of, scan_reports
+from ranking.data.report import scan_report
+from ranking.data.splits import Splits
+from ranking.training.job import Job, objective_of
+from ranking.training.stored_config import read_config
+
+_TAIL_KEYS = ("eval_fraction", "eval_rows", "max_eval_rows", "test_fraction")
+
+
+def resumed(job: Job, splits: Splits) -> tuple[Job, int]:
+    """The job to run, and the step that it starts from. Refuses one that is another run."""
+    checkpoint = job.checkpoints.latest()
+    if checkpoint is None:
+        return job, 0
+    _check_same_run(checkpoint, job)
+    if checkpoint.step > job.total_steps:
+        raise ConfigError(
+            f"{job.run_dir} is at step {checkpoint.step}, past the {job.total_steps} "
+            "steps asked for. Raise trainer.epochs or trainer.max_steps."
+        )
+    if checkpoint.manifest.get("eval_rows") is None and _evaluates_as_reported(job, splits):
+        job = replace(job, eval_rows=None)  # as its earlier checkpoints say
+    return job, checkpoint.step
+
+
+def _check_same_run(checkpoint: Checkpoint, job: Job) -> None:
+    before, now = dict(checkpoint.manifest["run"]), job.identity()
+    if "objective" not in before:  # version 1 has it only in config.yaml
+        before["objective"] = objective_of(read_config(job.run_dir))
+    # The content's digest shows that the features are the same, whatever they are called now.
+    stored = replace(
+        encoding_of(checkpoint), origin=Origin(), missing_is_zero=job.encoding.missing_is_zero
+    )
+    del before["encoding"]
+    changes = encoding_differences(stored.description(), now.pop("encoding"), "features.")
+    changes += differences(before, now)
+    if changes:
+        lines = (f"  {k.removeprefix('objective.')}: was {a}, is now {b}\n" for k, a, b in changes)
+        raise ConfigError(
+            f"resume=true cannot continue {job.run_dir}, as these differ:\n{''.join(lines)}"
+            "Repeat the settings in its config.yaml, or choose another run_dir."
+        )
+
+
+def _evaluates_as_reported(job: Job, splits: Splits) -> bool:
+    """For a run of version 1, whose checkpoints do not say which rows their AUC is of."""
+
+    def facts(report: dict[str, Any] | None) -> object:
+        return report and (
+            report["rows"],
+            report["clicks"],
+            [f["max"] for f in report["dense"] or ()],
+        )
+
+    with suppress(DataError, OSError):
+        data, reported = read_config(job.run_dir).data, scan_reports(job.run_dir).get("eval")
+        is_cut_alike = all(getattr(data, k) == getattr(job.config.data, k) for k in _TAIL_KEYS)
+        now = scan_report(splits.eval_scan) if splits.eval_scan else None
+        return is_cut_alike and facts(reported) == facts(now)
+    return False

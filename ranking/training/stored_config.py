@@ -1,0 +1,62 @@
+"""A run's `config.yaml`."""
+
+from dataclasses import replace
+from typing import Any
+
+import yaml
+
+from ranking.core.config import Config, Paths
+from ranking.core.errors import ConfigError, DataError
+from ranking.core.redaction import redacted
+from ranking.core.storage import Location
+from ranking.core.typed import build, plain
+
+CONFIG_FILE = "config.yaml"
+_OUR_KEYS = {"framework", "seed", "run_dir", "resume", "data", "features", "optimizer", "cluster"}
+
+
+def config_text(config: Config) -> str:
+    """With paths that hold in any working folder, and no secrets."""
+    paths: dict[str, Any] = {
+        key: _absolute(getattr(config.data, key))
+        for key in ("train", "eval", "test", "schema", "cache_dir")
+    }
+    init_from: Any = _absolute(config.init_from)
+    config = replace(config, data=replace(config.data, **paths), init_from=init_from)
+    return yaml.safe_dump(_without_secrets(plain(config)), sort_keys=False, default_flow_style=None)
+
+
+def read_config(folder: Location) -> Config:
+    file = folder / CONFIG_FILE
+    try:
+        return build(Config, yaml.safe_load(file.read_bytes()) or "empty")
+    except (yaml.YAMLError, ConfigError) as error:
+        raise DataError(
+            f"{file} cannot be used: {' '.join(str(error).split())}\n"
+            "Restore it, or upgrade criteo-ranking if a later release wrote it."
+        ) from None
+
+
+def holds_run(folder: Location) -> bool:
+    """Many tools leave a `config.yaml`, so ours is known by its keys."""
+    try:
+        return bool(yaml.safe_load((folder / CONFIG_FILE).read_bytes()).keys() >= _OUR_KEYS)
+    except (OSError, yaml.YAMLError, AttributeError):
+        return False
+
+
+def _absolute(paths: Paths | None) -> Paths | None:
+    def one(path: str) -> str:
+        return path if "://" in path or not path else Location.of(path).path
+
+    if paths is None:
+        return None
+    return one(paths) if isinstance(paths, str) else tuple(map(one, paths))
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(inner) for inner in value]
+    return redacted(value) if isinstance(value, str) else value
