@@ -124,12 +124,22 @@ def test_a_token_that_lost_its_digits_is_refused_unless_training_had_such(
     close(ranking.load(tolerant).predict(frame), predicted(tolerant, data, tmp_path))
 
 
-def test_hex_tokens_are_not_taken_for_the_integers_of_their_values(tmp_path, capsys):
-    rows = [[str(at % 2), "1", at * 7, at * 3] for at in range(50)]
-    run = trained(tmp_path / "run", write_csv(tmp_path / "a", rows), TWO | {"data.encoded": False})
-    tokens = write_csv(tmp_path / "b", [row[:2] + row[4:6] for row in raw(300)])
-    assert command("evaluate", run, input=tokens) == 2
-    assert "holds tokens like 68fd1e64" in capsys.readouterr().err
+def test_integers_are_the_values_of_hex_tokens_only_where_that_is_said(tmp_path, capsys):
+    rows = [row[:2] + row[4:6] for row in raw(300)]
+    text, frame = write_csv(tmp_path / "a", [HEADER, *rows]), pd.DataFrame(rows, columns=HEADER)
+    values = {name: [int(cell or "-1", 16) for cell in frame[name]] for name in HEADER[2:]}
+    frame.assign(**values).to_parquet(numbers := tmp_path / "b")
+
+    both = TWO | {"data.format": "auto", "data.train": [text, numbers], "data.eval_fraction": 0}
+    with pytest.raises(ranking.DataError, match="C1 holds numbers"):
+        runs.job_of(both)
+    ids = runs.job_of(both | {"data.encoded": False}).train.take(np.arange(600))["ids"]
+    np.testing.assert_array_equal(ids[:300], ids[300:])
+
+    run = trained(tmp_path / "run", numbers, TWO | {"data.encoded": False})
+    for count in (1, 300):
+        assert command("evaluate", run, f"data.max_rows={count}", input=text) == 2
+        assert "holds tokens like 68fd1e64" in capsys.readouterr().err
 
 
 def test_minus_one_is_a_value_only_where_lower_ones_occur(tmp_path):

@@ -137,6 +137,12 @@ def test_a_resume_that_is_refused_changes_nothing(home, framework):
     assert snapshot(home) == before
 
 
+def test_a_resume_writes_a_damaged_config_anew(home):
+    Path("run/config.yaml").write_text("framework: [")
+    trained("run", "train.csv", {"resume": True})
+    assert write("compare", "out.json") == 0
+
+
 def test_a_new_run_that_is_refused_leaves_no_folder(home):
     before = snapshot(home)
     with pytest.raises(ConfigError, match="collate_fn returned"):

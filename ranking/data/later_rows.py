@@ -6,6 +6,7 @@ from dataclasses import replace
 from ranking.core.errors import DataError
 from ranking.core.storage import Location
 from ranking.data.encoding import Encoding
+from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.looks import Looks
 from ranking.data.scan import Scan, scan_files
@@ -13,18 +14,20 @@ from ranking.data.scan import Scan, scan_files
 
 def settings_for(encoding: Encoding, asked: ReadSettings) -> ReadSettings:
     """`asked.encoded` is None, unless the user has vouched for these rows."""
-    looks, rule = encoding.origin.looks, encoding.rule
-    if asked.encoded is False and rule != "plain":
-        rule = "v1"
-    elif asked.encoded is False and looks and looks.are_all_hex:
-        rule = "hex_values"  # which no other reading of numbers would need vouching for
     return replace(
         asked,
         columns=replace(asked.columns, trained=encoding.origin.columns),
         encoded=encoding.encoded,
-        rule=rule,
+        rule=rule_for(encoding.rule, encoding.origin.looks, asked.encoded is False),
         bag_features=encoding.bag_features or (),
     )
+
+
+def rule_for(trained: TokenRule, looks: Looks | None, is_vouched: bool) -> TokenRule:
+    """To vouch for numbers beside hex tokens is to say that they are the values of such tokens."""
+    if is_vouched and trained != "plain":
+        return "v1"
+    return "hex_values" if is_vouched and looks and looks.are_all_hex else trained
 
 
 def scan_for(
@@ -75,17 +78,18 @@ def _check_tokens(
     source: object, detected: Detected, trained: Looks, looks: Looks, is_vouched: bool
 ) -> None:
     name = feature_namer(detected)
-    if unlike := sorted({*trained.hex_features} & {*looks.decimal_features}):
-        if not is_vouched:
-            meant = "the values of such tokens" if trained.are_all_hex else "the tokens themselves"
-            raise DataError(
-                f"{source}: {name(unlike[0])} holds numbers, but the model takes raw tokens like "
-                f"68fd1e64.\nGive the raw rows. If the numbers are {meant}, add data.encoded=false."
-            )
-    elif unlike := sorted({*trained.decimal_features} & {*looks.hex_features}):
+    numbers = sorted({*trained.hex_features} & {*looks.decimal_features})
+    if numbers and not is_vouched:
+        meant = "the values of such tokens" if trained.are_all_hex else "the tokens themselves"
         raise DataError(
-            f"{source}: {name(unlike[0])} holds tokens like 68fd1e64, but the model is trained on "
-            "whole numbers there.\nConvert the tokens as those were, or train on the tokens."
+            f"{source}: {name(numbers[0])} holds numbers, but the model takes raw tokens like "
+            f"68fd1e64.\nGive the raw rows. If the numbers are {meant}, add data.encoded=false."
+        )
+    tokens = sorted({*trained.decimal_features} & {*looks.hex_features})
+    if tokens or (trained.are_hashes and looks.are_mostly_hex):
+        raise DataError(
+            f"{source}: {name(min(tokens, default=0))} holds tokens like 68fd1e64, but the model "
+            "is trained on whole numbers.\nConvert the tokens as those were, or train on them."
         )
 
 

@@ -28,6 +28,8 @@ class Looks:
     hex_features: tuple[int, ...] = ()  # whose tokens are like Criteo's
     decimal_features: tuple[int, ...] = ()  # whose tokens are whole numbers
     are_all_hex: bool = False
+    are_mostly_hex: bool = False
+    are_hashes: bool = False  # whole numbers of nine or ten digits, as hex tokens' values are
     has_fractions: bool = False  # among the dense values
     transformed_by: tuple[str, ...] = ()  # would have made those of whole numbers
 
@@ -35,16 +37,22 @@ class Looks:
     def of(rows: RawRows) -> "Looks":
         rows = rows.slice(0, _ROWS)
         features = [np.unique(tokens) for tokens in rows.tokens_by_feature()]
-        judged = [at for at, tokens in enumerate(features) if len(tokens) >= _TOKENS_TO_JUDGE]
+        judged = [at for at, own in enumerate(features) if len(own) >= _TOKENS_TO_JUDGE]
+        tokens = np.concatenate(features)
+        are_long = (tokens >= 16**8) & (tokens < 16**10)
         dense = rows.dense[np.isfinite(rows.dense)].astype(np.float64)
         fractions = np.unique(dense[dense != np.floor(dense)])
         small = fractions[np.abs(fractions) < _LARGEST_LOG]
         return Looks(
-            tuple(at for at in judged if _are_hex(features[at])),
-            tuple(at for at in judged if not _has_letter(features[at]).any()),
-            any(map(len, features)) and all(map(_are_hex, features)),
-            bool(len(fractions)),
-            tuple(name for name, inverse in _INVERSES.items() if _are_whole(inverse(small))),
+            hex_features=tuple(at for at in judged if _are_hex(features[at])),
+            decimal_features=tuple(at for at in judged if not _has_letter(features[at]).any()),
+            are_all_hex=bool(len(tokens)) and all(map(_are_hex, features)),
+            are_mostly_hex=bool(len(tokens)) and _are_hex(tokens),
+            are_hashes=bool(2 * are_long.sum() > len(tokens) and not _has_letter(tokens).any()),
+            has_fractions=bool(len(fractions)),
+            transformed_by=tuple(
+                n for n, inverse in _INVERSES.items() if _are_whole(inverse(small))
+            ),
         )
 
     @staticmethod

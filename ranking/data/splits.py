@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ranking.core.checkpoint import Checkpoint
 from ranking.core.config import Config, DataConfig, FeaturesConfig, PrepareConfig
@@ -15,7 +16,7 @@ from ranking.data.formats.columns import ColumnChoice, Columns
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.schema import load_schema
 from ranking.data.inherited import Inherited, for_new_files, unlike_inherited
-from ranking.data.later_rows import check_files, scan_for
+from ranking.data.later_rows import check_files, rule_for, scan_for
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import (
     Shard,
@@ -199,7 +200,13 @@ class _FileOpener:
         if encoding is None:
             encoded = inherited.encoded if settings.encoded is None else settings.encoded
             settings = replace(settings, encoded=encoded, rule=inherited.rule)
-            return scan_files(files, settings, *rest, headers_only=self._headers_only)
+            scan_by = partial(scan_files, files, headers_only=self._headers_only)
+            scan = scan_by(settings, *rest)
+            # The first file may show that the numbers in later ones are the values of hex tokens.
+            rule = rule_for(inherited.rule, origin_of(scan).looks, self.data.encoded is False)
+            has_numbers = any(file.index.looks.decimal_features for file in scan.files)
+            is_again = rule == "hex_values" and has_numbers
+            return scan_by(replace(settings, rule=rule), *rest) if is_again else scan
         counts = self.features.num_dense, self.features.num_sparse
         is_contradicted = settings.encoded not in (None, encoding.encoded)
         if is_contradicted or counts != (encoding.num_dense, len(encoding.vocab_sizes)):
@@ -276,7 +283,7 @@ class _FileOpener:
         )
         encoding = replace(encoding, origin=origin_of(scan))
         if rule == "plain":  # the later files must be like the first
-            check_files(encoding, scan, is_vouched=False)
+            check_files(encoding, scan, is_vouched=self.data.encoded is False)
         return self._with_schemas_bags(encoding, scan.detected.columns)
 
     def _with_schemas_bags(self, encoding: Encoding, columns: Columns) -> Encoding:

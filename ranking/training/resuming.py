@@ -13,7 +13,7 @@ from ranking.data.older_rule import encoding_of, scan_reports
 from ranking.data.report import scan_report
 from ranking.data.splits import Splits
 from ranking.training.job import Job, objective_of
-from ranking.training.stored_config import read_config
+from ranking.training.stored_config import holds_run, read_config
 
 _TAIL_KEYS = ("eval_fraction", "eval_rows", "max_eval_rows", "test_fraction")
 
@@ -37,7 +37,8 @@ def resumed(job: Job, splits: Splits) -> tuple[Job, int]:
 def _check_same_run(checkpoint: Checkpoint, job: Job) -> None:
     before, now = dict(checkpoint.manifest["run"]), job.identity()
     if "objective" not in before:  # version 1 has it only in config.yaml
-        before["objective"] = objective_of(read_config(job.run_dir))
+        stored_config = read_config(job.run_dir) if holds_run(job.run_dir) else job.config
+        before["objective"] = objective_of(stored_config)
     # The content's digest shows that the features are the same, whatever they are called now.
     stored = replace(
         encoding_of(checkpoint), origin=Origin(), missing_is_zero=job.encoding.missing_is_zero

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from ranking.core.checkpoint import Checkpoints
 from ranking.core.config import Config
 from ranking.core.errors import ConfigError, DataError, RankingError
 from ranking.core.lock import LOCK_PREFIX, Confirm, locked
@@ -66,7 +67,7 @@ class RunFolder:
 
     def claim_for(self, job: Job) -> None:
         """Makes a new folder a run's, which a resume can start again."""
-        if not holds_run(self.location):
+        if not (self.location / CONFIG_FILE).exists():
             self.write(CONFIG_FILE, config_text(job.config))
 
     def begin(self, job: Job, step: int, files: Mapping[str, str]) -> None:
@@ -152,7 +153,7 @@ class RunFolder:
 
     def _check_unused(self) -> bool:
         """Whether it holds a run, which is to be continued."""
-        is_run = holds_run(self.location)
+        is_run = holds_run(self.location) or _has_checkpoint(self.location)
         Output.folder(
             "run_dir", self.location, lambda file: is_run or file.name.startswith(LOCK_PREFIX)
         )
@@ -162,6 +163,13 @@ class RunFolder:
                 "Add resume=true to continue it, or choose another run_dir."
             )
         return is_run
+
+
+def _has_checkpoint(folder: Location) -> bool:
+    """Then a resume writes a damaged config.yaml anew."""
+    with suppress(OSError, DataError):
+        return Checkpoints(folder / "checkpoints").latest() is not None
+    return False
 
 
 def json_text(values: Any) -> str:

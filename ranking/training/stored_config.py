@@ -41,7 +41,7 @@ def holds_run(folder: Location) -> bool:
     """Many tools leave a `config.yaml`, so ours is known by its keys."""
     try:
         return bool(yaml.safe_load((folder / CONFIG_FILE).read_bytes()).keys() >= _OUR_KEYS)
-    except (OSError, yaml.YAMLError, AttributeError):
+    except (OSError, ValueError, yaml.YAMLError, AttributeError):
         return False
 
 

@@ -44,7 +44,8 @@ def spelled_numbers(features: Sequence[Sequence[str]]) -> tuple[int, ...]:
 
 
 def _present(cells: Sequence[str]) -> list[str]:
-    return [cell for cell in cells if cell.lower() not in MISSING_SPELLINGS and cell != "-1"]
+    trimmed = (cell.strip(" ") for cell in cells)
+    return [cell for cell in trimmed if cell.lower() not in MISSING_SPELLINGS and cell != "-1"]
 
 
 def _mostly_match(features: Sequence[Sequence[str]], pattern: re.Pattern[str]) -> bool:

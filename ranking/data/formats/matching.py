@@ -48,7 +48,10 @@ def matched_columns(
         return _by_name(names, choice, trained, detect)
     has_keys = choice.dense is not None or choice.sparse is not None
     if has_keys or not ordered or _has_lists(trained, choice):
-        return detect(choice)
+        found = detect(choice)
+        # Where no label is needed, a column that the keys leave over need not be one.
+        is_spare = has_keys and not is_named and "label" in choice.may_lack
+        return replace(found, label=None) if is_spare else found
     features = [name for name in names if is_known_name(name) and not is_label_name(name)]
     if is_named and features and _roles(trained) in _usual_layouts(trained):
         return detect(choice)  # I1 and C1 say which position they stand for
