@@ -17,6 +17,7 @@ from ranking.core.hashing import permutation
 from ranking.data.arrow import to_arrays, to_table
 from ranking.data.feeds import Preprocess, preprocessed
 from ranking.data.ray_pacing import pace
+from ranking.data.splitting import keeping_every_row
 from ranking.data.steps import Steps
 
 # Ray plans all of a data set's tasks at once, so a long run is a series of data sets.
@@ -59,7 +60,7 @@ def read_blocks(
     dataset = ray.data.read_datasource(_Tasks(tasks), override_num_blocks=len(tasks), **options)
     dataset.context.execution_options.preserve_order = True
     pace(dataset)
-    return dataset
+    return keeping_every_row(dataset)
 
 
 def tasks_on_ray(
