@@ -13,7 +13,8 @@ from ranking.core.batch import NO_ID
 from ranking.core.errors import ConfigError, DataError
 from ranking.data.arrow import BAG_SIZES, Flat, bag_sizes_of, flattened
 from ranking.data.nesting import SPARSE_PARTS, nested, paths_of
-from ranking.data.to_keras import from_batches, keras_triple
+from ranking.data.shards import unpadded_tables
+from ranking.data.to_keras import from_batches, keras_triple, padding_rows, replica_count, unsharded
 from ranking.private_ray import ensure_ray
 
 Bags = Literal["dense", "ragged", "sparse"]
@@ -43,6 +44,9 @@ def to_tf(
 
     Columns of one size are dense tensors and lists are ragged, unless `bags` says otherwise.
     Nulls and padding are -1 for integers and "" for strings; a null float is NaN.
+
+    On several workers, each trains on all the rows that it is given, and `batch_size` is the rows
+    of a step over all of them. A batch too short to cut among them is padded with zero weight.
     """
     if bags not in (None, "dense", "ragged", "sparse"):
         raise ConfigError(f"bags is {bags!r}; expected 'dense', 'ragged' or 'sparse'.")
@@ -53,12 +57,15 @@ def to_tf(
     ensure_ray()
 
     def tables() -> Iterator[pa.Table]:
-        return iter(dataset.iter_batches(batch_size=batch_size, batch_format="pyarrow"))
+        return unpadded_tables(dataset, batch_size)
 
     started = tables()
     first = next(started, None)
     if first is None:
-        raise ConfigError("the data set has no rows, so its tensors' types are unknown.")
+        raise ConfigError(
+            "the data set has no rows, so its tensors' types are unknown. "
+            "On several workers, each one's shard needs a row."
+        )
     label = _target(first, label_column, "label")
     weight = _target(first, weight_column, "weight") if label else None
     targets = [name for name in (label, weight) if name]
@@ -86,11 +93,16 @@ def to_tf(
     # A whole data set starts again, so that it holds none of Ray's resources until it is used.
     unread = [] if isinstance(dataset, Dataset) else [chain([first], started)]
 
-    def epoch() -> Iterator[dict[str, Flat]]:
-        for table in unread.pop() if unread else tables():
-            yield _like(example, arrays(table))
+    replicas = replica_count() if label else 1  # without a label, no weight could mark padding
 
-    def arrange(columns: dict[str, Flat]) -> Any:
+    def epoch() -> Iterator[tuple[dict[str, Flat], np.ndarray]]:
+        for table in unread.pop() if unread else tables():
+            rows = len(table)
+            if padding := padding_rows(rows, replicas):
+                table = pa.concat_tables([table, *[table.slice(0, 1)] * padding])
+            yield _like(example, arrays(table)), np.arange(len(table)) < rows
+
+    def arrange(columns: dict[str, Flat], is_real: tf.Tensor) -> Any:
         features = {
             name: _sparse(name, columns) if name in sparse else _tensor(columns[name])
             for name in names
@@ -107,10 +119,11 @@ def to_tf(
             return features
         if isinstance(features, tuple) and len(features) == 1:  # what is left of (x, y)
             (features,) = features
-        labels, weights = columns[label].values, columns[weight].values if weight else None
-        return keras_triple(features, labels, weights)
+        weights = tf.where(is_real, columns[weight].values[:, 0] if weight else 1.0, 0.0)
+        return keras_triple(features, columns[label].values, weights)
 
-    return from_batches(epoch, example).map(arrange).prefetch(2)
+    batches = from_batches(epoch, (example, np.ones(len(first), bool)))
+    return unsharded(batches.map(arrange).prefetch(2))
 
 
 def _noted_bag_sizes(dataset: Any) -> Sequence[int] | None:
