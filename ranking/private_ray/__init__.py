@@ -35,6 +35,9 @@ _PRIVATE = {
 }
 # Ray keeps the first token that a process loads, so every Ray started here must use the same one.
 _TOKEN = secrets.token_hex(32)
+# Ray's CPUs are only bookkeeping. A trainer's workers reserve theirs for the whole run, so reading
+# needs others: one for the training rows, and one for the evaluation rows.
+_MIN_TRAINER_CPUS, _DATA_CPUS = 4, 2
 
 
 @contextmanager
@@ -88,8 +91,11 @@ def ensure_ray() -> None:
         ray.init()
         return
     stack = ExitStack()
-    stack.enter_context(private_ray())
+    stack.enter_context(private_ray(max(usable_cores(), _MIN_TRAINER_CPUS) + _DATA_CPUS))
     atexit.register(stack.close)
+    from ranking.private_ray.trainers import fitted_trainers  # it imports Ray
+
+    stack.enter_context(fitted_trainers())
 
 
 @contextmanager
