@@ -11,7 +11,9 @@ os.environ["NUMBA_BOUNDSCHECK"] = "1"
 # Tests run side by side, so no thread should spin, or wait for one that has no core.
 os.environ.update(GOMP_SPINCOUNT="1000", OMP_NUM_THREADS="1")
 # No test may reach a cloud's metadata server, or a cluster that happens to be running.
-os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", RAY_ENABLE_AUTO_CONNECT="0"
+)
 os.environ.pop("RAY_ADDRESS", None)
 if not gpu_count():  # before Triton loads
     os.environ["TRITON_INTERPRET"] = "1"

@@ -31,6 +31,7 @@ from ranking.core.checkpoint import MANIFEST
 from ranking.core.errors import RankingError
 from ranking.core.users_code import code_folders
 from ranking.data.scan import cache_location
+from ranking.private_ray import forbid_auto_start
 from ranking.training.job import Job
 from ranking.training.supervisor import Event, Reporter
 
@@ -89,6 +90,9 @@ def _fit(trainer: Any, mailbox: Any, reporter: Reporter, is_private: bool) -> No
         except BaseException as error:
             fitting.set_exception(error)
 
+    # After an interrupt, the thread outlives its Ray.
+    allow_again = forbid_auto_start()
+    fitting.add_done_callback(lambda _: allow_again())
     # Off the main thread, Ray Train leaves Ctrl-C to us.
     threading.Thread(target=fit, daemon=True).start()
     patience = _WIND_DOWN_SECONDS

@@ -12,6 +12,7 @@ from ray.data import Dataset
 
 from ranking.core.errors import ConfigError
 from ranking.data.nesting import SPARSE_PARTS, Path, column_name, with_paths
+from ranking.data.splitting import keeping_every_row
 from ranking.private_ray import ensure_ray
 
 _BLOCK_BYTES = 16 << 20
@@ -58,7 +59,7 @@ def from_tf(dataset: tf.data.Dataset, *, batched: bool | None = None) -> Dataset
         raise ConfigError("the tf.data.Dataset has no elements.")
     rows = ray.data.from_arrow_refs(blocks)
     rows.context.execution_options.preserve_order = True
-    return rows
+    return keeping_every_row(rows)
 
 
 def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -93,9 +93,18 @@ def ensure_ray() -> None:
     stack = ExitStack()
     stack.enter_context(private_ray(max(usable_cores(), _MIN_TRAINER_CPUS) + _DATA_CPUS))
     atexit.register(stack.close)
+    atexit.register(forbid_auto_start)  # first, as Ray Data's threads may still be at work
     from ranking.private_ray.trainers import fitted_trainers  # it imports Ray
 
     stack.enter_context(fitted_trainers())
+
+
+def forbid_auto_start() -> Callable[[], None]:
+    """A call that comes after our Ray's end would start a stock one. The result undoes this."""
+    from ray._private import auto_init_hook
+
+    was_allowed, auto_init_hook.enable_auto_connect = auto_init_hook.enable_auto_connect, False
+    return lambda: setattr(auto_init_hook, "enable_auto_connect", was_allowed)
 
 
 @contextmanager
