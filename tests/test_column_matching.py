@@ -13,6 +13,7 @@ from tests import logs, runs
 from tests.scoring import command, evaluated, predicted, trained
 
 SIZES = {"features.num_dense": 1, "features.num_sparse": 2}
+DEFAULT_COUNTS = {"features.num_dense": 13, "features.num_sparse": 26}
 KEYS = SIZES | {"data.dense_columns": ["age"], "data.sparse_columns": ["city", "zip"]}
 SWAPPED = KEYS | {"data.sparse_columns": ["zip", "city"]}
 
@@ -80,10 +81,16 @@ def test_init_from_and_resume_keep_each_name_with_its_table(frame, saved, tmp_pa
     with pytest.raises(DataError, match="has zip where training had city"):
         trained(tmp_path / "swapped", data, SWAPPED | first)
     expected = trained(tmp_path / "keyed", data, KEYS | first)
-    runs.assert_same_weights(trained(tmp_path / "bare", reordered, SIZES | first), expected)
+    runs.assert_same_weights(
+        trained(tmp_path / "bare", reordered, DEFAULT_COUNTS | first), expected
+    )
 
     nameless = trained(tmp_path / "nameless", saved(frame, "bare.csv", header=False), SIZES | first)
     same(predicted(nameless, reordered, tmp_path), predicted(expected, data, tmp_path))
+    trained(
+        tmp_path / "first", tmp_path / "bare.csv", SIZES | {"resume": True, "trainer.max_steps": 9}
+    )
+    same(*(predicted(tmp_path / "first", file, tmp_path) for file in (data, reordered)))
     with pytest.raises(ConfigError, match=r"data\.content"):
         trained(tmp_path / "first", data, SWAPPED | {"resume": True})
 
@@ -133,6 +140,9 @@ def test_a_column_that_training_passed_over_is_not_the_label(frame, saved, tmp_p
     run = trained(tmp_path / "run", saved(frame), KEYS | {"data.label_column": "bought"})
     assert command("evaluate", run, input=saved(frame.drop(columns="bought"), "new.csv")) == 2
     assert "no label" in capsys.readouterr().err
+    others = frame.drop(columns=["bought", "clicked"]).assign(click=0, target=1)
+    assert command("evaluate", run, input=saved(others.drop(columns="target"), "new.csv")) == 2
+    same(ranking.load(run).predict(others), ranking.load(run).predict(frame))
 
 
 @pytest.mark.parametrize("last", ["spare", "weight"])
@@ -159,3 +169,33 @@ def test_positions_never_shift(frame, saved, tmp_path, capsys, last):
     older = frame.assign(age=frame["age"] + 5)
     expected = predicted(run, saved(older, "older.csv", header=False), tmp_path)
     same(predicted(run, saved(older.iloc[:, 1:], "b.csv", header=False), tmp_path), expected)
+
+
+@pytest.mark.parametrize("header", [False, True])
+def test_positions_in_keys_hold_for_wider_files_and_other_names(frame, saved, header):
+    keys = SIZES | {
+        "data.label_column": 0,
+        "data.dense_columns": [1],
+        "data.sparse_columns": [2, 3],
+    }
+    wider = frame.assign(a="x", b="y").set_axis(list("klmnop"), axis=1)
+    files = {"data.train": saved(frame, header=header), "data.eval": saved(wider, "b.csv", header)}
+    job = runs.job_of(keys | files | {"data.format": "tsv"})
+    runs.assert_same_batches(*([split.take(np.arange(200))] for split in (job.train, job.eval)))
+
+
+def test_keys_cannot_move_a_known_column_beside_a_renamed_one(frame, saved, tmp_path):
+    model = ranking.load(trained(tmp_path / "run", saved(frame), KEYS))
+    with pytest.raises(DataError, match="has zip where training had city"):
+        model.predict(frame.rename(columns={"city": "town"}), sparse_columns=["zip", "town"])
+
+
+def test_files_with_and_without_names_train_and_evaluate_together(frame, saved, tmp_path, capsys):
+    named, bare = str(saved(frame)), str(saved(frame[::-1], "bare.csv", header=False))
+    run = trained(tmp_path / "run", named, KEYS | {"data.train": [named, bare]})
+    assert evaluated(run, tmp_path)["rows"] == 40
+    years = frame.assign(**{str(year): 0 for year in range(2010, 2016)})
+    same(predicted(run, saved(years, "years.csv"), tmp_path), predicted(run, named, tmp_path))
+    assert "had no names" not in "".join(capsys.readouterr())
+    trained(tmp_path / "other", bare, SIZES | {"data.eval": named})
+    assert "in this order: age, city, zip" in "".join(capsys.readouterr())

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import ranking
 from ranking import DataError, cli
+from ranking.data.older_rule import is_of_shards
 from tests.runs import history, job_of, train
 from tests.scoring import command, predicted
 from tests.test_one_meaning import close, exported
@@ -32,7 +34,7 @@ RUNS = {
     "run-on-text": ("rows.csv", "rows.csv"),
     "run-on-prepared": ("prepared", "rows.parquet"),
 }
-pytestmark = pytest.mark.filterwarnings("ignore:.*has no names for its features")
+pytestmark = pytest.mark.filterwarnings("ignore:.*training data had no names")
 
 
 @pytest.fixture
@@ -97,6 +99,27 @@ def test_a_type_that_the_rule_cannot_serve_is_refused_by_name(stored, capsys, na
     frame.to_parquet(stored / "new.parquet")
     assert command("evaluate", stored / name, input=stored / "new.parquet") == 2
     assert f"{column} is not stored" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "kind"), [("run", int), ("run-on-text", str)])
+def test_new_values_of_the_same_type_are_never_refused(stored, name, kind):
+    """Training had 10 to 29. In the other reading, 32 to 37 are 20 to 25."""
+    frame = pd.read_parquet(stored / "rows.parquet").astype(
+        {"member": bool if kind is int else str}
+    )
+    for first in range(0, 60, 4):
+        new = frame.assign(zip=first + frame.index % 4).astype({"zip": kind})
+        assert len(ranking.load(stored / name).predict(new)) == len(frame)
+
+
+def test_a_folder_of_another_tool_is_not_taken_for_prepared(stored):
+    report = stored / "run" / "data.json"
+    scans = json.loads(report.read_text())["train"] | {"encoded": True}
+    scans["files"][0]["path"] = str(stored / "theirs/train/part-00000.parquet")
+    on_ids = replace(ranking.load(stored / "run")._run.encoding, encoded=True)
+    assert not is_of_shards(scans, on_ids)
+    scans["files"][0]["path"] = str(stored / "prepared/train/part-00000.parquet")
+    assert is_of_shards(scans, on_ids)
 
 
 def test_text_is_refused_for_a_run_on_integers_even_in_one_row(stored, capsys):

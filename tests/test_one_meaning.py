@@ -140,6 +140,15 @@ def test_integers_are_the_values_of_hex_tokens_only_where_that_is_said(tmp_path,
     for count in (1, 300):
         assert command("evaluate", run, f"data.max_rows={count}", input=text) == 2
         assert "holds tokens like 68fd1e64" in capsys.readouterr().err
+    expected = predicted(run, numbers, tmp_path)
+    close(predicted(run, text, tmp_path, "data.encoded=false"), expected)
+    close(ranking.load(run).predict(frame, encoded=False), expected)
+
+    short = frame.assign(C1=frame["C1"].str[:3])
+    short.to_csv(text, index=False)
+    model = ranking.load(trained(tmp_path / "short", text, TWO))
+    values["C1"] = [int(cell or "-1", 16) for cell in short["C1"]]
+    close(model.predict(short.assign(**values), encoded=False), model.predict(short))
 
 
 def test_minus_one_is_a_value_only_where_lower_ones_occur(tmp_path):
@@ -181,8 +190,10 @@ def test_prepared_rows_are_never_transformed_twice(mixed, tmp_path, capsys):
     expected = model.predict(frame)
     for table in (pd.read_parquet(shard), pd.read_parquet(shard.parent), pq.read_table(shard)):
         close(model.predict(table), expected)
-    with pytest.raises(ranking.DataError, match="transformed twice"):
+    with pytest.raises(ranking.DataError, match="C2 holds numbers, like encoded ids"):
         model.predict(pq.read_table(shard).to_pydict())
+    with pytest.raises(ranking.DataError, match="transformed twice"):
+        model.predict(frame.assign(I1=np.log1p(frame["I1"])))
 
     assert command("evaluate", run, input=shutil.copy(shard, tmp_path / "stray.parquet")) == 2
     assert "encoded twice" in capsys.readouterr().err

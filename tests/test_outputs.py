@@ -75,6 +75,12 @@ def test_an_empty_file_or_an_earlier_output_is_replaced_through_a_link(home, nam
     assert Path("out.csv").read_bytes() == Path("run/out.csv").read_bytes() != b""
 
 
+@pytest.mark.parametrize("value", ["high", "0.12345678912345", "0.50"])
+def test_predictions_of_another_tool_are_the_users(home, value):
+    Path("theirs.csv").write_text(f"id,probability\n1,{value}\n2,{value}\n")
+    assert write("predict", "theirs.csv") == 2
+
+
 def test_an_edited_schema_is_the_users(home):
     assert write("schema", "schema.pbtxt") == 0
     Path("schema.pbtxt").write_text(Path("schema.pbtxt").read_text().replace("FLOAT", "INT"))

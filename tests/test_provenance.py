@@ -8,16 +8,19 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
 import ranking
 from ranking import ConfigError, DataError, cli
 from ranking.core import jit
+from ranking.data import scan
 from ranking.data.split_warnings import split_warnings
 from ranking.data.splits import open_splits
 from tests import logs, runs
 from tests.scoring import SMALL, command, raw, trained
+from tests.tables import table_of
 
 ROOT = Path(__file__).parents[1]
 SIZES = ["features.num_dense=3", "features.num_sparse=4", "cluster.num_workers=0"]
@@ -117,6 +120,37 @@ def test_an_edited_shard_stops_the_run_until_prepare_mends_it(data, tmp_path):
         trained(tmp_path / "run", tmp_path / "shards")
     assert cli.main(words) == 0
     trained(tmp_path / "run", tmp_path / "shards", {"resume": True})
+
+
+def test_a_parquet_shard_is_checked_by_its_rows(data, tmp_path):
+    assert cli.main(["prepare", f"input={data}", f"output={tmp_path}/shards", *SIZES]) == 0
+    shard, manifest = (
+        tmp_path / "shards/train/part-00000.parquet",
+        tmp_path / "shards/manifest.json",
+    )
+    table, size = pq.read_table(shard), shard.stat().st_size
+    pq.write_table(table.set_column(0, "label", table["label"][::-1]), shard)
+    manifest.write_text(manifest.read_text().replace(str(size), str(shard.stat().st_size)))
+    with pytest.raises(DataError, match="has changed since"):
+        trained(tmp_path / "run", tmp_path / "shards")
+
+
+def test_where_only_first_rows_are_scanned_a_newer_file_gets_a_warning(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(scan, "_SAMPLE_ROWS", 64)
+    monkeypatch.setattr(scan, "_MIN_SAMPLE_ROWS_PER_FILE", 64)
+    pq.write_table(table_of(raw(600), num_dense=3), data := tmp_path / "rows.parquet")
+    whole = trained(tmp_path / "whole", data)
+    assert cli.main(["train", "--from", str(whole), f"run_dir={whole}", "resume=true"]) == 0
+
+    run = trained(tmp_path / "run", data, {"features.vocab_sizes": 50})
+    for is_newer in (False, True):
+        capsys.readouterr()
+        assert command("evaluate", run) == 0
+        trained(run, data, {"features.vocab_sizes": 50, "resume": True})
+        assert "".join(capsys.readouterr()).count("was written after") == 2 * is_newer
+        data.touch()
 
 
 def test_an_edited_shard_of_version_1_is_found_too(tmp_path):

@@ -74,9 +74,14 @@ def _settings_of(folder: Location) -> Config:
     if not holds_run(folder):
         raise ConfigError(f"{OPTION}: {folder} is not a run. Give the folder that train left.")
     config = read_config(folder)
+    checkpoint = Checkpoints(folder / "checkpoints").latest()
+    notes = checkpoint.manifest.get("repeating", {}) if checkpoint else {}
+    if notes.get("auto_sizes"):  # given sizes would shorten the scan, on which the encoding rests
+        config = replace(config, features=replace(config.features, vocab_sizes="auto"))
     if named_code(config):
         print(f"warning: {code_notice(folder, config)}", file=sys.stderr)
-        _find_code(folder)
+        for place in notes.get("code_folders", ()):
+            search_also(place)
     # Version 1 left paths as they were typed, but reported the files that they led to.
     found: dict[str, Any] = {
         split: tuple(file["path"] for file in report["files"])
@@ -84,12 +89,6 @@ def _settings_of(folder: Location) -> Config:
         if _is_relative(getattr(config.data, split))
     }
     return replace(config, run_dir=None, resume=False, data=replace(config.data, **found))
-
-
-def _find_code(folder: Location) -> None:
-    checkpoint = Checkpoints(folder / "checkpoints").latest()
-    for place in checkpoint.manifest.get("code_folders", ()) if checkpoint else ():
-        search_also(place)
 
 
 def _is_relative(paths: str | Sequence[str] | None) -> bool:

@@ -12,6 +12,7 @@ from ranking.core.config import Config
 from ranking.core.typed import plain
 from ranking.data.formats.synthetic import SyntheticRows
 from ranking.data.report import scan_report
+from ranking.data.split_warnings import unseen_change_warnings
 from ranking.data.splits import Splits, open_splits
 from ranking.data.synthetic_splits import attainable_aucs
 from ranking.results.environment import describe_environment
@@ -60,6 +61,10 @@ def _train_in(
     job, first_step = resumed(job, splits)
     folder.claim_for(job)
     warnings = introduce_data(splits, terminal)
+    if checkpoint := job.checkpoints.latest():
+        for warning in unseen_change_warnings(splits, checkpoint):
+            terminal.warn(warning)
+            warnings.append(warning)
     scans = {name: scan_report(scan) for name, scan in splits.scans.items()}
     terminal.say(f"Model      {describe_job(job)}")
     if job.config.resume:

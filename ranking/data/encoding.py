@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 
 from ranking.core.batch import NO_ID, Batch
 from ranking.core.config import DenseAs, DenseTransform, Expansion
@@ -16,6 +17,7 @@ from ranking.core.jit import kernel
 from ranking.core.storage import Location
 from ranking.core.typed import plain
 from ranking.data.dense_buckets import BUCKETS, bucket_ids, with_buckets
+from ranking.data.formats.arrow_cells import to_tokens
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columns import Columns
 from ranking.data.looks import Looks, with_tuples
@@ -25,6 +27,7 @@ from ranking.data.vocabulary import VOCABULARY_FILE, Vocabulary
 
 # Stored models depend on these keys.
 _TOKEN_KEY, _BAG_KEY, _ROW_KEY = 0x746F6B656E, 0x626167, 0x726F77
+_UNSTORED = ("bag_tables", "reads_hex_as_numbers")
 _IDS_AT_ONCE = 512
 _FLOAT_MAX = np.finfo(np.float32).max
 
@@ -67,6 +70,7 @@ class Encoding:
     # Those that held several tokens in a row. To the others, an empty bag is a missing token.
     bag_features: tuple[int, ...] | None = None  # None: bags are as they are stored
     origin: Origin = field(default_factory=Origin)
+    reads_hex_as_numbers: bool = False  # ff is then 255. For some rows only, and never stored
 
     @property
     def features(self) -> Features:
@@ -80,7 +84,7 @@ class Encoding:
 
     def description(self) -> dict[str, Any]:
         """As manifests store it."""
-        fields = {name: value for name, value in vars(self).items() if name != "bag_tables"}
+        fields = {name: value for name, value in vars(self).items() if name not in _UNSTORED}
         return dict(plain(fields | {"vocabulary": self.vocabulary and self.vocabulary.identity}))
 
     def files(self) -> dict[str, bytes]:
@@ -159,9 +163,11 @@ class Encoding:
 
     def ids_of(self, rows: RawRows) -> np.ndarray:
         """One for each token, before any expansion."""
+        if self.reads_hex_as_numbers:
+            rows = replace(rows, tokens=to_tokens(pa.array(rows.tokens), encoded=False))
         if self.vocabulary:
             return self.vocabulary.look_up(rows.tokens, rows.lengths)
-        stored = (1,) * len(self.vocab_sizes) if self.expansion else self.bag_sizes
+        stored = self.unexpanded().bag_sizes
         if stored and len(rows.tokens) == len(rows) * sum(stored) and not self.wrap_ids:
             return _to_ids_by_place(
                 rows.tokens, *_places(self.vocab_sizes, stored), not self.encoded

@@ -4,11 +4,11 @@ import io
 import json
 import zipfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ class FileIndex:
     findings: Findings
     marks: np.ndarray  # int64 [M, 2]: offset of, and clicks before, every 512th row and the end
     seek_points: np.ndarray
-    # int64 [M]: the CRC-32 of the bytes before each mark. Empty unless the reader's unit is bytes.
+    # The CRC-32 of all before each mark: [M, 1] of the bytes, or [M, 5] of the rows' arrays.
     checksums: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     looks: Looks = field(default_factory=Looks)
 
@@ -111,11 +111,15 @@ class IndexedFile:
         # Records can be passed over unread only where every one of them is a row.
         skip = before if self.index.findings.records == self.rows else 0
         wanted = before - skip + stop - start
+        checks_rows = bool(len(self.index.checksums)) and not isinstance(data, np.ndarray)
+        if checks_rows:
+            skip, wanted = 0, min(ends[1] * _ROWS_PER_MARK, self.rows) - first * _ROWS_PER_MARK
         decoded = self.reader.decode(data, skip, wanted)
         is_same = len(decoded.rows) == wanted and decoded.bad_rows <= self.index.findings.bad_rows
         if is_same and len(self.index.checksums):
             initial, final = self.index.checksums[ends].tolist()
-            is_same = crc32(data, initial) == final
+            streams = vars(decoded.rows).values() if checks_rows else [data]
+            is_same = list(map(_crc, streams, initial)) == final
         if not is_same:
             cause = f" ({decoded.faults[0].cause})" if decoded.faults else ""
             raise DataError(
@@ -123,7 +127,9 @@ class IndexedFile:
                 "Restore it, or touch it to have it scanned anew. To mend a prepared shard, "
                 "repeat the prepare command."
             )
-        return decoded.rows if skip == before else decoded.rows.slice(before - skip, wanted)
+        if wanted == stop - start:
+            return decoded.rows
+        return decoded.rows.slice(before - skip, before - skip + stop - start)
 
     def _read_and_check(self, start: int, stop: int) -> RawRows:
         """Where no scan has seen the rows."""
@@ -154,8 +160,12 @@ def index_file(
     max_rows: int | None,
     pool: Executor,
     ahead: int,
+    checks_rows: bool = False,
 ) -> FileIndex:
-    """Reads in order and decodes up to `ahead` pieces at once. `start` is of no rows."""
+    """Reads in order and decodes up to `ahead` pieces at once. `start` is of no rows.
+
+    Bytes always get checksums. Other data does with `checks_rows`, which makes each read longer.
+    """
     statistics, findings, marks, end = start, Findings(), [], 0
     seek_points: list[list[int]] = []
     checksums, looks = _Checksums(), Looks()
@@ -190,7 +200,11 @@ def index_file(
                 clicks = statistics.clicks + offsets_of(decoded.rows.label > 0)[:-1]
                 marks.append(np.stack([piece.start + decoded.offsets[marked], clicks[marked]], 1))
                 if isinstance(piece.data, np.ndarray):
-                    checksums.add(piece.data, decoded.offsets[marked].tolist())
+                    edges = pairwise([0, *decoded.offsets[marked].tolist(), len(piece.data)])
+                    checksums.add([piece.data[a:b]] for a, b in edges)
+                elif checks_rows:
+                    edges = pairwise([0, *range(len(decoded.rows))[marked], len(decoded.rows)])
+                    checksums.add([*vars(decoded.rows.slice(a, b)).values()] for a, b in edges)
                 if not statistics.rows:
                     looks = Looks.of(decoded.rows)
                 statistics, end = statistics.then(summary), piece.stop
@@ -207,20 +221,25 @@ def index_file(
 
 
 class _Checksums:
-    """One running CRC, so that the bytes between any two marks are checked in one call."""
+    """Running CRCs, so that all between any two marks is checked in one call for each."""
 
     def __init__(self) -> None:
-        self._at_marks: list[int] = []
-        self._running = 0
+        self._at_marks: list[list[int]] = []
+        self._running: list[int] = []
 
-    def add(self, data: np.ndarray, marks: list[int]) -> None:
-        for start, stop in pairwise([0, *marks, len(data)]):
-            self._running = crc32(data[start:stop], self._running)
+    def add(self, stretches: Iterable[list[np.ndarray]]) -> None:
+        """There is a mark between each two."""
+        for streams in stretches:
+            self._running = list(map(_crc, streams, self._running or repeat(0)))
             self._at_marks.append(self._running)
         self._at_marks.pop()
 
     def of_marks(self) -> np.ndarray:
         return np.array([*self._at_marks, self._running] if self._at_marks else [], np.int64)
+
+
+def _crc(values: np.ndarray, initial: int) -> int:
+    return crc32(values.ravel().view(np.uint8).data, initial)
 
 
 def _bad_row(file: Location, place: str, cause: str) -> DataError:

@@ -20,6 +20,7 @@ class Inherited:
 
     rule: TokenRule = "plain"
     encoded: bool | None = None
+    columns: Columns | None = None  # for their names, should the files now have none
     # Of `init_from`, whose weights mean nothing under another hash size or vocabulary.
     weights: Checkpoint | None = None
     encoding: Encoding | None = None
@@ -33,7 +34,10 @@ class Inherited:
             # A run that has a checkpoint of its own no longer needs the other run.
             weights = own or Checkpoint.of_run(Location.of(config.init_from), "init_from")
             return Inherited(weights=weights, encoding=encoding_of(weights))
-        return Inherited.like(own.manifest["run"]["encoding"]) if own else Inherited()
+        if own is None:
+            return Inherited()
+        same = Inherited.like(own.manifest["run"]["encoding"])
+        return replace(same, columns=encoding_of(own).origin.columns)
 
     @staticmethod
     def like(description: dict[str, Any]) -> "Inherited":
@@ -44,15 +48,15 @@ class Inherited:
 def for_new_files(encoding: Encoding, scan: Scan) -> Encoding:
     """An inherited encoding, which from now on knows the columns as these files have them."""
     statistics = scan.statistics
-    stored = (1,) * len(encoding.vocab_sizes) if encoding.expansion else encoding.bag_sizes
+    stored = encoding.unexpanded().bag_sizes
     if stored not in (None, encoding.stored_bag_sizes(statistics.bag_min, statistics.bag_max)):
         raise unlike_inherited(encoding, scan.files[0].file)
-    columns = _with_names(scan.detected.columns, encoding.origin.columns)
+    columns = with_names(scan.detected.columns, encoding.origin.columns)
     return replace(encoding, origin=replace(encoding.origin, columns=columns))
 
 
 def unlike_inherited(encoding: Encoding, file: Location) -> ConfigError:
-    stored = (1,) * len(encoding.vocab_sizes) if encoding.expansion else encoding.bag_sizes
+    stored = encoding.unexpanded().bag_sizes
     kind = "encoded ids" if encoding.encoded else "raw tokens"
     return ConfigError(
         f"init_from: that run read {encoding.num_dense} dense and {len(encoding.vocab_sizes)} "
@@ -61,7 +65,7 @@ def unlike_inherited(encoding: Encoding, file: Location) -> ConfigError:
     )
 
 
-def _with_names(columns: Columns, earlier: Columns | None) -> Columns:
+def with_names(columns: Columns, earlier: Columns | None) -> Columns:
     """Files without names do not make a run forget those that it knew."""
     if columns.is_named or not (earlier and earlier.is_named):
         return columns

@@ -1,12 +1,14 @@
 """Reads rows for an encoding that training has settled: evaluation, test and scored rows alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ranking.core.errors import DataError
 from ranking.core.storage import Location
 from ranking.data.encoding import Encoding
 from ranking.data.formats.cells import TokenRule
+from ranking.data.formats.columns import listed
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.looks import Looks
 from ranking.data.scan import Scan, scan_files
@@ -66,8 +68,8 @@ def check_looks(
     if trained is None:
         return
     if not encoding.encoded:
-        _check_tokens(source, detected, trained, looks, is_vouched)
-    if encoding.dense_transform in looks.transformed_by and not trained.has_fractions:
+        _check_tokens(encoding, source, detected, looks, is_vouched)
+    if {*trained.count_features} & {*looks.transformed.get(encoding.dense_transform, ())}:
         raise DataError(
             f"the dense values of {source} are {encoding.dense_transform} of counts already, and "
             "would be transformed twice.\nGive the raw rows, or the folder of prepared ones."
@@ -75,22 +77,51 @@ def check_looks(
 
 
 def _check_tokens(
-    source: object, detected: Detected, trained: Looks, looks: Looks, is_vouched: bool
+    encoding: Encoding, source: object, detected: Detected, looks: Looks, is_vouched: bool
 ) -> None:
-    name = feature_namer(detected)
-    numbers = sorted({*trained.hex_features} & {*looks.decimal_features})
+    trained, name = encoding.origin.looks or Looks(), feature_namer(detected)
+    numbers = {*trained.hex_features} & {*looks.many_number_features}
+    if len(looks.number_features) == len(encoding.vocab_sizes):  # as in a file of ids
+        numbers |= {*trained.word_features}
     if numbers and not is_vouched:
-        meant = "the values of such tokens" if trained.are_all_hex else "the tokens themselves"
+        meant = "the values of hex tokens" if trained.are_all_hex else "the tokens themselves"
         raise DataError(
-            f"{source}: {name(numbers[0])} holds numbers, but the model takes raw tokens like "
-            f"68fd1e64.\nGive the raw rows. If the numbers are {meant}, add data.encoded=false."
+            f"{source}: {name(min(numbers))} holds numbers, like encoded ids, but the model takes "
+            f"raw tokens.\nGive the raw rows. If the numbers are {meant}, add data.encoded=false."
         )
-    tokens = sorted({*trained.decimal_features} & {*looks.hex_features})
-    if tokens or (trained.are_hashes and looks.are_mostly_hex):
+    tokens = {*trained.many_number_features} & {*looks.hex_features}
+    are_values = _stand_for_numbers(encoding, looks)
+    if (tokens or are_values) and not (are_values and is_vouched):
+        remedy = "If those are the values of such tokens, add data.encoded=false."
         raise DataError(
             f"{source}: {name(min(tokens, default=0))} holds tokens like 68fd1e64, but the model "
-            "is trained on whole numbers.\nConvert the tokens as those were, or train on them."
+            f"is trained on whole numbers.\n{remedy if are_values else 'Give it the same.'}"
         )
+
+
+def for_looks(encoding: Encoding, looks: Iterable[Looks], source: object) -> Encoding:
+    """For checked rows, which may be the hex tokens whose values training had as numbers."""
+    found = {_stand_for_numbers(encoding, each) for each in looks}
+    if len(found) > 1:
+        raise DataError(f"{source} mixes hex tokens with their values.\nGive one kind.")
+    return replace(encoding, reads_hex_as_numbers=True) if any(found) else encoding
+
+
+def _stand_for_numbers(encoding: Encoding, looks: Looks) -> bool:
+    trained = encoding.origin.looks
+    return bool(not encoding.encoded and trained and trained.are_hashes and looks.are_mostly_hex)
+
+
+def position_warnings(encoding: Encoding, found: Mapping[Any, Detected]) -> list[str]:
+    """Where rows have names of their own, and training had none to match them with."""
+    trained = encoding.origin.columns
+    unmatched = [source for source, each in found.items() if each.columns.has_unknown_names]
+    if not unmatched or (trained and trained.is_named):
+        return []
+    return [
+        f"the training data had no names, so the features of {unmatched[0]} are taken in this "
+        f"order: {listed(found[unmatched[0]].columns.feature_names)}. Check that it was the same."
+    ]
 
 
 def check_rounded(encoding: Encoding, place: str) -> None:

@@ -4,8 +4,8 @@ Training settles how values are read, and looks never change that. They only sho
 another kind altogether, whose predictions would seem sound and mean nothing.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from ranking.data.rows import RawRows
 
 _ROWS = 1024
-_TOKENS_TO_JUDGE, _VALUES_TO_JUDGE = 16, 4  # distinct ones
+_ENOUGH, _ENOUGH_COUNTS = 16, 4  # to judge by
 _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log1p": np.expm1,
     "log_plus_3": np.exp,
@@ -25,34 +25,39 @@ _LARGEST_LOG, _ROUNDING = 7, 2e-3
 
 @dataclass(frozen=True)
 class Looks:
-    hex_features: tuple[int, ...] = ()  # whose tokens are like Criteo's
-    decimal_features: tuple[int, ...] = ()  # whose tokens are whole numbers
-    are_all_hex: bool = False
-    are_mostly_hex: bool = False
-    are_hashes: bool = False  # whole numbers of nine or ten digits, as hex tokens' values are
-    has_fractions: bool = False  # among the dense values
-    transformed_by: tuple[str, ...] = ()  # would have made those of whole numbers
+    # Sparse features by their tokens: many like Criteo's, many whole numbers, any of those, none.
+    hex_features: tuple[int, ...] = ()
+    many_number_features: tuple[int, ...] = ()
+    number_features: tuple[int, ...] = ()
+    word_features: tuple[int, ...] = ()
+    are_all_hex: bool = False  # of any length
+    are_mostly_hex: bool = False  # of eight digits
+    are_hashes: bool = False  # whole numbers of nine or ten digits, as the values of those are
+    # Dense features that hold whole numbers, and for each transform, those that hold it of such.
+    count_features: tuple[int, ...] = ()
+    transformed: dict[str, list[int]] = field(default_factory=dict)
 
     @staticmethod
     def of(rows: RawRows) -> "Looks":
         rows = rows.slice(0, _ROWS)
-        features = [np.unique(tokens) for tokens in rows.tokens_by_feature()]
-        judged = [at for at, own in enumerate(features) if len(own) >= _TOKENS_TO_JUDGE]
+        cells = rows.tokens_by_feature()
+        features = list(map(np.unique, cells))
         tokens = np.concatenate(features)
         are_long = (tokens >= 16**8) & (tokens < 16**10)
-        dense = rows.dense[np.isfinite(rows.dense)].astype(np.float64)
-        fractions = np.unique(dense[dense != np.floor(dense)])
-        small = fractions[np.abs(fractions) < _LARGEST_LOG]
+        fractions = [_fractions(values) for values in rows.dense.T]
         return Looks(
-            hex_features=tuple(at for at in judged if _are_hex(features[at])),
-            decimal_features=tuple(at for at in judged if not _has_letter(features[at]).any()),
-            are_all_hex=bool(len(tokens)) and all(map(_are_hex, features)),
+            hex_features=_where(len(own) >= _ENOUGH and _are_hex(own) for own in features),
+            many_number_features=_where(map(_are_numbers, features)),
+            number_features=_where(map(_are_numbers, cells)),
+            word_features=_where(len(own) and _has_letter(own).all() for own in features),
+            are_all_hex=bool(len(tokens)) and all(map(_can_be_hex, filter(len, features))),
             are_mostly_hex=bool(len(tokens)) and _are_hex(tokens),
             are_hashes=bool(2 * are_long.sum() > len(tokens) and not _has_letter(tokens).any()),
-            has_fractions=bool(len(fractions)),
-            transformed_by=tuple(
-                n for n, inverse in _INVERSES.items() if _are_whole(inverse(small))
-            ),
+            count_features=_where(not len(own) for own in fractions),
+            transformed={
+                name: list(_where(_are_of_counts(own, inverse) for own in fractions))
+                for name, inverse in _INVERSES.items()
+            },
         )
 
     @staticmethod
@@ -75,6 +80,25 @@ def _are_hex(tokens: np.ndarray) -> bool:
     return bool(2 * np.count_nonzero(are_long & _has_letter(tokens)) >= len(tokens))
 
 
-def _are_whole(values: np.ndarray) -> bool:
+def _can_be_hex(tokens: np.ndarray) -> bool:
+    """Seven in eight hashes of other text are too large."""
+    return bool(_has_letter(tokens).any() and np.mean(tokens < 16**15) > 0.8)
+
+
+def _are_numbers(tokens: np.ndarray) -> bool:
+    return len(tokens) >= _ENOUGH and not _has_letter(tokens).any()
+
+
+def _fractions(values: np.ndarray) -> np.ndarray:
+    values = values[np.isfinite(values)].astype(np.float64)
+    return np.unique(values[values != np.floor(values)])
+
+
+def _are_of_counts(fractions: np.ndarray, inverse: Callable[[np.ndarray], np.ndarray]) -> bool:
+    values = inverse(fractions[np.abs(fractions) < _LARGEST_LOG])
     is_near = np.abs(values - np.round(values)) < _ROUNDING
-    return len(values) >= _VALUES_TO_JUDGE and bool(is_near.all() and np.round(values).any())
+    return bool(is_near.all() and np.count_nonzero(np.unique(np.round(values))) >= _ENOUGH_COUNTS)
+
+
+def _where(conditions: Iterable[object]) -> tuple[int, ...]:
+    return tuple(at for at, holds in enumerate(conditions) if holds)

@@ -15,14 +15,17 @@ import numpy as np
 import pyarrow as pa
 
 from ranking.core.checkpoint import Checkpoint
+from ranking.core.config import Config
 from ranking.core.errors import DataError
 from ranking.core.state import StateTensor
 from ranking.core.storage import Location
 from ranking.data.encoding import Encoding, Origin
 from ranking.data.formats.arrow_cells import to_tokens
-from ranking.data.formats.columns import Columns, position_names
+from ranking.data.formats.columns import Columns, are_positions, position_names
 from ranking.data.formats.reader import Detected
 from ranking.data.later_rows import feature_namer
+from ranking.data.looks import Looks
+from ranking.data.prepared.manifest import Manifest
 from ranking.data.rows import RawRows
 from ranking.data.scan import Scan
 from ranking.data.steps import Split
@@ -31,6 +34,7 @@ from ranking.data.vocabulary import FIRST_ID
 MetIds = Callable[[int], np.ndarray | None]  # a feature -> bool [rows of its table], if known
 
 _SHARD = re.compile(r"/(train|eval)/part-\d{5,}\.\w+(\?.*)?$")
+_SHARD_HEADING = re.compile(r"([IC]|column |(dense|sparse)-feature-)\d+")
 _NOT_A_HEADING = re.compile(r"member \d+|.*\[\d+\]|.*\.npy")
 _POSITION = re.compile(r"column (\d+)")
 _SAMPLED_ROWS, _TRAINING_ROWS, _TOKENS_TO_JUDGE = 1024, 16_384, 16
@@ -45,8 +49,9 @@ def encoding_of(checkpoint: Checkpoint) -> Encoding:
     if "rule" in description:
         return encoding
     report = scan_reports(checkpoint.folder.parent.parent).get("train")
-    if report and is_of_shards(report):
-        return replace(encoding, missing_is_zero=encoding.dense_transform == "none")
+    if report and is_of_shards(report, encoding):
+        is_zero, origin = encoding.dense_transform == "none", Origin(had_rounded_tokens=True)
+        return replace(encoding, missing_is_zero=is_zero, origin=origin)
     is_text = report and report["format"] == "tsv"
     origin = Origin(report and _columns_in(report), had_rounded_tokens=not is_text)
     return replace(encoding, rule="v1_text" if is_text else "v1", origin=origin)
@@ -60,8 +65,31 @@ def scan_reports(run_dir: Location) -> dict[str, Any]:
         raise DataError(f"{file} is damaged.\nRestore it, or delete it.") from None
 
 
-def is_of_shards(report: dict[str, Any]) -> bool:
-    return bool(report["encoded"] and _SHARD.search(report["files"][0]["path"]))
+def is_of_shards(report: dict[str, Any], encoding: Encoding) -> bool:
+    """Version 1 did not say so, and other tools name their files as we do."""
+    path = report["files"][0]["path"]
+    if not (report["encoded"] and _SHARD.search(path)):
+        return False
+    if not encoding.encoded:
+        return True
+    if "://" not in path and Location.of(path).exists():
+        return Manifest.find(Location.of(path).parent.parent) is not None
+    features = (*(report["dense"] or ()), *(report["sparse"] or ()))
+    has_our_names = all(_SHARD_HEADING.fullmatch(feature["name"]) for feature in features)
+    is_complete = not any(feature["missing_share"] for feature in report["dense"] or ())
+    return bool(features) and has_our_names and is_complete and not report["ignored_columns"]
+
+
+def with_config(encoding: Encoding, config: Config) -> Encoding:
+    """For version 1, with what its config shows of the training rows."""
+    origin, data = encoding.origin, config.data
+    if encoding.rule == "plain" or origin.looks:
+        return encoding
+    if data.encoded == "auto":  # so it took the features for tokens because some held words
+        origin = replace(origin, looks=Looks(word_features=tuple(range(len(encoding.vocab_sizes)))))
+    if origin.columns and origin.columns.is_ordered and are_positions(data.sparse_columns):
+        origin = replace(origin, columns=replace(origin.columns, is_by_position=True))
+    return replace(encoding, origin=origin)
 
 
 def _columns_in(report: dict[str, Any]) -> Columns | None:
@@ -132,24 +160,18 @@ def check_rows(
     is_foreign_text: bool = False,
 ) -> None:
     """With `is_foreign_text`, numbers in a text file pass only if training has met them."""
-    if not _applies(encoding):
+    if not _applies(encoding) or (encoding.rule, detected.format) == ("v1_text", "tsv"):
         return
     for feature, tokens in enumerate(rows.slice(0, _SAMPLED_ROWS).tokens_by_feature()):
         is_doubted = is_foreign_text and feature in detected.spelled_numbers
         # One unseen token can meet another's row by chance.
         can_judge = len(tokens) >= _TOKENS_TO_JUDGE and (tokens != tokens[0]).any()
-        known = (
-            _known(encoding, feature, met) if len(tokens) and (can_judge or is_doubted) else None
-        )
-        if known is not None:
-            others = _other_readings(tokens)
-            own, *shares = (known[_ids(encoding, feature, each)] for each in (tokens, *others))
-            differ = [other != tokens for other in others]
-            is_doubted &= own.mean() < 0.9
-            is_doubted |= any(
-                own[at].mean() < 0.5 and share[at].mean() > own[at].mean() + 0.4
-                for share, at in zip(shares, differ, strict=True)
-                if at.sum() >= _TOKENS_TO_JUDGE
+        known = _known(encoding, feature, met) if can_judge or is_doubted else None
+        if known is not None and len(tokens):
+            own = known[_ids(encoding, feature, tokens)]
+            is_doubted = (is_doubted and own.mean() < 0.9) or any(
+                _is_better_known(other, known[_ids(encoding, feature, other)], tokens, own, known)
+                for other in _other_readings(tokens)
             )
         if is_doubted:
             raise DataError(
@@ -158,6 +180,20 @@ def check_rows(
                 "tokens, as are True and 'True'.\nGive the column the type that it had, or train "
                 "or prepare anew, after which any type will do."
             )
+
+
+def _is_better_known(
+    other: np.ndarray, is_met: np.ndarray, tokens: np.ndarray, own: np.ndarray, known: np.ndarray
+) -> bool:
+    """Whether training has met another reading of the tokens, and not theirs, beyond chance."""
+    differs = other != tokens
+    if differs.sum() < _TOKENS_TO_JUDGE or own[differs].mean() >= 0.5:
+        return False
+    distinct, share = len(np.unique(tokens[differs])), is_met[differs].mean()
+    if min(np.ptp(each[differs]) for each in (tokens, other)) > 10 * distinct:
+        return bool(share > own[differs].mean() + 0.4)
+    # Up to ten new values of a counter, such as a day, can all read as old ones: 22 is 0x16.
+    return bool(share >= 0.9 and (distinct > 10 or 2 * distinct >= known.sum()))
 
 
 def _applies(encoding: Encoding) -> bool:

@@ -176,7 +176,7 @@ class _Scanner:
         if self.first is None or self.first[0] == file:
             return settings
         first, choice = self.first[1], settings.columns
-        if choice.trained is None:
+        if choice.trained is None or choice.dense is not None or choice.sparse is not None:
             choice = replace(choice.without_keys(), trained=first.columns)
             if not settings.needs_label:
                 choice = replace(choice, may_lack=(*choice.may_lack, "label"))

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ranking.core.checkpoint import MANIFEST, Checkpoint
 from ranking.data.encoding_choice import automatic_transform
+from ranking.data.later_rows import position_warnings
 from ranking.data.scan import Scan
 from ranking.data.splits import Splits
 from ranking.data.statistics import SAMPLED_ROWS
@@ -20,6 +22,8 @@ def split_warnings(splits: Splits) -> list[str]:
     train, warnings = splits.train_scan, []
     if train is None:
         return []
+    found = {f.file: f.reader.detected for scan in splits.scans.values() for f in scan.files}
+    warnings += position_warnings(splits.encoding, found)
     for name, title in _TITLES.items():
         split, scan = getattr(splits, name), splits.scans.get(name)
         if split and scan:
@@ -34,6 +38,22 @@ def split_warnings(splits: Splits) -> list[str]:
                 "held-out rows repeat rows that are trained on, so the AUC will flatter."
             )
     return warnings
+
+
+def unseen_change_warnings(splits: Splits, checkpoint: Checkpoint) -> list[str]:
+    """Where only the first rows are scanned, only a file's time can show that others changed."""
+    saved_at = (checkpoint.folder / MANIFEST).info().mtime_ns or 0
+    newer = [
+        file
+        for scan in splits.scans.values()
+        if not scan.statistics.is_complete
+        for file in scan.stamps.newer_than(saved_at)
+    ]
+    return [
+        f"{file} was written after the run's checkpoint, and only its first rows and their "
+        "number were compared with what the run read."
+        for file in newer[:1]
+    ]
 
 
 def _about_files(splits: Splits, train: Scan, split: Split, held: Scan, title: str) -> list[str]:

@@ -15,8 +15,8 @@ from ranking.data.encoding_choice import choose_encoding, origin_of
 from ranking.data.formats.columns import ColumnChoice, Columns
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.schema import load_schema
-from ranking.data.inherited import Inherited, for_new_files, unlike_inherited
-from ranking.data.later_rows import check_files, rule_for, scan_for
+from ranking.data.inherited import Inherited, for_new_files, unlike_inherited, with_names
+from ranking.data.later_rows import check_files, for_looks, rule_for, scan_for
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import (
     Shard,
@@ -157,13 +157,14 @@ class _FileOpener:
             )
             scan = scan_of_shards(shards, self._cache, data.max_rows)
         else:
+            self._inherit_feature_counts()
             scan = self._scan_training(files)
 
         source, test_tail = self._hold_out_test(first_rows(scan.source(), data.max_rows))
         source, eval_tail = self._hold_out(source, bool(eval_files))
         if not shards:
             encoding = self._choose_encoding(scan, source, run)
-        train = Split(source, manifest.reading(encoding) if shards else encoding)
+        train = Split(source, manifest.reading(encoding) if shards else _for_files(encoding, scan))
 
         def held_out(
             tail: Source | None, files: list[Location], own: list[Shard], most: int | None
@@ -193,6 +194,15 @@ class _FileOpener:
         needs_counts = features.vocab_sizes == "auto" or features.min_count
         return not (needs_counts or self.data.negative_sample_rate < 1)
 
+    def _inherit_feature_counts(self) -> None:
+        if encoding := self.inherited.encoding:
+            features = self.features
+            if features.num_dense == FeaturesConfig.num_dense:
+                features = replace(features, num_dense=encoding.num_dense)
+            if features.num_sparse == FeaturesConfig.num_sparse:
+                features = replace(features, num_sparse=len(encoding.vocab_sizes))
+            self.features = features
+
     def _scan_training(self, files: list[Location]) -> Scan:
         settings, inherited = read_settings(self.data, self.features), self.inherited
         rest = self._cache, self.data.max_rows, scan_progress(self.status)
@@ -204,7 +214,7 @@ class _FileOpener:
             scan = scan_by(settings, *rest)
             # The first file may show that the numbers in later ones are the values of hex tokens.
             rule = rule_for(inherited.rule, origin_of(scan).looks, self.data.encoded is False)
-            has_numbers = any(file.index.looks.decimal_features for file in scan.files)
+            has_numbers = any(file.index.looks.many_number_features for file in scan.files)
             is_again = rule == "hex_values" and has_numbers
             return scan_by(replace(settings, rule=rule), *rest) if is_again else scan
         counts = self.features.num_dense, self.features.num_sparse
@@ -281,7 +291,8 @@ class _FileOpener:
         encoding = choose_encoding(
             features, scan.statistics, scan.detected.encoded, vocabulary, rule
         )
-        encoding = replace(encoding, origin=origin_of(scan))
+        columns = with_names(scan.detected.columns, self.inherited.columns)
+        encoding = replace(encoding, origin=replace(origin_of(scan), columns=columns))
         if rule == "plain":  # the later files must be like the first
             check_files(encoding, scan, is_vouched=self.data.encoded is False)
         return self._with_schemas_bags(encoding, scan.detected.columns)
@@ -299,9 +310,14 @@ class _FileOpener:
         return replace(encoding, bag_sizes=None, bag_features=features)
 
 
+def _for_files(encoding: Encoding, scan: Scan) -> Encoding:
+    looks = (file.index.looks for file in scan.files if file.rows)
+    return for_looks(encoding, looks, f"{scan.files[0].file}, with the files after it,")
+
+
 def split_of(scan: Scan, encoding: Encoding, max_rows: int | None) -> Split:
     """Of rows to score, whose bags need not have the sizes that those of training had."""
-    statistics = scan.statistics
+    statistics, encoding = scan.statistics, _for_files(encoding, scan)
     encoding = encoding.for_bags(statistics.bag_min, statistics.bag_max, scan.files[0].file)
     return Split(first_rows(scan.source(), max_rows), encoding)
 

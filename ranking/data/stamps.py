@@ -21,6 +21,9 @@ class Stamps:
     def of(files: Iterable[Location]) -> "Stamps":
         return Stamps(_stamps([part for file in files for part in parts_of(file)]))
 
+    def newer_than(self, time_ns: int) -> list[Location]:
+        return [file for file, (_, written) in self.by_file.items() if (written or 0) > time_ns]
+
     def check(self) -> None:
         for file, stamp in _stamps(list(self.by_file)).items():
             if stamp != self.by_file[file]:

@@ -84,8 +84,8 @@ def introduce(run: TrainedRun, job: ScoringJob, rows: Rows, terminal: Terminal) 
         terminal.say(f"Data       {rows.split.source.rows:,} rows that the run held out")
     else:
         terminal.say(f"Data       {describe_scan(rows.scan)}")
-        for warning in (*scan_warnings(rows.scan), *rows.notices):
-            terminal.warn(warning)
+    for warning in (*(scan_warnings(rows.scan) if rows.scan else ()), *rows.notices):
+        terminal.warn(warning)
     workers = job.config.cluster.num_workers
     place = f"on {workers} Ray worker{'s' * (workers > 1)}" if workers else "in this process"
     terminal.say(f"Model      {run.describe()}, in {job.config.framework} {place}")

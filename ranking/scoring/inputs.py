@@ -10,19 +10,18 @@ from ranking.core.typed import differences
 from ranking.data import older_rule
 from ranking.data.encoding_differences import encoding_differences
 from ranking.data.inherited import Inherited
-from ranking.data.later_rows import scan_for
+from ranking.data.later_rows import position_warnings, scan_for
 from ranking.data.paths import PathsLike
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import find_input, scan_of_shards
 from ranking.data.scan import Scan, cache_location
+from ranking.data.split_warnings import unseen_change_warnings
 from ranking.data.splits import Splits, Status, open_splits, scan_progress, split_of
 from ranking.data.steps import Split
 from ranking.data.views import first_rows
 from ranking.scoring.matching import (
     asked_settings,
-    check_older_run,
     is_foreign_text,
-    position_notices,
 )
 from ranking.scoring.run import TrainedRun
 
@@ -54,10 +53,8 @@ def open_rows(
     else:
         asked, encoding = asked_settings(run, data, needs_label=needs_label), run.encoding
         scan = scan_for(encoding, files, asked, cache, data.max_rows, scan_progress(status))
-        for file in scan.files:
-            check_older_run(run, data, file.file, file.reader.detected, file.index.looks)
         older_rule.check_scan(encoding, scan, run.met_ids, is_foreign_text(run, data))
-        notices = position_notices(run, scan.files[0].file, scan.detected)
+        notices = position_warnings(encoding, {f.file: f.reader.detected for f in scan.files})
     split = split_of(scan, encoding.with_bag_tables(cache), data.max_rows)
     return Rows(split, scan, files, scan.stamps.check, notices)
 
@@ -84,10 +81,8 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
         test=None,
         test_fraction=0.0 if trained.test else trained.test_fraction,
     )
-    # With its own encoding, no tokens are counted again.
-    inherited = Inherited(run.encoding.rule, encoding=run.encoding)
     again = replace(run.config, data=trained)
-    splits = open_splits(again, status, inherited=inherited).ready(data.cache_dir)
+    splits = open_splits(again, status, inherited=_as_in_training(run)).ready(data.cache_dir)
     if splits.eval is None:
         raise ConfigError(f"{run.folder} held no rows out, so evaluate needs input=PATH.")
     if not _is_as_trained(run, splits):
@@ -96,7 +91,17 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
             "be found again.\nGive the rows to evaluate on as input=PATH."
         )
     split = replace(splits.eval, source=first_rows(splits.eval.source, data.max_rows))
-    return Rows(split, None, splits.files, splits.check_unchanged)
+    notices = unseen_change_warnings(splits, run.checkpoint)
+    return Rows(split, None, splits.files, splits.check_unchanged, notices)
+
+
+def _as_in_training(run: TrainedRun) -> Inherited:
+    """With its own encoding, so that no tokens are counted again."""
+    encoding = run.encoding
+    if run.config.init_from is None:  # then its keys alone chose the columns
+        rule = "v1" if encoding.rule == "v1_text" else encoding.rule
+        encoding = replace(encoding, rule=rule, origin=replace(encoding.origin, columns=None))
+    return Inherited(encoding=encoding)
 
 
 def _is_as_trained(run: TrainedRun, splits: Splits) -> bool:

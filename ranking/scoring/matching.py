@@ -1,12 +1,11 @@
 """Fits new rows to a run: the settings to read them with, from its own and the user's."""
 
-from ranking.core.errors import ConfigError, DataError
+from ranking.core.errors import ConfigError
 from ranking.core.features import per_feature
 from ranking.core.scoring_config import InputConfig
-from ranking.data.formats.columns import ColumnChoice, listed
-from ranking.data.formats.reader import Detected, ReadSettings
+from ranking.data.formats.columns import ColumnChoice
+from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.schema import load_schema
-from ranking.data.looks import Looks
 from ranking.scoring.run import TrainedRun
 
 _ROLES = ("label", "weight", "id")
@@ -48,34 +47,7 @@ def _choice(run: TrainedRun, data: InputConfig, needs_label: bool) -> ColumnChoi
     return ColumnChoice(*counts, label, weight, row_id, dense, sparse, tuple(may_lack))
 
 
-def position_notices(run: TrainedRun, source: object, detected: Detected) -> list[str]:
-    columns, trained = detected.columns, run.encoding.origin.columns
-    if not columns.has_unknown_names or (trained and trained.is_named):
-        return []
-    return [
-        f"{run.folder} has no names for its features, so those of {source} are taken in this "
-        f"order: {listed(columns.feature_names)}. If it had another, give it in data.dense_columns "
-        "and data.sparse_columns."
-    ]
-
-
 def is_foreign_text(run: TrainedRun, data: InputConfig) -> bool:
     """Whether text is another format than a run of version 1 was trained on."""
     is_known = "train" in run.scans and not run.is_from_shards
     return is_known and run.encoding.rule == "v1" and data.encoded is None
-
-
-def check_older_run(
-    run: TrainedRun, data: InputConfig, source: object, detected: Detected, looks: Looks
-) -> None:
-    """Version 1 stored no looks. But unless it was told, it took only words for tokens."""
-    encoding = run.encoding
-    is_vouched = data.encoded is not None or run.config.data.encoded != "auto"
-    if encoding.rule == "plain" or encoding.encoded or is_vouched:
-        return
-    are_numbers = 2 * len(looks.decimal_features) > len(encoding.vocab_sizes)
-    if detected.appearance == "encoded" and (are_numbers or detected.is_prepared):
-        raise DataError(
-            f"{source} seems to hold encoded ids, but {run.folder} takes raw tokens.\n"
-            "Give it the raw rows. If these numbers are the tokens, add data.encoded=false."
-        )

@@ -1,5 +1,7 @@
 """A file of predictions, which appears whole or not at all."""
 
+import csv
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -15,6 +17,7 @@ COLUMN = "probability"
 
 _SUFFIXES = (".csv", ".csv.gz", ".parquet")
 _ROWS_PER_WRITE = 262_144
+_HEAD_BYTES = 1 << 16
 _FORMULA = "^[-=+@\t\r]"
 _NEGATIVE_NUMBER = r"^-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
@@ -25,15 +28,20 @@ def check_suffix(target: Location) -> None:
 
 
 def holds_predictions(target: Location) -> bool:
-    names: list[str] = []
-    with suppress(pa.ArrowException, OSError):
+    """By its columns, and by its first probabilities, which are float32 as we write them."""
+    with suppress(pa.ArrowException, OSError, csv.Error, ValueError, IndexError):
         if _is_parquet(target):
             with target.open() as file:
-                names = pq.read_schema(file).names
+                schema = pq.read_schema(file)
+            names, are_ours = schema.names, schema.types[-1] == pa.float32()
         else:
             with target.filesystem.open_input_stream(target.path) as stream:
-                names = stream.read(4096).decode(errors="replace").split("\n")[0].split(",")
-    return names[-1:] == [COLUMN] and len(names) <= 2
+                head = stream.read(_HEAD_BYTES).decode(errors="replace").rpartition("\n")[0]
+            names, *rows = csv.reader(io.StringIO(head, newline=""))
+            cells = [row[-1] for row in rows[: max(1, len(rows) - 1)]]  # the last may be cut
+            are_ours = pa.array(cells).cast(pa.float32()).cast(pa.string()).to_pylist() == cells
+        return are_ours and names[-1] == COLUMN and len(names) <= 2
+    return False
 
 
 class PredictionWriter:

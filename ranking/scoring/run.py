@@ -19,6 +19,7 @@ from ranking.data.older_rule import (
     is_of_shards,
     met_by_checkpoint,
     scan_reports,
+    with_config,
 )
 from ranking.training.stored_config import read_config
 
@@ -49,7 +50,8 @@ class TrainedRun:
                 f"trust_code is false, and {code_notice(folder, config)}\n"
                 "Read that code, and then leave the key out."
             )
-        return TrainedRun(folder, config, checkpoint, encoding_of(checkpoint), scan_reports(folder))
+        encoding = with_config(encoding_of(checkpoint), config)
+        return TrainedRun(folder, config, checkpoint, encoding, scan_reports(folder))
 
     @property
     def notices(self) -> list[str]:
@@ -62,7 +64,7 @@ class TrainedRun:
 
     @property
     def is_from_shards(self) -> bool:
-        return "train" in self.scans and is_of_shards(self.scans["train"])
+        return "train" in self.scans and is_of_shards(self.scans["train"], self.encoding)
 
     def for_scoring(self, framework: Framework | None = None) -> Config:
         """With plain SGD, a learner has no optimizer state to hold or to load."""

@@ -20,13 +20,19 @@ from ranking.data.formats.parquet_detection import detect_columns
 from ranking.data.formats.prepared_mark import attributes_in, mark_of
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.table import TableLayout
-from ranking.data.later_rows import check_looks, check_rounded, settings_for
+from ranking.data.later_rows import (
+    check_looks,
+    check_rounded,
+    for_looks,
+    position_warnings,
+    settings_for,
+)
 from ranking.data.looks import Looks
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.rows import RawRows
 from ranking.data.scan import refuse_tokens_for_ids
 from ranking.scoring.inputs import check_prepared
-from ranking.scoring.matching import asked_settings, check_older_run, position_notices
+from ranking.scoring.matching import asked_settings
 from ranking.scoring.run import TrainedRun
 
 _SAMPLE_ROWS = 128
@@ -91,6 +97,7 @@ def encode_table(
     layout, schema, detected = _detect(run, table, settings)
     if layout.rule == "v1" and asked.encoded is None and _has_hex_text(table, layout):
         layout = replace(layout, rule="v1_text")
+        encoding = replace(encoding, origin=replace(encoding.origin, had_rounded_tokens=False))
 
     for first in range(0, len(table), batch_size):
         decoded = layout.decode(_plain(table.slice(first, batch_size), schema))
@@ -101,7 +108,9 @@ def encode_table(
             check_rounded(encoding, f"the table's row {first + decoded.first_rewritten}, from 0")
         rows, numbers = decoded.rows, first + np.arange(len(decoded.rows))
         if not first and not is_prepared:
-            _check_first_rows(run, asked, detected, rows)
+            looks = Looks.of(rows)
+            _check_first_rows(run, asked, detected, rows, looks)
+            encoding = for_looks(encoding, [looks], "the table")
         for_rows = encoding.for_bags(rows.lengths.min(0), rows.lengths.max(0), "the table")
         yield for_rows.encode(rows, numbers) | {"row": numbers}
 
@@ -130,13 +139,12 @@ def _plain(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def _check_first_rows(
-    run: TrainedRun, asked: InputConfig, detected: Detected, rows: RawRows
+    run: TrainedRun, asked: InputConfig, detected: Detected, rows: RawRows, looks: Looks
 ) -> None:
-    encoding, looks = run.encoding, Looks.of(rows)
+    encoding = run.encoding
     check_looks(encoding, "the table", detected, looks, is_vouched=asked.encoded is not None)
-    check_older_run(run, asked, "the table", detected, looks)
     older_rule.check_rows(encoding, "the table", detected, rows, run.met_ids)
-    for notice in position_notices(run, "the table", detected):
+    for notice in position_warnings(encoding, {"the table": detected}):
         warnings.warn(notice, stacklevel=4)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from ranking.core.checkpoint import Checkpoint, Checkpoints
@@ -62,7 +62,8 @@ class Job:
     initial_weights: Checkpoint | None = None
     eval_rows: str | None = None  # tells them from any others, whose AUCs are not comparable
     files: tuple[Location, ...] = ()
-    code_folders: tuple[str, ...] = ()  # where the code that the config names was found
+    # For repeating the run: where its code was found, and whether the data chose the tables' sizes.
+    repeating: dict[str, Any] = field(default_factory=dict)
 
     @property
     def features(self) -> Features:
@@ -192,7 +193,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
         _initial_weights(config, splits),
         _eval_identity(splits),
         tuple(splits.files),
-        tuple(code_folders(config)),
+        {"code_folders": code_folders(config), "auto_sizes": config.features.vocab_sizes == "auto"},
     )
 
 

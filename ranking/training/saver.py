@@ -23,7 +23,7 @@ class Saver:
 
     def save(self, step: int, notes: dict[str, Any]) -> None:
         job, checkpoints = self._job, self._job.checkpoints
-        description = {"run": job.identity(), "code_folders": list(job.code_folders), **notes}
+        description = {"run": job.identity(), "repeating": job.repeating, **notes}
         # No checkpoint may hold what was learned from other rows than those that it names.
         self.on_first_worker(step, self._stamps.check)
         try:

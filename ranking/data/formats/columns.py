@@ -48,6 +48,7 @@ class Columns:
     has_unknown_names: bool = False  # so that the features were taken in the header's order
     is_named: bool = True  # else `names` are made up
     is_ordered: bool = True  # else positions mean nothing, as in a TFRecord
+    is_by_position: bool = False  # as the keys asked
 
     def names_of(self, positions: Sequence[int]) -> tuple[str, ...]:
         return tuple(self.names[position] for position in positions)
@@ -71,6 +72,10 @@ def is_label_name(name: str) -> bool:
 
 def is_id_name(name: str) -> bool:
     return bool(_ID.fullmatch(simplified(name)))
+
+
+def are_positions(columns: Sequence[Column] | None) -> bool:
+    return columns is not None and all(isinstance(column, int) for column in columns)
 
 
 def position_names(width: int) -> tuple[str, ...]:
@@ -99,7 +104,7 @@ def columns_by_name(names: Sequence[str], choice: ColumnChoice, *, ordered: bool
     taken = {label, weight, row_id, *(dense or ()), *(sparse or ())}
     free = {at: simplified(name) for at, name in enumerate(names) if at not in taken}
     if label is None:
-        label = _only(names, [at for at, name in free.items() if _LABEL.fullmatch(name)])
+        label = _label(names, [at for at, name in free.items() if _LABEL.fullmatch(name)], choice)
     if row_id is None:
         row_id = next((at for at, name in free.items() if _ID.fullmatch(name)), None)
     if dense is None:
@@ -225,7 +230,13 @@ def _position(names: Sequence[str], column: Column, key: str, named: bool) -> in
     return found[0]
 
 
-def _only(names: Sequence[str], candidates: list[int]) -> int | None:
+def _label(names: Sequence[str], candidates: list[int], choice: ColumnChoice) -> int | None:
+    if (trained := choice.trained) and trained.is_named and trained.label is not None:
+        # Neither a column that training passed over, nor a click where it had another outcome.
+        is_usual = is_label_name(trained.names[trained.label])
+        candidates = [at for at in candidates if is_usual and names[at] not in trained.names]
+    if len(candidates) > 1 and "label" in choice.may_lack:
+        return None
     if len(candidates) > 1:
         choices = " and ".join(names[at] for at in candidates)
         raise LayoutError(f"{choices} could each be the label. Name it in data.label_column")

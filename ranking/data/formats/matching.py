@@ -14,6 +14,7 @@ from ranking.data.formats.columns import (
     Columns,
     LayoutError,
     are_named,
+    are_positions,
     chosen_positions,
     is_id_name,
     is_key,
@@ -42,20 +43,37 @@ def matched_columns(
     """`detect` finds the columns that a choice leaves open, as it does for a first file."""
     trained = choice.trained
     if trained is None:
-        return detect(choice)
+        return replace(detect(choice), is_by_position=are_positions(choice.sparse))
     is_named = not ordered or are_named(names, choice)
     if is_named and (trained.is_named or {*trained.feature_names} <= {*names}):
-        return _by_name(names, choice, trained, detect)
+        try:
+            return _by_name(names, choice, trained, detect)
+        except LayoutError:
+            if not (ordered and trained.is_by_position and len(names) >= len(trained.names)):
+                raise
+        return _by_name(names, _same_positions(choice, trained), trained, detect)
     has_keys = choice.dense is not None or choice.sparse is not None
-    if has_keys or not ordered or _has_lists(trained, choice):
+    if has_keys or _has_lists(trained, choice):
         found = detect(choice)
         # Where no label is needed, a column that the keys leave over need not be one.
         is_spare = has_keys and not is_named and "label" in choice.may_lack
         return replace(found, label=None) if is_spare else found
-    features = [name for name in names if is_known_name(name) and not is_label_name(name)]
-    if is_named and features and _roles(trained) in _usual_layouts(trained):
+    features = [role for role in _roles(trained) if isinstance(role, int)]
+    if not ordered and features != sorted(features):
+        raise LayoutError(f"training took its columns in an order of its own, so {_KEYS}")
+    numbered = [name for name in names if is_known_name(name) and not is_label_name(name)]
+    if not ordered or (is_named and numbered and _roles(trained) in _usual_layouts(trained)):
         return detect(choice)  # I1 and C1 say which position they stand for
     return _by_position(names, sample, choice, trained, is_named)
+
+
+def _same_positions(choice: ColumnChoice, trained: Columns) -> ColumnChoice:
+    positions: dict[str, Any] = {
+        role: getattr(trained, role)
+        for role in ("label", "weight", "id", "dense", "sparse")
+        if getattr(choice, role) is None
+    }
+    return replace(choice, **positions)
 
 
 def unmentioned(names: Sequence[str], trained: Columns | None) -> list[str]:
@@ -118,9 +136,6 @@ def _by_name(
                 raise lacking
             reordered: dict[str, Any] = {kind: tuple(now[rank] for rank in ranks)}
             found = replace(found, **reordered)
-    # A column that training passed over is not the label, whatever it is called.
-    if choice.label is None and found.label is not None and names[found.label] in trained.names:
-        found = replace(found, label=None)
     return found
 
 
@@ -137,7 +152,7 @@ def _find(name: str, names: Sequence[str]) -> int | None:
 def _check_places(kind: str, before: Sequence[str], now: Sequence[str]) -> None:
     """Keys may give a feature a new name, but not the name of another."""
     for old, new in zip(before, now, strict=False):
-        if new != old and new in before and old in now:
+        if new != old and new in before and (old in now or not is_known_name(new)):
             raise LayoutError(
                 f"data.{kind}_columns has {new} where training had {old}. Leave it out, since "
                 f"columns are found by name, or keep their order: {listed(before)}"
@@ -222,6 +237,8 @@ def _by_position(
         if ("new id" not in found or is_key(cells(found["new id"])))
         and ("end" not in found or (sample and not any(cells(found["end"]))))
     ]
+    if not candidates and trained.is_by_position and len(names) > len(trained.names):
+        candidates = [{role: at for at, role in enumerate(_roles(trained))} | given]
     if not trained.is_named and len(names) == len(trained.names) and not given:
         candidates = candidates[:1]
     sound = [found for found in candidates if _is_sound(found, choice.num_dense, cells)]

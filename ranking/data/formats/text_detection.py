@@ -112,14 +112,16 @@ def _find_header(
 ) -> tuple[int, list[str] | None]:
     """The first line of rows, and the names above it. Titles and blank lines are passed over."""
     chosen = (choice.label, choice.weight, *(choice.dense or ()), *(choice.sparse or ()))
+    features: set[str] = set()
     if choice.trained and choice.trained.is_named:
-        chosen += choice.trained.names
+        chosen, features = chosen + choice.trained.names, {*choice.trained.feature_names}
     wanted = {name.lower() for name in chosen if isinstance(name, str)}
     for line, cells in enumerate(table):
         filled = [cell for cell in cells if cell]
         known = sum(is_known_name(cell) or cell.lower() in wanted for cell in filled)
         has_number = any(NUMBER.fullmatch(cell) for cell in filled)
-        if known > max(1, len(filled) / 2) and len(cells) > width / 2:
+        has_all = bool(features) and features <= {*filled}
+        if (has_all or known > max(1, len(filled) / 2)) and len(cells) > width / 2:
             return line + 1, cells
         if len(cells) == width > 1 and cells == ["", *map(str, range(width - 1))]:
             return line + 1, None  # pandas numbers the columns that it has no names for

@@ -43,8 +43,7 @@ class Shard:
         index = FileIndex.read(entry) if entry.exists() else None
         if index is None:
             raise DataError(f"{entry} is missing or damaged.\n{remedy}")
-        if manifest.format == "tsv" and not len(index.checksums):
-            # Version 1 stored none, and text has none of its own.
+        if not len(index.checksums):  # version 1 stored none, so it is scanned once
             (scanned,) = scan_files([self.file], manifest.read_settings(), cache).files
             if scanned.index.statistics.digest != index.statistics.digest:
                 raise DataError(f"{self.file} has changed since it was prepared.\n{remedy}")

@@ -84,7 +84,7 @@ class SplitWriter:
         reader = open_reader(file, settings, self.manifest.scan_of(self.name, number))
         nothing = Statistics.of_nothing(settings.columns.num_dense, settings.columns.num_sparse)
         with ThreadPoolExecutor(1) as pool:
-            return index_file(file, reader, nothing, False, None, pool, 1)
+            return index_file(file, reader, nothing, False, None, pool, 1, checks_rows=True)
 
     def _shuffled(self, number: int) -> Iterator[Batch]:
         spills = map(self._spill_file, range(len(self.blocks)))
@@ -109,7 +109,9 @@ class SplitWriter:
             found = self._read_back(number)
         except DataError:
             return False
-        has_same_bytes = not len(index.checksums) or index.checksums[-1] == found.checksums[-1]
+        has_same_bytes = not len(index.checksums) or np.array_equal(
+            index.checksums, found.checksums
+        )
         return bool(has_same_bytes and found.statistics.digest == index.statistics.digest)
 
 
