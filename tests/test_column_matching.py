@@ -119,7 +119,8 @@ def test_numbered_names_match_other_spellings_but_not_other_names(frame, saved, 
     keys = SIZES | {"data.sparse_columns": ["C2", "C1"]}
     model = ranking.load(trained(tmp_path / "run", saved(named("I1", "C1", "C2")), keys))
     same(model.predict(named("int_0", "cat_0", "cat_1")), model.predict(named("I1", "C1", "C2")))
-    for others in (frame, named("I1", "C2", "C3")):
+    in_one_list = {"I1": [1], "sparse": [["oslo", "12"]]}
+    for others in (frame, named("I1", "C2", "C3"), in_one_list):
         with pytest.raises(DataError, match="lacks the training data's columns"):
             model.predict(others)
     with pytest.raises(DataError, match="columns age, city, zip"):

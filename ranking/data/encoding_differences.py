@@ -19,9 +19,10 @@ def encoding_differences(
     has_buckets = any(each["dense_as"] != "numbers" for each in both)
     has_old_bags = any(each["bag_features"] is None for each in both)
     named = [origin.columns for origin in origins if origin.columns and origin.columns.is_named]
+    are_both_old = all(each["bag_features"] is None for each in both)
     for each in both:
         each["rule"] = None if each["encoded"] or is_hex else each["rule"].removesuffix("_text")
-        each["missing_is_zero"] &= has_buckets
+        each["missing_is_zero"] &= has_buckets and not are_both_old
         if has_old_bags:
             del each["bag_features"]
     changes = differences(*both)

@@ -50,8 +50,7 @@ def encoding_of(checkpoint: Checkpoint) -> Encoding:
         return encoding
     report = scan_reports(checkpoint.folder.parent.parent).get("train")
     if report and is_of_shards(report, encoding):
-        is_zero, origin = encoding.dense_transform == "none", Origin(had_rounded_tokens=True)
-        return replace(encoding, missing_is_zero=is_zero, origin=origin)
+        return replace(encoding, origin=Origin(had_rounded_tokens=True))
     is_text = report and report["format"] == "tsv"
     origin = Origin(report and _columns_in(report), had_rounded_tokens=not is_text)
     return replace(encoding, rule="v1_text" if is_text else "v1", origin=origin)

@@ -70,7 +70,8 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
         is_stated = trained.encoded == run.encoding.encoded
         encoded = run.encoding.encoded if is_stated else None
         data = replace(data, max_rows=limit, schema=trained.schema, encoded=encoded)
-        if run.is_from_shards:  # whose keys describe the evaluation rows
+        # Beside prepared data, and in version 1, the keys describe the evaluation rows.
+        if run.is_from_shards or run.checkpoint.manifest["format_version"] == 1:
             data = replace(data, **{key: getattr(trained, key) for key in _COLUMN_KEYS})
         return open_rows(run, _own_files(run, "eval"), data, status, needs_label=True)
     paths = _own_files(run, "train") if run.scans else ()

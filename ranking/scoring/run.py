@@ -56,7 +56,15 @@ class TrainedRun:
     @property
     def notices(self) -> list[str]:
         """To give before anything is imported or scored."""
-        return [code_notice(self.folder, self.config)] if named_code(self.config) else []
+        notices = [code_notice(self.folder, self.config)] if named_code(self.config) else []
+        encoding = self.encoding
+        is_old = self.checkpoint.manifest["format_version"] == 1
+        if is_old and self.is_from_shards and encoding.dense_as != "numbers":
+            notices.append(
+                f"{self.folder} was trained on shards that had 0 for a missing dense value. "
+                "In raw rows, put 0 there too: a missing value gets a token that it never saw."
+            )
+        return notices
 
     @functools.cached_property
     def met_ids(self) -> MetIds:

@@ -95,7 +95,7 @@ def encode_table(
         settings = manifest.read_settings()
         encoding = manifest.reading(encoding)
     layout, schema, detected = _detect(run, table, settings)
-    if layout.rule == "v1" and asked.encoded is None and _has_hex_text(table, layout):
+    if asked.encoded is None and _has_misread_hex(run, table, layout, schema, detected):
         layout = replace(layout, rule="v1_text")
         encoding = replace(encoding, origin=replace(encoding.origin, had_rounded_tokens=False))
 
@@ -148,9 +148,20 @@ def _check_first_rows(
         warnings.warn(notice, stacklevel=4)
 
 
-def _has_hex_text(table: pa.Table, layout: TableLayout) -> bool:
-    """To version 1, numbers beside Criteo's tokens were such tokens, as pandas misreads them."""
+def _has_misread_hex(
+    run: TrainedRun, table: pa.Table, layout: TableLayout, schema: pa.Schema, detected: Detected
+) -> bool:
+    """To version 1, numbers beside Criteo's tokens were such tokens, as pandas reads them."""
+    if layout.rule != "v1":
+        return False
     cells = []
     for name in layout.columns.names_of(layout.columns.sparse):
         cells += [c for c in table[name][:_SAMPLE_ROWS].to_pylist() if c and isinstance(c, str)]
-    return bool(cells) and all(map(HEX_TOKEN.fullmatch, cells))
+    if not (cells and all(map(HEX_TOKEN.fullmatch, cells))):
+        return False
+    rows = replace(layout, rule="v1_text").decode(_plain(table[:_SAMPLE_ROWS], schema)).rows
+    try:
+        older_rule.check_rows(run.encoding, "the table", detected, rows, run.met_ids)
+    except DataError:
+        return False  # training had them as numbers too
+    return True

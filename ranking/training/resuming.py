@@ -40,9 +40,7 @@ def _check_same_run(checkpoint: Checkpoint, job: Job) -> None:
         stored_config = read_config(job.run_dir) if holds_run(job.run_dir) else job.config
         before["objective"] = objective_of(stored_config)
     # The content's digest shows that the features are the same, whatever they are called now.
-    stored = replace(
-        encoding_of(checkpoint), origin=Origin(), missing_is_zero=job.encoding.missing_is_zero
-    )
+    stored = replace(encoding_of(checkpoint), origin=Origin())
     del before["encoding"]
     changes = encoding_differences(stored.description(), now.pop("encoding"), "features.")
     changes += differences(before, now)

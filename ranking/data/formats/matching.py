@@ -136,6 +136,8 @@ def _by_name(
                 raise lacking
             reordered: dict[str, Any] = {kind: tuple(now[rank] for rank in ranks)}
             found = replace(found, **reordered)
+        elif len(now) < len(before) and (ranks := _ranks(before)) and ranks != sorted(ranks):
+            raise lacking  # one list of them all could be in either order
     return found
 
 
