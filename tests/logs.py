@@ -107,10 +107,15 @@ def parse_token(cell, encoded):
     return hashed >> 1
 
 
-def parse_rows(rows, num_dense=13, encoded=False):
-    """(labels, dense with NaN for missing, tokens with -1 for missing) of good rows."""
+def parse_rows(rows, num_dense=13, encoded=False, marks_missing=True):
+    """(labels, dense with NaN for missing, tokens with -1 for missing) of good rows.
+
+    The readers leave Model Garden's dense -1 to the encoding; for them, `marks_missing` is false.
+    """
     labels = np.array([float(row[0]) for row in rows], np.float32)
     dense = np.array([[parse_number(cell) for cell in row[1 : 1 + num_dense]] for row in rows])
     tokens = [[parse_token(cell, encoded) for cell in row[1 + num_dense :]] for row in rows]
+    if encoded and marks_missing:
+        dense[dense == -1] = np.nan
     with np.errstate(over="ignore"):
         return labels, dense.astype(np.float32), np.array(tokens, np.int64)

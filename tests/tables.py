@@ -39,7 +39,7 @@ def bags_of(rows):
 
 def assert_rows(decoded, rows, num_dense=13, encoded=False):
     """That one-hot rows were decoded as the reference parsers read their cells."""
-    labels, dense, tokens = logs.parse_rows(rows, num_dense, encoded)
+    labels, dense, tokens = logs.parse_rows(rows, num_dense, encoded, marks_missing=False)
     np.testing.assert_array_equal(decoded.label, labels, strict=True)
     np.testing.assert_array_equal(decoded.dense, dense, strict=True)
     np.testing.assert_array_equal(decoded.tokens, tokens.ravel(), strict=True)

@@ -178,7 +178,7 @@ def test_from_one_seed_both_frameworks_follow_the_stored_loss_curve(tmp_path, ca
 def test_the_frameworks_agree_on_bags_of_any_length(tmp_path):
     random, records = np.random.default_rng(0), []
     for number, row in enumerate(logs.encoded_rows(1500, num_dense=2, num_sparse=3)):
-        bags = [random.integers(0, 30, random.integers(0, most)).tolist() for most in (2, 9)]
+        bags = [random.integers(0, 30, random.integers(0, most)).tolist() for most in (3, 9)]
         record = logs.garden_record([*row[:3], *bags, [5] * (number == 700)], num_dense=2)
         records.append({name: values for name, values in record.items() if values or number % 2})
     path = logs.write_tfrecord(tmp_path / "ragged", records)
@@ -189,6 +189,7 @@ def test_the_frameworks_agree_on_bags_of_any_length(tmp_path):
     bags = oracle.bags_of(job.train.take(np.array(numbers)), job.features)
     for number, row in zip(numbers, bags, strict=True):
         stored = [records[number].get(f"sparse-feature-{f}", []) for f in (3, 4, 5)]
+        stored[2] = stored[2] or [0]  # it never has several tokens, so it is no bag
         assert [bag.tolist() for bag in row] == (stored if number >= 0 else [[], [], []])
     assert_frameworks_agree(tmp_path, settings)
 

@@ -151,6 +151,18 @@ def test_integers_are_the_values_of_hex_tokens_only_where_that_is_said(tmp_path,
     close(model.predict(short.assign(**values), encoded=False), model.predict(short))
 
 
+@pytest.mark.parametrize("write", [typed_tables.write_parquet, typed_tables.write_records])
+def test_fractions_are_tokens_but_one_among_ids_is_a_bad_row(tmp_path, write):
+    def job_with(cells):
+        columns = zip(HEADER, ([0, 1] * 20, [1.0] * 40, cells, [3.0] * 40), strict=True)
+        write(tmp_path / "rows", {name: (values, pa.float32()) for name, values in columns})
+        return runs.job_of(TWO | {"data.format": "auto", "data.train": tmp_path / "rows"})
+
+    assert not job_with([0.5, 1.5] * 20).encoding.encoded
+    with pytest.raises(ranking.DataError, match=r"C1 is 0\.5; expected an id"):
+        job_with([0.5] + [2.0] * 39)
+
+
 def test_minus_one_is_a_value_only_where_lower_ones_occur(tmp_path):
     rows = [[at % 2, at % 6 - 3, at % 6 - 1, at % 5] for at in range(60)]
     data = write_csv(tmp_path / "rows.csv", [["label", "I1", "I2", "C1"], *rows])

@@ -21,7 +21,7 @@ SKIP = {"data.on_bad_rows": "skip"}
 
 
 def assert_rows(decoded, rows, encoded=False, num_dense=13):
-    labels, dense, tokens = logs.parse_rows(rows, num_dense, encoded)
+    labels, dense, tokens = logs.parse_rows(rows, num_dense, encoded, marks_missing=False)
     np.testing.assert_array_equal(decoded.label, labels)
     np.testing.assert_array_equal(decoded.dense, dense)
     np.testing.assert_array_equal(decoded.tokens, tokens.ravel())

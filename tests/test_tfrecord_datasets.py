@@ -227,7 +227,7 @@ def test_tensorflow_reads_back_what_it_wrote(ray_cluster, tmp_path, monkeypatch)
     assert read_with_tensorflow(*parts) == records
 
     for used in (tmp_path / "out", parts[0]):
-        with pytest.raises(ConfigError, match="is in use"):
+        with pytest.raises(ConfigError, match=r"holds other files|is a file"):
             write_tfrecords(dataset, used)
     assert read_with_tensorflow(*sorted((tmp_path / "out").iterdir())) == records
 

@@ -8,10 +8,10 @@ from ranking.core.errors import ConfigError
 from ranking.core.outputs import Output, json_with
 from ranking.core.storage import Location
 from ranking.data.prepared.reading import find_input
+from ranking.data.raw_files import read_settings, scan_progress
 from ranking.data.report import describe_scan, scan_report
 from ranking.data.scan import cache_location, scan_files
 from ranking.data.scan_schema import is_unedited_schema, schema_of
-from ranking.data.splits import read_settings, scan_progress
 from ranking.training.terminal import Terminal, open_terminal
 
 _KEYS = ("format", "rows", "clicks", "files", "dense", "sparse", "warnings", "skipped")

@@ -21,7 +21,9 @@ def predict(config: ScoringConfig) -> None:
             raise ConfigError("predict needs output: a .csv or .parquet file to write.")
         check_suffix(Location.of(config.output).resolved())
         rows = open_rows(run, config.input, config.data, terminal.status, needs_label=False)
-        target = Output.file("output", config.output, holds_predictions, rows.files).location
+        target = Output.file(
+            "output", config.output, holds_predictions, rows.files
+        ).location.resolved()
         assert rows.scan is not None
         name, ids = id_name(rows.scan), row_ids(rows.scan)
         if name is None and config.data.on_bad_rows == "skip":

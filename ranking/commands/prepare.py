@@ -167,9 +167,8 @@ def _begin(planned: Manifest, splits: Splits) -> Manifest:
 
 def _differences(earlier: Manifest, planned: Manifest) -> list[Change]:
     plans = (replace(each, encoding={}, shard_bytes=None).fields() for each in (earlier, planned))
-    return encoding_differences(earlier.encoding, planned.encoding, "encoding.") + differences(
-        *plans
-    )
+    changes = encoding_differences(earlier.encoding, planned.encoding, "encoding.")
+    return changes + differences(*plans)
 
 
 def _write(

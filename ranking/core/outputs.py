@@ -53,7 +53,7 @@ class Output:
         return Output(key, target)
 
     @staticmethod
-    def folder(key: str, named: Location, is_ours: IsOurs) -> "Output":
+    def folder(key: str, named: Location, is_ours: IsOurs = lambda file: False) -> "Output":
         """It may hold only what `is_ours`, and drafts."""
         try:
             _unreserved(key, named)

@@ -17,9 +17,9 @@ from ranking.data.arrow import BAG_SIZES, to_table
 from ranking.data.encoding_choice import choose_encoding
 from ranking.data.paths import PathsLike
 from ranking.data.prepared.reading import find_input
+from ranking.data.raw_files import read_settings
 from ranking.data.ray_feed import read_blocks
 from ranking.data.scan import cache_location, scan_files
-from ranking.data.splits import read_settings
 from ranking.data.steps import Split
 from ranking.data.tasks import cut
 from ranking.private_ray import ensure_ray

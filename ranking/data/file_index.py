@@ -25,6 +25,7 @@ from ranking.data.statistics import Statistics
 
 FORMAT_VERSION = 2
 _ROWS_PER_MARK = 512
+_NO_LOOKS = Looks()  # one for all files, which is then pickled once
 _ARRAYS = ("marks", "seek_points", "checksums")
 
 
@@ -48,7 +49,7 @@ class FileIndex:
     looks: Looks = field(default_factory=Looks)
 
     def without_sketches(self) -> "FileIndex":
-        return replace(self, statistics=self.statistics.without_sketches())
+        return replace(self, statistics=self.statistics.without_sketches(), looks=_NO_LOOKS)
 
     def to_bytes(self) -> bytes:
         values = vars(self.statistics)

@@ -1,22 +1,15 @@
 """From the config to the training and evaluation rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 from ranking.core.checkpoint import Checkpoint
-from ranking.core.config import Config, DataConfig, FeaturesConfig, PrepareConfig
+from ranking.core.config import Config, DataConfig, PrepareConfig
 from ranking.core.errors import ConfigError
-from ranking.core.features import per_feature
 from ranking.core.storage import Location
 from ranking.data import older_rule
 from ranking.data.encoding import Encoding
-from ranking.data.encoding_choice import choose_encoding, origin_of
-from ranking.data.formats.columns import ColumnChoice, Columns
-from ranking.data.formats.reader import ReadSettings
-from ranking.data.formats.schema import load_schema
-from ranking.data.inherited import Inherited, for_new_files, unlike_inherited, with_names
-from ranking.data.later_rows import check_files, for_looks, rule_for, scan_for
+from ranking.data.inherited import Inherited
+from ranking.data.later_rows import for_looks
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import (
     Shard,
@@ -25,15 +18,13 @@ from ranking.data.prepared.reading import (
     scan_of_shards,
     stored_encoding,
 )
+from ranking.data.raw_files import RawFiles, Status
 from ranking.data.rows import Source
-from ranking.data.scan import Scan, cache_location, scan_files
+from ranking.data.scan import Scan, cache_location
 from ranking.data.steps import Split
 from ranking.data.synthetic_splits import synthetic_splits
 from ranking.data.tasks import RunTasks, tasks_in_threads
-from ranking.data.token_counts import build_vocabulary
 from ranking.data.views import DownSampled, Sliced, first_rows
-
-Status = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -96,7 +87,9 @@ def open_splits(
         splits = Splits(train.encoding, train, held_out, test=test)
     else:
         key = "data.train" if isinstance(config, Config) else "input"
-        splits = _FileOpener(data, config.features, status, inherited).open(key, run)
+        splits = _FileOpener(data, RawFiles(data, config.features, status, inherited)).open(
+            key, run
+        )
     source = splits.train.source
     if data.negative_sample_rate < 1:
         source = DownSampled(source, data.negative_sample_rate, config.seed)
@@ -106,42 +99,13 @@ def open_splits(
     return replace(splits, train=train, initial_weights=inherited.weights)
 
 
-def read_settings(data: DataConfig, features: FeaturesConfig) -> ReadSettings:
-    count, sizes, bags = features.num_sparse, features.vocab_sizes, features.multi_hot_sizes
-    takes_any_id = features.min_count or features.wrap_ids
-    return ReadSettings(
-        ColumnChoice(
-            features.num_dense,
-            count,
-            data.label_column,
-            data.weight_column,
-            data.id_column,
-            data.dense_columns,
-            data.sparse_columns,
-        ),
-        format=None if data.format == "auto" else data.format,
-        encoded=None if data.encoded == "auto" else data.encoded,
-        id_limits=None if sizes == "auto" or takes_any_id else per_feature(sizes, count),
-        bag_sizes=None if bags is None else per_feature(bags, count),
-        skip_bad_rows=data.on_bad_rows == "skip",
-        schema=load_schema(data.schema, "data.schema") if data.schema else None,
-    )
-
-
-def scan_progress(status: Status) -> Callable[[int, int], None]:
-    status("Scanning the data")
-    return lambda done, total: status(f"Scanning the data: {done} of {total} files")
-
-
 @dataclass
 class _FileOpener:
     data: DataConfig
-    features: FeaturesConfig
-    status: Status
-    inherited: Inherited
+    raw: RawFiles
 
     def open(self, key: str, run: RunTasks) -> Splits:
-        data = self.data
+        data, raw = self.data, self.raw
         files, shards = find_input(data.train or (), key, ["train"])
         eval_files, eval_shards = self._find_eval(key, shards)
         test_files, test_shards = (
@@ -151,19 +115,18 @@ class _FileOpener:
             manifest = shards[0].manifest
             if len(eval_files + test_files) == len(eval_shards + test_shards):
                 _refuse_column_keys(data, manifest)
-            encoding = stored_encoding(manifest, self.features)
-            self.features = replace(
-                self.features, num_dense=encoding.num_dense, num_sparse=len(encoding.vocab_sizes)
+            encoding = stored_encoding(manifest, raw.features)
+            raw.features = replace(
+                raw.features, num_dense=encoding.num_dense, num_sparse=len(encoding.vocab_sizes)
             )
-            scan = scan_of_shards(shards, self._cache, data.max_rows)
+            scan = scan_of_shards(shards, raw.cache, data.max_rows)
         else:
-            self._inherit_feature_counts()
-            scan = self._scan_training(files)
+            scan = raw.scan_training(files)
 
         source, test_tail = self._hold_out_test(first_rows(scan.source(), data.max_rows))
         source, eval_tail = self._hold_out(source, bool(eval_files))
         if not shards:
-            encoding = self._choose_encoding(scan, source, run)
+            encoding = raw.choose_encoding(scan, source, run)
         train = Split(source, manifest.reading(encoding) if shards else _for_files(encoding, scan))
 
         def held_out(
@@ -172,9 +135,9 @@ class _FileOpener:
             if not files:
                 return Split(tail, train.encoding) if tail else None, None
             if own:
-                found = scan_of_shards(own, self._cache, most)
+                found = scan_of_shards(own, raw.cache, most)
                 return split_of(found, _reading_for_eval(own[0].manifest, encoding), most), found
-            found = self._scan_scored(files, most, encoding, are_keys_for_them=bool(shards))
+            found = raw.scan_scored(files, most, encoding, are_keys_for_them=bool(shards))
             older_rule.check_scan(encoding, found, older_rule.met_by_split(train))
             return split_of(found, encoding, most), found
 
@@ -183,66 +146,6 @@ class _FileOpener:
         return Splits(
             encoding, train, evaluated[0], scan, evaluated[1], *tested, source.rows, bool(shards)
         )
-
-    @property
-    def _cache(self) -> Location:
-        return cache_location(self.data.cache_dir)
-
-    @property
-    def _headers_only(self) -> bool:
-        features = self.features
-        needs_counts = features.vocab_sizes == "auto" or features.min_count
-        return not (needs_counts or self.data.negative_sample_rate < 1)
-
-    def _inherit_feature_counts(self) -> None:
-        if encoding := self.inherited.encoding:
-            features = self.features
-            if features.num_dense == FeaturesConfig.num_dense:
-                features = replace(features, num_dense=encoding.num_dense)
-            if features.num_sparse == FeaturesConfig.num_sparse:
-                features = replace(features, num_sparse=len(encoding.vocab_sizes))
-            self.features = features
-
-    def _scan_training(self, files: list[Location]) -> Scan:
-        settings, inherited = read_settings(self.data, self.features), self.inherited
-        rest = self._cache, self.data.max_rows, scan_progress(self.status)
-        encoding = inherited.encoding
-        if encoding is None:
-            encoded = inherited.encoded if settings.encoded is None else settings.encoded
-            settings = replace(settings, encoded=encoded, rule=inherited.rule)
-            scan_by = partial(scan_files, files, headers_only=self._headers_only)
-            scan = scan_by(settings, *rest)
-            # The first file may show that the numbers in later ones are the values of hex tokens.
-            rule = rule_for(inherited.rule, origin_of(scan).looks, self.data.encoded is False)
-            has_numbers = any(file.index.looks.many_number_features for file in scan.files)
-            is_again = rule == "hex_values" and has_numbers
-            return scan_by(replace(settings, rule=rule), *rest) if is_again else scan
-        counts = self.features.num_dense, self.features.num_sparse
-        is_contradicted = settings.encoded not in (None, encoding.encoded)
-        if is_contradicted or counts != (encoding.num_dense, len(encoding.vocab_sizes)):
-            raise unlike_inherited(encoding, files[0])
-        # Rows have weights only where this run asks for them.
-        if columns := encoding.origin.columns:
-            origin = replace(encoding.origin, columns=replace(columns, weight=None))
-            encoding = replace(encoding, origin=origin)
-        scan = scan_for(encoding, files, settings, *rest, self._headers_only)
-        if inherited.weights:
-            met = older_rule.met_by_checkpoint(inherited.weights, encoding)
-            older_rule.check_scan(encoding, scan, met)
-        return scan
-
-    def _scan_scored(
-        self, files: list[Location], most: int | None, encoding: Encoding, are_keys_for_them: bool
-    ) -> Scan:
-        """The column keys describe the training files, unless those are prepared."""
-        settings = read_settings(self.data, self.features)
-        choice = settings.columns if are_keys_for_them else settings.columns.without_keys()
-        # Ids beyond their tables are left out and counted here, so they are not bad rows.
-        settings = replace(
-            settings, columns=replace(choice, may_lack=("weight",)), format=None, id_limits=None
-        )
-        progress = scan_progress(self.status)
-        return scan_for(encoding, files, settings, self._cache, most, progress, self._headers_only)
 
     def _find_eval(self, key: str, shards: list[Shard]) -> tuple[list[Location], list[Shard]]:
         """`data.eval`, or else the evaluation split of a prepared folder."""
@@ -278,36 +181,6 @@ class _FileOpener:
                 f"on. Lower it, or give data.{key.partition('_')[0]}."
             )
         return first_rows(source, kept), Sliced(source, kept, source.rows - kept)
-
-    def _choose_encoding(self, scan: Scan, source: Source, run: RunTasks) -> Encoding:
-        if self.inherited.encoding:
-            return for_new_files(self.inherited.encoding, scan)
-        features, rule, vocabulary = self.features, self.inherited.rule, None
-        if rule == "v1" and all(file.reader.detected.format == "tsv" for file in scan.files):
-            rule = "v1_text"
-        if features.min_count:
-            self.status("Counting tokens")
-            vocabulary = build_vocabulary(source, scan.statistics, features, self._cache, run)
-        encoding = choose_encoding(
-            features, scan.statistics, scan.detected.encoded, vocabulary, rule
-        )
-        columns = with_names(scan.detected.columns, self.inherited.columns)
-        encoding = replace(encoding, origin=replace(origin_of(scan), columns=columns))
-        if rule == "plain":  # the later files must be like the first
-            check_files(encoding, scan, is_vouched=self.data.encoded is False)
-        return self._with_schemas_bags(encoding, scan.detected.columns)
-
-    def _with_schemas_bags(self, encoding: Encoding, columns: Columns) -> Encoding:
-        """A feature to which the schema gives no size is a bag, whatever the rows have shown."""
-        specs = read_settings(self.data, self.features).schema or ()
-        unsized = {spec.name for spec in specs if spec.count is None}
-        bags = {at for at, name in enumerate(columns.names_of(columns.sparse)) if name in unsized}
-        is_one_list = len(columns.sparse) < self.features.num_sparse
-        if not bags or is_one_list or self.features.multi_hot_sizes:
-            return encoding
-        seen = encoding.bag_features
-        features = None if seen is None else tuple(sorted({*seen, *bags}))
-        return replace(encoding, bag_sizes=None, bag_features=features)
 
 
 def _for_files(encoding: Encoding, scan: Scan) -> Encoding:

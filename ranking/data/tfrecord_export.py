@@ -27,7 +27,7 @@ def write_tfrecords(dataset: Dataset, path: str | PathLike[str], tf_schema: Any 
     """
     specs = None if tf_schema is None else load_schema(tf_schema)
     folder = Location.of(path)
-    _require_unused(folder)
+    Output.folder("path", folder)
     # An object store moves by copying, and shows a file only once it is whole.
     draft = (folder / "parts").draft() if folder.is_local else folder
     draft.make_folder()
@@ -45,15 +45,11 @@ def write_tfrecords(dataset: Dataset, path: str | PathLike[str], tf_schema: Any 
         raise
     if draft != folder:
         try:
-            _require_unused(folder)
+            Output.folder("path", folder)
             for part in draft.children():
                 part.move_to(folder / part.name)
         finally:
             draft.delete()
-
-
-def _require_unused(folder: Location) -> None:
-    Output.folder("path", folder, lambda file: False)
 
 
 def _part_name(number: int) -> str:

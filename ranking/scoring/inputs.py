@@ -14,9 +14,10 @@ from ranking.data.later_rows import position_warnings, scan_for
 from ranking.data.paths import PathsLike
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import find_input, scan_of_shards
+from ranking.data.raw_files import Status, scan_progress
 from ranking.data.scan import Scan, cache_location
 from ranking.data.split_warnings import unseen_change_warnings
-from ranking.data.splits import Splits, Status, open_splits, scan_progress, split_of
+from ranking.data.splits import Splits, open_splits, split_of
 from ranking.data.steps import Split
 from ranking.data.views import first_rows
 from ranking.scoring.matching import (

@@ -50,7 +50,10 @@ class Monitor:
         elif kind == "checkpoint":
             self._folder.upload()
         elif kind == "start":
-            self._start(step, event["is_final"], event.get("has_new_eval_rows", False))
+            self._start(step, event["is_final"])
+        elif kind == "new_eval_rows":
+            self._evals = []
+            self._terminal.say("The evaluation rows have changed, so the best AUC is counted anew")
         elif kind == "evaluating":
             self._terminal.status(f"Evaluating at step {step:,}")
         elif kind == "eval":
@@ -62,7 +65,7 @@ class Monitor:
             self.outcome = event
             self._terminal.status("Finishing")
 
-    def _start(self, step: int, is_final: bool, has_new_eval_rows: bool) -> None:
+    def _start(self, step: int, is_final: bool) -> None:
         if self._has_started:
             self._terminal.say(f"New workers go on from step {step:,}")
         else:
@@ -70,9 +73,6 @@ class Monitor:
         self._has_started = True
         self._folder.rewind_history(step, final=is_final)
         self._evals = [event for event in self._folder.history() if event["event"] == "eval"]
-        if has_new_eval_rows:
-            self._evals = []
-            self._terminal.say("The evaluation rows have changed, so the best AUC is counted anew")
         self._terminal.status("Reading the first rows")
 
     def _judge(self, evaluation: Event) -> None:

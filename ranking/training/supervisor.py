@@ -81,7 +81,9 @@ class Supervisor:
         self._losses: list[SupportsFloat] = []
         self._evaluation: Evaluation | None = None  # of this very step
         self._eval_batches = KeptBatches()
-        self._report("start", is_final=self.is_over, has_new_eval_rows=self._has_new_eval_rows)
+        self._report("start", is_final=self.is_over)
+        if self._has_new_eval_rows:
+            self._report("new_eval_rows")
         self._since = time.perf_counter()
         self._began = self._since - notes.get("seconds", 0.0)
 

@@ -1,36 +1,27 @@
 """Finds the columns of training in another file: by name, or else by position, or not at all."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
-from ranking.data.formats.appearance import NUMBER
-from ranking.data.formats.cells import MISSING_SPELLINGS
 from ranking.data.formats.columns import (
-    BINARY,
     ColumnChoice,
     Columns,
     LayoutError,
     are_named,
     are_positions,
-    chosen_positions,
     is_id_name,
-    is_key,
     is_known_name,
     is_label_name,
     listed,
     simplified,
 )
+from ranking.data.formats.positions import Sample, matched_by_position, roles_of, usual_layouts
 
 Detect = Callable[[ColumnChoice], Columns]
-Sample = Sequence[Sequence[str]]  # the first rows' cells, where the file is text
-Role = str | int  # "label", "weight", "id", "spare", or a feature's number, the dense ones first
 
 _KEYS = "name them in data.dense_columns and data.sparse_columns"
-_OPTIONAL = ("spare", "id", "weight", "label")
-_BOOLEANS = ("true", "false")
 
 
 def matched_columns(
@@ -58,13 +49,13 @@ def matched_columns(
         # Where no label is needed, a column that the keys leave over need not be one.
         is_spare = has_keys and not is_named and "label" in choice.may_lack
         return replace(found, label=None) if is_spare else found
-    features = [role for role in _roles(trained) if isinstance(role, int)]
+    features = [role for role in roles_of(trained) if isinstance(role, int)]
     if not ordered and features != sorted(features):
         raise LayoutError(f"training took its columns in an order of its own, so {_KEYS}")
     numbered = [name for name in names if is_known_name(name) and not is_label_name(name)]
-    if not ordered or (is_named and numbered and _roles(trained) in _usual_layouts(trained)):
+    if not ordered or (is_named and numbered and roles_of(trained) in usual_layouts(trained)):
         return detect(choice)  # I1 and C1 say which position they stand for
-    return _by_position(names, sample, choice, trained, is_named)
+    return matched_by_position(names, sample, choice, trained, is_named)
 
 
 def _same_positions(choice: ColumnChoice, trained: Columns) -> ColumnChoice:
@@ -97,7 +88,7 @@ def _by_name(
     names: Sequence[str], choice: ColumnChoice, trained: Columns, detect: Detect
 ) -> Columns:
     def place(at: int | None) -> int | None:
-        return None if at is None else _find(trained.names[at], names)
+        return None if at is None else _find(trained.names[at], names, trained)
 
     def places(positions: Sequence[int]) -> tuple[int, ...] | None:
         found = tuple(at for at in map(place, positions) if at is not None)
@@ -141,9 +132,13 @@ def _by_name(
     return found
 
 
-def _find(name: str, names: Sequence[str]) -> int | None:
-    for spelling in (str, simplified):
-        found = [at for at, other in enumerate(names) if spelling(other) == spelling(name)]
+def _find(name: str, names: Sequence[str], trained: Columns) -> int | None:
+    """As it is spelled, or else nearly so, unless that is the name of another column."""
+    others = {at: simplified(other) for at, other in enumerate(names) if other not in trained.names}
+    for found in (
+        [at for at, other in enumerate(names) if other == name],
+        [at for at, other in others.items() if other and other == simplified(name)],
+    ):
         if len(found) > 1:
             raise LayoutError(f"several of its columns could be {name}. Rename all but one")
         if found:
@@ -187,105 +182,3 @@ def _renumbered(before: Sequence[str], now: Sequence[str]) -> list[int] | None:
 
 def _has_lists(trained: Columns, choice: ColumnChoice) -> bool:
     return len(trained.feature_names) != choice.num_dense + choice.num_sparse
-
-
-def _roles(columns: Columns) -> list[Role]:
-    roles: dict[int | None, Role] = {columns.label: "label", columns.weight: "weight"}
-    roles[columns.id] = "id"
-    roles |= {at: feature for feature, at in enumerate((*columns.dense, *columns.sparse))}
-    return [roles.get(at, "spare") for at in range(len(columns.names))]
-
-
-def _usual_layouts(trained: Columns) -> list[list[Role]]:
-    """Of a file without names, unless keys say otherwise."""
-    features = range(len(trained.feature_names))
-    return [["label", *features], ["id", "label", *features], [*features, "label"]]
-
-
-def _layouts(trained: Columns) -> Iterator[list[Role]]:
-    """As in training, then with fewer of the columns that scoring can spare, or with more."""
-    wholes = [_roles(trained)] if trained.is_ordered else []
-    if trained.is_named or trained.label is None:
-        wholes.append(_usual_layouts(trained)[0])
-    for count in range(len(_OPTIONAL) + 1):
-        for absent in combinations(_OPTIONAL, count):
-            for whole in wholes:
-                layout = [role for role in whole if role not in absent]
-                yield from (layout, [*layout, "end"])
-                if "id" not in layout:
-                    yield from (["new id", *layout], ["new id", *layout, "end"])
-
-
-def _by_position(
-    names: Sequence[str], sample: Sample, choice: ColumnChoice, trained: Columns, is_named: bool
-) -> Columns:
-    given = _given_roles(names, choice, is_named)
-    free = [at for at, name in enumerate(names) if at not in given.values() and name]
-    required = [role for role in ("label", "weight") if role not in choice.may_lack]
-    candidates: list[dict[Role, int]] = []
-    for layout in _layouts(trained):
-        roles = [role for role in layout if role not in given]
-        if len(roles) == len(free) and not ("new id" in roles and "id" in given):
-            found = dict(zip(roles, free, strict=True)) | given
-            if all(role in found or getattr(trained, role) is None for role in required):
-                candidates.append(found)
-
-    def cells(at: int) -> list[str]:
-        return [row[at].lower() for row in sample]
-
-    candidates = [
-        found
-        for found in candidates
-        if ("new id" not in found or is_key(cells(found["new id"])))
-        and ("end" not in found or (sample and not any(cells(found["end"]))))
-    ]
-    if not candidates and trained.is_by_position and len(names) > len(trained.names):
-        candidates = [{role: at for at, role in enumerate(_roles(trained))} | given]
-    if not trained.is_named and len(names) == len(trained.names) and not given:
-        candidates = candidates[:1]
-    sound = [found for found in candidates if _is_sound(found, choice.num_dense, cells)]
-    features = range(len(trained.feature_names))
-    readings = {tuple(found[at] for at in features) for found in sound or candidates}
-    if len(readings) != 1:
-        fit = "fit in more than one way" if readings else "do not fit"
-        raise LayoutError(
-            f"by position, its {len(names)} columns {fit} the {len(trained.names)} of the training "
-            "data. Give their positions, from 0, in data.dense_columns and data.sparse_columns"
-        )
-    (positions,), found = readings, (sound or candidates)[0]
-    return Columns(
-        tuple(names),
-        found.get("label"),
-        found.get("weight"),
-        found.get("id", found.get("new id")),
-        positions[: choice.num_dense],
-        positions[choice.num_dense :],
-        has_unknown_names=is_named,
-        is_named=is_named,
-    )
-
-
-def _given_roles(names: Sequence[str], choice: ColumnChoice, is_named: bool) -> dict[Role, int]:
-    """Those that keys settle, or else the file's own names."""
-    label, weight, row_id, _, _ = chosen_positions(names, choice)
-    for at, name in enumerate(names if is_named else ()):
-        if at not in (label, weight, row_id):
-            label = at if label is None and is_label_name(name) else label
-            row_id = at if row_id is None and is_id_name(name) else row_id
-    roles = {"label": label, "weight": weight, "id": row_id}
-    return {role: at for role, at in roles.items() if at is not None}
-
-
-def _is_sound(found: dict[Role, int], num_dense: int, cells: Callable[[int], list[str]]) -> bool:
-    """Whether most of the first rows would be good ones."""
-
-    def is_mostly(role: Role, is_good: Callable[[str], object]) -> bool:
-        values = cells(found[role]) if role in found else []
-        return 2 * sum(bool(is_good(cell)) for cell in values) >= len(values)
-
-    def is_number(cell: str) -> object:
-        return cell in (*MISSING_SPELLINGS, *_BOOLEANS) or NUMBER.fullmatch(cell)
-
-    has_labels = is_mostly("label", lambda cell: cell in (*BINARY, *_BOOLEANS))
-    numeric: list[Role] = ["weight", *range(num_dense)]
-    return has_labels and all(is_mostly(role, is_number) for role in numeric)

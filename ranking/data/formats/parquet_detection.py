@@ -73,11 +73,13 @@ def _size_by_type(kind: pa.DataType, name: str, has_nulls: Callable[[str], bool]
 
 def _appearance(features: Sequence[pa.Array]) -> Appearance | None:
     """Whole numbers are taken for ids, and the rest is judged as in a text file."""
-    texts, fractions = [], []
+    texts, numbers = [], []
     for cells in features:
         values = [cell for cell in cells[:_SAMPLED_CELLS].to_pylist() if cell is not None]
         if is_text(cells.type):
             texts.append([cell.decode(errors="replace") for cell in values])
-        elif any(cell % 1 > 0 for cell in values):
-            fractions.append(list(map(str, values)))
-    return appearance_of(texts + fractions) or (None if texts else "encoded")
+        else:
+            numbers.append([str(cell if cell % 1 > 0 else 0) for cell in values])
+    if appearance_of(numbers) == "raw":  # for their fractions
+        return "raw"
+    return appearance_of(texts) or (None if texts else "encoded")

@@ -213,14 +213,18 @@ class TFRecordLayout:
             return f"{name} has {count} values; expected {plan[feature, 2]}{hint}"
         if code == TOO_LONG:
             return f"{name} has {count} values, beyond the limit of {MAX_BAG_SIZE}"
-        value = int(examples.values[position])
-        if kind == BYTES:
-            start, size = divmod(value, 2**32)
-            shown = repr(data[start : start + min(size, 40)].tobytes().decode(errors="replace"))
-        else:
-            shown = str(value) if kind == INT64 else f"{_as_number(kind, value):g}"
+        text = value_text(data, kind, int(examples.values[position]))
+        shown = repr(text[:40]) if kind == BYTES else text
         table_size = self.id_limits[slot] if code == ID_BEYOND_TABLE else 0
         return describe_value_fault(code, name, shown, table_size)
+
+
+def value_text(data: np.ndarray, kind: int, value: int) -> str:
+    """One of `Examples.values`."""
+    if kind == BYTES:
+        start, size = divmod(value, 2**32)
+        return data[start : start + size].tobytes().decode(errors="replace")
+    return str(value) if kind == INT64 else f"{_as_number(kind, value):.9g}"
 
 
 @kernel()

@@ -3,6 +3,7 @@
 import tempfile
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,9 +16,7 @@ from ranking.data.formats.batched_tfrecord import ID_BYTES, BatchedLayout, Batch
 from ranking.data.formats.columns import ColumnChoice, Columns, LayoutError
 from ranking.data.formats.content import HEAD_BYTES, Content
 from ranking.data.formats.examples import (
-    ABSENT,
     BYTES,
-    FLOAT,
     Examples,
     decode_examples,
     feature_names,
@@ -28,7 +27,7 @@ from ranking.data.formats.reader import Detected, ReadSettings, settle_encoded
 from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.records import GOOD, FramingError
 from ranking.data.formats.table import TableLayout
-from ranking.data.formats.tfrecord import RECORD_FAULTS, TFRecordLayout
+from ranking.data.formats.tfrecord import RECORD_FAULTS, TFRecordLayout, value_text
 
 _SEARCHED_BYTES = 32 << 20  # for a feature that the first records lack
 _SAMPLED_CELLS = 128
@@ -45,16 +44,12 @@ class _Sample:
         return np.asarray(self.examples.counts[self.examples.codes == GOOD])
 
     def cells(self, column: int) -> list[str]:
-        """A feature's first byte strings, or else its first floats, as text."""
+        """A feature's first value in each of the first records, as text."""
         examples = self.examples
         firsts = offsets_of(examples.counts)[:-1].reshape(examples.counts.shape)[:, column]
-        kinds = np.where(examples.counts[:, column] > 0, examples.kinds[:, column], ABSENT)
-        strings, floats = (
-            examples.values[firsts[kinds == kind][:_SAMPLED_CELLS]] for kind in (BYTES, FLOAT)
-        )
-        spans = (divmod(value, 2**32) for value in strings.tolist())
-        texts = [self.data[at : at + size].tobytes().decode(errors="replace") for at, size in spans]
-        return texts or list(map(str, floats.astype(np.uint32).view(np.float32).tolist()))
+        records = np.flatnonzero(examples.counts[:, column])[:_SAMPLED_CELLS]
+        values, kinds = examples.values[firsts[records]], examples.kinds[records, column]
+        return list(map(partial(value_text, self.data), kinds.tolist(), values.tolist()))
 
     @property
     def has_bytes(self) -> bool:
