@@ -162,7 +162,7 @@ def test_a_null_among_lists_of_a_fixed_size_is_an_empty_bag(tmp_path):
 @pytest.mark.parametrize("kind", ["list", "fixed", "tensor"])
 def test_all_features_of_a_kind_in_one_list(tmp_path, kind):
     rows = logs.encoded_rows(200)
-    labels, dense, ids = logs.parse_rows(rows, encoded=True)
+    labels, dense, ids = logs.parse_rows(rows, encoded=True, marks_missing=False)
 
     def column(matrix):
         tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(matrix)
