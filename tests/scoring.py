@@ -1,6 +1,7 @@
 """Small trained runs, and the commands that use them, as tests want them."""
 
 import csv
+import importlib.util
 import json
 import os
 
@@ -73,3 +74,18 @@ def dies_midway(batch):
     if batch["row"][0] > 300:
         os.kill(os.getpid(), int(os.environ["DIE_BY"]))
     return {}
+
+
+def close(left, right, message=""):
+    np.testing.assert_allclose(left, right, rtol=0, atol=2e-6, err_msg=message)
+
+
+def exported(run, folder):
+    """Scores requests with nothing but the export."""
+    import torch
+
+    assert command("export", run, format="torch", output=folder) == 0
+    spec = importlib.util.spec_from_file_location("encode", folder / "encode.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    model, encoder = torch.export.load(folder / "model.pt2").module(), module.Encoder(folder)
+    return lambda rows: model(*map(torch.from_numpy, encoder.encode(rows).values())).numpy()

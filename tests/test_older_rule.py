@@ -13,8 +13,7 @@ import ranking
 from ranking import DataError, cli
 from ranking.data.older_rule import is_of_shards
 from tests.runs import history, job_of, train
-from tests.scoring import command, predicted
-from tests.test_one_meaning import close, exported
+from tests.scoring import close, command, exported, predicted
 
 KEYS = {
     "features.num_dense": 1,

@@ -1,6 +1,5 @@
 """A value gives the same id in every format and type, to every way of scoring."""
 
-import importlib.util
 import json
 import shutil
 
@@ -13,25 +12,10 @@ import pytest
 import ranking
 from ranking import cli
 from tests import logs, runs, typed_tables
-from tests.scoring import command, predicted, raw, trained, write_csv
+from tests.scoring import close, command, exported, predicted, raw, trained, write_csv
 
 TWO = {"features.num_dense": 1, "features.num_sparse": 2}
 HEADER = ["label", "I1", "C1", "C2"]
-
-
-def close(left, right, message=""):
-    np.testing.assert_allclose(left, right, rtol=0, atol=2e-6, err_msg=message)
-
-
-def exported(run, folder):
-    """Scores requests with nothing but the export."""
-    import torch
-
-    assert command("export", run, format="torch", output=folder) == 0
-    spec = importlib.util.spec_from_file_location("encode", folder / "encode.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    model, encoder = torch.export.load(folder / "model.pt2").module(), module.Encoder(folder)
-    return lambda rows: model(*map(torch.from_numpy, encoder.encode(rows).values())).numpy()
 
 
 def prepared(folder, data, *keys):

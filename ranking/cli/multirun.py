@@ -15,11 +15,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from ranking.core.errors import ConfigError
-from ranking.core.outputs import Output
-from ranking.core.storage import Location
 
 if TYPE_CHECKING:
     from ranking.commands.sweep import Sweep
+    from ranking.core.storage import Location
 
 _OPTUNA_RESULTS = "optimization_results.yaml"
 
@@ -37,7 +36,7 @@ class SweeperDefaults(Callback):
         logging.getLogger("hydra_plugins.hydra_optuna_sweeper").setLevel(logging.CRITICAL)
 
 
-def _is_optunas(file: Location) -> bool:
+def _is_optunas(file: "Location") -> bool:
     return file.read_bytes().startswith(b"name: optuna\n")
 
 
@@ -85,6 +84,8 @@ class Multirun:
             self._sweep_ends(self._sweep)
 
     def _sweep_ends(self, sweep: "Sweep") -> None:
+        from ranking.core.outputs import Output
+
         found = Path(self._notes, _OPTUNA_RESULTS) if self._notes else None
         try:
             if sweep.folder and found and found.exists():

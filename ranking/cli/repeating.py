@@ -12,19 +12,16 @@ import yaml
 from hydra.core.config_store import ConfigStore
 
 from ranking.cli import config_dir
-from ranking.core.checkpoint import Checkpoints
 from ranking.core.config import Config
 from ranking.core.errors import ConfigError
-from ranking.core.storage import Location
-from ranking.core.typed import plain
-from ranking.core.users_code import code_notice, named_code, search_also
+from ranking.core.typed import plain, with_texts
 
 OPTION = "--from"
 _CONFIG_NAME = "from_run"
 
 
 def without_from(options: Sequence[str]) -> tuple[str | None, list[str]]:
-    """The run that the option names, and the other options."""
+    """The run that the option names, and the other options, each apart from its value."""
     words = [part for word in options for part in _split(word)]
     if OPTION not in words:
         return None, words
@@ -36,13 +33,13 @@ def without_from(options: Sequence[str]) -> tuple[str | None, list[str]]:
 
 def refuse_hidden_config(options: Sequence[str], default_name: str) -> None:
     """Hydra prefers our file to one of the same name in `--config-dir`, and says nothing."""
-    words = [part for word in options for part in _split(word)]
-    values = dict(pairwise(words))
+    values = dict(pairwise(options))
     folder = values.get("--config-dir") or values.get("-cd")
     name = values.get("--config-name") or values.get("-cn")
     file = f"{(name or default_name).removesuffix('.yaml')}.yaml"
     if not (folder and Path(folder, file).exists() and (config_dir() / file).exists()):
         return
+    from ranking.core.storage import Location
     from ranking.training.stored_config import holds_run
 
     if holds_run(Location.of(folder)):
@@ -53,7 +50,7 @@ def refuse_hidden_config(options: Sequence[str], default_name: str) -> None:
 
 def config_from(run: str, overrides: Sequence[str]) -> str:
     """Gives Hydra the run's settings as a config, and returns its name."""
-    settings = plain(_settings_of(Location.of(run)))
+    settings = plain(_settings_of(run))
     if any(word.startswith("model=") for word in overrides):
         settings["model"] |= {"_target_": None, "arguments": None}
     own = yaml.safe_load((config_dir() / "config.yaml").read_text())
@@ -62,15 +59,19 @@ def config_from(run: str, overrides: Sequence[str]) -> str:
         dict.fromkeys(item) if isinstance(item, dict) and item.keys() <= settings.keys() else item
         for item in own["defaults"]
     ]
-    node = own | _escaped(settings) | {"defaults": defaults}
+    node = own | with_texts(settings, _escaped) | {"defaults": defaults}
     ConfigStore.instance().store(_CONFIG_NAME, node)
     return _CONFIG_NAME
 
 
-def _settings_of(folder: Location) -> Config:
+def _settings_of(run: str) -> Config:
+    from ranking.core.checkpoint import Checkpoints
+    from ranking.core.storage import Location
+    from ranking.core.users_code import code_notice, named_code, search_also
     from ranking.data.older_rule import scan_reports
     from ranking.training.stored_config import holds_run, read_config
 
+    folder = Location.of(run)
     if not holds_run(folder):
         raise ConfigError(f"{OPTION}: {folder} is not a run. Give the folder that train left.")
     config = read_config(folder)
@@ -100,10 +101,6 @@ def _split(word: str) -> list[str]:
     return word.split("=", 1) if word.startswith("--") else [word]
 
 
-def _escaped(value: Any) -> Any:
+def _escaped(text: str) -> str:
     """A stored value is text, not an interpolation."""
-    if isinstance(value, dict):
-        return {key: _escaped(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return list(map(_escaped, value))
-    return value.replace("${", "\\${") if isinstance(value, str) else value
+    return text.replace("${", "\\${")

@@ -7,6 +7,7 @@ from ranking.cluster.connection import connected
 from ranking.cluster.resources import cluster_address, runs_here
 from ranking.core.config import Config
 from ranking.core.machine import usable_cores
+from ranking.core.users_code import named_code
 
 
 class SharedRay:
@@ -67,5 +68,5 @@ def _workers_muted() -> Iterator[None]:
             dispatcher.handlers = handlers
 
 
-def users_code(config: Config) -> tuple[str | None, ...]:
-    return config.data.collate_fn, config.model._target_
+def users_code(config: Config) -> tuple[str, ...]:
+    return tuple(named_code(config).values())

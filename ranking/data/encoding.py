@@ -63,7 +63,7 @@ class Encoding:
     vocabulary: Vocabulary | None = None
     bag_tables: MlperfBags | None = None
     dense_as: DenseAs = "numbers"
-    # The rest says what training settled about stored values. See `from_description` for version 1.
+    # The rest says what training settled about stored values. See `completed` for version 1.
     rule: TokenRule = "plain"
     minus_one_is_missing: tuple[int, ...] = ()  # in these dense features
     missing_is_zero: bool = False  # even for buckets, as shards of version 1 stored it

@@ -1,7 +1,7 @@
 """What the first rows of a file look like, whatever its format.
 
-Training settles how values are read, and looks never change that. They only show that rows are of
-another kind altogether, whose predictions would seem sound and mean nothing.
+Training settles how values are read. Looks show that rows are of another kind altogether, whose
+predictions would seem sound and mean nothing, and what a user who vouches for them can mean.
 """
 
 from collections.abc import Callable, Iterable

@@ -33,9 +33,13 @@ class _PauseWhenIdle(backpressure_policy.BackpressurePolicy):
             self._resumed_at = time.monotonic()
 
 
-def pace(dataset: Dataset) -> None:
+def add_policy(dataset: Dataset, policy: type[backpressure_policy.BackpressurePolicy]) -> None:
     key = backpressure_policy.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY
     policies = dataset.context.get_config(key, backpressure_policy.ENABLED_BACKPRESSURE_POLICIES)
-    dataset.context.set_config(key, [*policies, _PauseWhenIdle])
+    dataset.context.set_config(key, [*policies, policy])
+
+
+def pace(dataset: Dataset) -> None:
+    add_policy(dataset, _PauseWhenIdle)
     # A long evaluation or save holds the consumer up, which Ray would take for a hang.
     dataset.context.execution_no_progress_timeout_s = -1

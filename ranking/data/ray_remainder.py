@@ -7,6 +7,8 @@ from ray.data import Dataset
 from ray.data._internal.execution import backpressure_policy
 from ray.data._internal.execution.operators.output_splitter import OutputSplitter
 
+from ranking.data.ray_pacing import add_policy
+
 
 class _DealingSplitter(OutputSplitter):
     def all_inputs_done(self) -> None:
@@ -33,7 +35,5 @@ class _InstallSplitter(backpressure_policy.BackpressurePolicy):
 def keeping_remainder(dataset: Dataset) -> Dataset:
     """A copy whose equal split gives the first shards a row more, where Ray's would drop it."""
     dataset = Dataset.copy(dataset, _deep_copy=True, _as=Dataset)
-    key = backpressure_policy.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY
-    policies = dataset.context.get_config(key, backpressure_policy.ENABLED_BACKPRESSURE_POLICIES)
-    dataset.context.set_config(key, [*policies, _InstallSplitter])
+    add_policy(dataset, _InstallSplitter)
     return dataset

@@ -84,7 +84,8 @@ class RawRows:
         """Without the missing ones."""
         count = self.lengths.shape[1]
         feature_of = np.repeat(np.arange(self.lengths.size) % count, self.lengths.ravel())
-        return [self.tokens[(feature_of == at) & (self.tokens != MISSING)] for at in range(count)]
+        feature_of[self.tokens == MISSING] = -1
+        return [self.tokens[feature_of == at] for at in range(count)]
 
 
 class Source(Protocol):

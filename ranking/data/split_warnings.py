@@ -57,10 +57,8 @@ def unseen_change_warnings(splits: Splits, checkpoint: Checkpoint) -> list[str]:
 
 
 def _about_files(splits: Splits, train: Scan, split: Split, held: Scan, title: str) -> list[str]:
-    warnings, trained = (
-        [],
-        Split(first_rows(train.source(), splits.kept_rows), splits.train.encoding),
-    )
+    warnings = []
+    trained = Split(first_rows(train.source(), splits.kept_rows), splits.train.encoding)
     digests = {file.index.statistics.digest for file in train.files if file.rows}
     paths = {file.file for file in train.files}
     shared = [f for f in held.files if f.index.statistics.digest in digests or f.file in paths]

@@ -9,7 +9,7 @@ from ranking.core.config import Config, Paths
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.redaction import redacted
 from ranking.core.storage import Location
-from ranking.core.typed import build, plain
+from ranking.core.typed import build, plain, with_texts
 
 CONFIG_FILE = "config.yaml"
 _OUR_KEYS = {"framework", "seed", "run_dir", "resume", "data", "features", "optimizer", "cluster"}
@@ -23,7 +23,8 @@ def config_text(config: Config) -> str:
     }
     init_from: Any = _absolute(config.init_from)
     config = replace(config, data=replace(config.data, **paths), init_from=init_from)
-    return yaml.safe_dump(_without_secrets(plain(config)), sort_keys=False, default_flow_style=None)
+    settings = with_texts(plain(config), redacted)
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)
 
 
 def read_config(folder: Location) -> Config:
@@ -52,11 +53,3 @@ def _absolute(paths: Paths | None) -> Paths | None:
     if paths is None:
         return None
     return one(paths) if isinstance(paths, str) else tuple(map(one, paths))
-
-
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_secrets(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_without_secrets(inner) for inner in value]
-    return redacted(value) if isinstance(value, str) else value

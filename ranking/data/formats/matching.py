@@ -134,16 +134,13 @@ def _by_name(
 
 def _find(name: str, names: Sequence[str], trained: Columns) -> int | None:
     """As it is spelled, or else nearly so, unless that is the name of another column."""
-    others = {at: simplified(other) for at, other in enumerate(names) if other not in trained.names}
-    for found in (
-        [at for at, other in enumerate(names) if other == name],
-        [at for at, other in others.items() if other and other == simplified(name)],
-    ):
-        if len(found) > 1:
-            raise LayoutError(f"several of its columns could be {name}. Rename all but one")
-        if found:
-            return found[0]
-    return None
+    found = [at for at, other in enumerate(names) if other == name]
+    if not found and (spelling := simplified(name)):
+        alike = (at for at, other in enumerate(names) if simplified(other) == spelling)
+        found = [at for at in alike if names[at] not in trained.names]
+    if len(found) > 1:
+        raise LayoutError(f"several of its columns could be {name}. Rename all but one")
+    return found[0] if found else None
 
 
 def _check_places(kind: str, before: Sequence[str], now: Sequence[str]) -> None:
