@@ -59,7 +59,7 @@ def encoded_tsv(setting: Setting, rows: int) -> Path:
 
 def multi_hot_tfrecord(setting: Setting, rows: int) -> Path:
     """Model Garden's layout, with MLPerf's 214 ids a row."""
-    from ranking.data.formats.example_writer import encode_examples
+    from ranking.data.formats.tfrecord.example_writer import encode_examples
 
     def write(file: BinaryIO) -> None:
         random = np.random.default_rng(1)

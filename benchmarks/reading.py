@@ -35,9 +35,9 @@ def reading(batches: Batches, figures: Callable[[], Mapping[str, float]] = dict)
 @contextmanager
 def training_job(files: Sequence[Path]) -> Iterator[tuple["Job", Callable[[], dict[str, float]]]]:
     """One shuffled epoch as `train.py` plans it, and a function that times the one-time scan."""
-    from ranking.core.config import Config, DataConfig, FeaturesConfig, TrainerConfig
-    from ranking.core.storage import Location
-    from ranking.data.splits import open_splits
+    from ranking.core.config.settings import Config, DataConfig, FeaturesConfig, TrainerConfig
+    from ranking.core.system.storage import Location
+    from ranking.data.splits.splits import open_splits
     from ranking.training.job import plan_job
 
     with tempfile.TemporaryDirectory() as folder:

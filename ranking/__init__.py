@@ -25,7 +25,7 @@ _EXPORTS = {
     "train": "ranking.commands.train",
     "load": "ranking.scoring.model",
     "TrainedModel": "ranking.scoring.model",
-    **dict.fromkeys(_CONFIGS, "ranking.core.config"),
+    **dict.fromkeys(_CONFIGS, "ranking.core.config.settings"),
     **dict.fromkeys(_ERRORS, "ranking.core.errors"),
 }
 __all__ = list(_EXPORTS)

@@ -1,10 +1,12 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ranking.core.machine import gpu_count
+from ranking.core.system.machine import gpu_count
+from tests.support.paths import ROOT
 
 # Before Numba loads: a read out of bounds in compiled code then raises. Subprocesses inherit it.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
@@ -27,7 +29,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_scan_cache(tmp_path_factory):
     """Scans go to a folder of this test run; compiled kernels stay where they are."""
-    from ranking.core.storage import user_cache_dir
+    from ranking.core.system.storage import user_cache_dir
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(
@@ -40,7 +42,7 @@ def private_scan_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ray_cluster():
     """One Ray for a process's tests that need one. They are run last, so it slows no others."""
-    from ranking.private_ray import private_ray
+    from ranking.ray_runtime.private_ray import private_ray
 
     with private_ray(min_cpus=3):
         yield
@@ -52,14 +54,40 @@ def pytest_collection_modifyitems(items):
     slowest = ("test_two_nodes", "test_private_ray", "test_on_ray")
     items.sort(key=lambda item: ("ray_cluster" in item.fixturenames, item.path.stem not in slowest))
     for item in items:
-        group = item.path.stem + "_on_ray" * ("ray_cluster" in item.fixturenames)
+        group = str(item.path.relative_to(ROOT))
+        if "ray_cluster" in item.fixturenames:
+            group += "_on_ray"
+            item.add_marker(pytest.mark.processes)
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+_unmarked_tests = []  # the one that is running, if it has no `processes` mark
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    _unmarked_tests[:] = [] if item.get_closest_marker("processes") else [item]
+    try:
+        return (yield)
+    finally:
+        _unmarked_tests.clear()
+
+
+def _refuse_unmarked_process(event, arguments):
+    """Keeps the mark true. Libraries' short probes, such as `uname`, do not count."""
+    if event == "subprocess.Popen" and _unmarked_tests:
+        program = os.fsdecode(arguments[0])
+        if program.startswith((sys.prefix, sys.executable, str(ROOT))):
+            pytest.fail(f"this test starts {program}, so it needs @pytest.mark.processes")
+
+
+sys.addaudithook(_refuse_unmarked_process)
 
 
 @pytest.fixture(scope="session")
 def criteo():
     """A folder of real Criteo rows, which cannot be shipped."""
-    default = Path(__file__).parents[2] / "shared" / "criteo"
+    default = ROOT.parent / "shared" / "criteo"
     folder = Path(os.environ.get("CRITEO_SAMPLES", default))
     if not folder.is_dir():
         pytest.skip("no real Criteo rows here; set CRITEO_SAMPLES to a folder of them")

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from benchmarks.case import Case, Setting, Target
 from benchmarks.steps.workload import Workload, config_of, contender, generated
-from ranking.core.config import ClusterConfig, ModelConfig
+from ranking.core.config.settings import ClusterConfig, ModelConfig
 from ranking.core.features import MLPERF_VOCAB_SIZES
-from ranking.core.machine import gpu_count
+from ranking.core.system.machine import gpu_count
 
 _MODEL = ModelConfig(
     embedding_dim=128,

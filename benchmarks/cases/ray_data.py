@@ -8,8 +8,8 @@ from benchmarks import logs
 from benchmarks.case import Case, Contender, Setting, Target, Work
 from benchmarks.reading import BATCH_SIZE, reading, training_job
 from benchmarks.stock_encoding import csv_options, encode_arrow
-from ranking.core.machine import usable_cores
-from ranking.private_ray import private_ray
+from ranking.core.system.machine import usable_cores
+from ranking.ray_runtime.private_ray import private_ray
 
 
 def _files(setting: Setting) -> list[Path]:
@@ -20,7 +20,7 @@ def _files(setting: Setting) -> list[Path]:
 
 def _ours(setting: Setting) -> Iterator[Work]:
     with private_ray(), training_job(_files(setting)) as (job, scan_figures):
-        from ranking.data.ray_feed import RayFeed
+        from ranking.data.loading.ray_feed import RayFeed
         from ranking.training.job import Worker
 
         worker = Worker(make_feed=partial(RayFeed, tasks=usable_cores()))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from benchmarks.case import BenchmarkError, Case, Setting
 from benchmarks.steps.workload import Workload, config_of, contender
-from ranking.core.config import DataConfig, ModelConfig
+from ranking.core.config.settings import DataConfig, ModelConfig
 
 _VARIABLE = "CRITEO_ROWS"
 _BATCH_SIZE, _STEPS = 128, 150
@@ -19,7 +19,7 @@ def _check(setting: Setting) -> None:
 def _work(setting: Setting) -> Workload:
     import numpy as np
 
-    from ranking.data.splits import open_splits
+    from ranking.data.splits.splits import open_splits
 
     data = DataConfig(format="auto", train=os.environ[_VARIABLE], eval_fraction=0, max_rows=25_000)
     model = ModelConfig(name="dlrm", pooling="sum", embedding_init_scale=0.2)

@@ -10,7 +10,7 @@ from benchmarks.commands import train
 # Through the product's launcher, so that it contacts no one, but with Ray's own processes.
 _EMPTY_FIT = """
 import tempfile
-from ranking.private_ray import private_ray
+from ranking.ray_runtime.private_ray import private_ray
 
 with private_ray(is_lean=False), tempfile.TemporaryDirectory() as folder:
     from ray.train import RunConfig, ScalingConfig

@@ -10,7 +10,7 @@ from benchmarks import logs
 from benchmarks.case import Case, Contender, Setting, Target, Timed, Work
 from benchmarks.commands import train
 from benchmarks.steps.workload import GARDEN_SIZES
-from ranking.core.machine import usable_cores
+from ranking.core.system.machine import usable_cores
 
 _SETTINGS = (
     "data=tsv data.eval_fraction=0 features=multi_hot model=dlrm model.bottom_mlp=[512,256] "

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.steps.workload import Workload
-from ranking.core.initial import initialize
-from ranking.core.machine import keep_freed_memory
+from ranking.core.checkpoint.initial import initialize
 from ranking.core.schedule import Rates
-from ranking.data.to_keras import packed_dataset
+from ranking.core.system.machine import keep_freed_memory
+from ranking.data.loading.to_keras import packed_dataset
 from ranking.keras_backend.learner import KerasLearner
 
 

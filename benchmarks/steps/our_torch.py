@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from benchmarks.steps.workload import Workload
-from ranking.core.initial import initialize
-from ranking.core.machine import keep_freed_memory
+from ranking.core.checkpoint.initial import initialize
 from ranking.core.schedule import Rates
-from ranking.data.to_torch import to_tensors
-from ranking.torch_backend.copy_ahead import copied_ahead
+from ranking.core.system.machine import keep_freed_memory
+from ranking.data.loading.to_torch import to_tensors
+from ranking.torch_backend.cuda.copy_ahead import copied_ahead
 from ranking.torch_backend.step import TorchLearner
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from benchmarks.case import Contender, Setting, Work
 from ranking.core.batch import Batch
-from ranking.core.config import (
+from ranking.core.checkpoint.initial import initial_rows
+from ranking.core.config.settings import (
     Config,
     DenseOptimizerConfig,
     EmbeddingOptimizerConfig,
@@ -19,7 +20,6 @@ from ranking.core.config import (
     TrainerConfig,
 )
 from ranking.core.features import MLPERF_BAG_SIZES, Features, offsets_of
-from ranking.core.initial import initial_rows
 
 # fmt: off
 GARDEN_SIZES = (

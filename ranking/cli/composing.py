@@ -14,11 +14,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ranking.cli import config_dir
 from ranking.cli.multirun import Multirun, is_multirun
+from ranking.cli.overrides import explained, split_words
 from ranking.cli.repeating import config_from, refuse_hidden_config, without_from
 from ranking.cli.tasks import TASKS
-from ranking.cli.words import explained, split_words
+from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError, RankingError
-from ranking.core.typed import flatten, plain
 
 
 class _PastHydra(BaseException):

@@ -18,7 +18,7 @@ from ranking.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from ranking.commands.sweep import Sweep
-    from ranking.core.storage import Location
+    from ranking.core.system.storage import Location
 
 _OPTUNA_RESULTS = "optimization_results.yaml"
 
@@ -84,7 +84,7 @@ class Multirun:
             self._sweep_ends(self._sweep)
 
     def _sweep_ends(self, sweep: "Sweep") -> None:
-        from ranking.core.outputs import Output
+        from ranking.core.system.outputs import Output
 
         found = Path(self._notes, _OPTUNA_RESULTS) if self._notes else None
         try:

@@ -12,9 +12,9 @@ import yaml
 from hydra.core.config_store import ConfigStore
 
 from ranking.cli import config_dir
-from ranking.core.config import Config
+from ranking.core.config.settings import Config
+from ranking.core.config.typed import plain, with_texts
 from ranking.core.errors import ConfigError
-from ranking.core.typed import plain, with_texts
 
 OPTION = "--from"
 _CONFIG_NAME = "from_run"
@@ -39,7 +39,7 @@ def refuse_hidden_config(options: Sequence[str], default_name: str) -> None:
     file = f"{(name or default_name).removesuffix('.yaml')}.yaml"
     if not (folder and Path(folder, file).exists() and (config_dir() / file).exists()):
         return
-    from ranking.core.storage import Location
+    from ranking.core.system.storage import Location
     from ranking.training.stored_config import holds_run
 
     if holds_run(Location.of(folder)):
@@ -65,10 +65,10 @@ def config_from(run: str, overrides: Sequence[str]) -> str:
 
 
 def _settings_of(run: str) -> Config:
-    from ranking.core.checkpoint import Checkpoints
-    from ranking.core.storage import Location
-    from ranking.core.users_code import code_notice, named_code, search_also
-    from ranking.data.older_rule import scan_reports
+    from ranking.core.checkpoint.files import Checkpoints
+    from ranking.core.config.users_code import code_notice, named_code, search_also
+    from ranking.core.system.storage import Location
+    from ranking.data.splits.older_rule import scan_reports
     from ranking.training.stored_config import holds_run, read_config
 
     folder = Location.of(run)

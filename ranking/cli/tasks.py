@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import ranking
-from ranking.core.checks import checked_config, checked_with_input
-from ranking.core.config import Config, InspectConfig, PlanConfig, PrepareConfig
-from ranking.core.scoring_config import ExportConfig, ScoringConfig
-from ranking.core.typed import build
+from ranking.core.config.checks import checked_config, checked_with_input
+from ranking.core.config.scoring import ExportConfig, ScoringConfig
+from ranking.core.config.settings import Config, InspectConfig, PlanConfig, PrepareConfig
+from ranking.core.config.typed import build
 
 
 class Task(NamedTuple):

@@ -8,7 +8,7 @@ import ray
 from ray._private.state import state
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from ranking.core.config import ClusterConfig
+from ranking.core.config.settings import ClusterConfig
 from ranking.core.errors import ConfigError, RankingError
 
 # Ray's CPUs are only bookkeeping. A worker needs one, and leaves the rest of it to its readers.

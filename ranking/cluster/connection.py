@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 
 from ranking.cluster.resources import cluster_address
 from ranking.cluster.runtime_env import runtime_env
-from ranking.core.config import ClusterConfig
+from ranking.core.config.settings import ClusterConfig
 from ranking.core.errors import ConfigError
-from ranking.private_ray import private_ray
+from ranking.ray_runtime.private_ray import private_ray
 
 _CONNECT_SECONDS = 5
 _GRPC_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"

@@ -23,15 +23,15 @@ from ranking.cluster.mailbox import open_mailbox
 from ranking.cluster.overseer import Overseer
 from ranking.cluster.ray_worker import work
 from ranking.cluster.shared_files import SharedFiles
-from ranking.cluster.trainer import LeanTrainer
 from ranking.cluster.worker import run_worker
 from ranking.cluster.worker_groups import KerasGroup, TorchGroup
 from ranking.cluster.workload import Workload
-from ranking.core.checkpoint import MANIFEST
+from ranking.core.checkpoint.files import MANIFEST
+from ranking.core.config.users_code import code_folders
 from ranking.core.errors import RankingError
-from ranking.core.users_code import code_folders
-from ranking.data.scan import cache_location
-from ranking.private_ray import forbid_auto_start
+from ranking.data.scan.scan import cache_location
+from ranking.ray_runtime.lean_trainer import LeanTrainer
+from ranking.ray_runtime.private_ray import forbid_auto_start
 from ranking.training.job import Job
 from ranking.training.supervisor import Event, Reporter
 

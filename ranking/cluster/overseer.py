@@ -10,7 +10,7 @@ from ray.train.v2._internal.execution.callback import ControllerCallback, Worker
 from ranking.cluster.capacity import wait_for_room
 from ranking.cluster.faults import one_line
 from ranking.cluster.shared_files import SharedFiles
-from ranking.core.config import ClusterConfig
+from ranking.core.config.settings import ClusterConfig
 from ranking.core.errors import RankingError
 
 

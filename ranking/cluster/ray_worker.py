@@ -12,10 +12,10 @@ import ray.train
 from ranking.cluster.faults import is_loss, one_line, original
 from ranking.cluster.mailbox import MailboxReporter
 from ranking.cluster.workload import Workload
+from ranking.core.config.users_code import search_also
 from ranking.core.errors import RankingError, StoppedError
-from ranking.core.machine import usable_cores
-from ranking.core.users_code import search_also
-from ranking.data.ray_feed import RayFeed, start_readers
+from ranking.core.system.machine import usable_cores
+from ranking.data.loading.ray_feed import RayFeed, start_readers
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
 

@@ -4,9 +4,9 @@ import importlib.util
 import os
 import sys
 
-from ranking.core.config import ClusterConfig, Config, PrepareConfig
+from ranking.core.config.settings import ClusterConfig, Config, PrepareConfig
 from ranking.core.errors import ConfigError
-from ranking.core.machine import gpu_count
+from ranking.core.system.machine import gpu_count
 
 _MODULES = {"torch": ("torch",), "keras": ("tensorflow", "tf_keras")}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import ranking
-from ranking.core.users_code import source_of
+from ranking.core.config.users_code import source_of
 
 # Not those that name a profile or a file, which mean nothing on another machine.
 _STORAGE_VARIABLES = (

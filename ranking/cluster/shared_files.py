@@ -9,7 +9,7 @@ import ray
 from ray import cloudpickle
 
 from ranking.core.errors import ConfigError
-from ranking.core.storage import Location
+from ranking.core.system.storage import Location
 
 _CACHE_KEY = "data.cache_dir"
 _COPY_BYTES = 64 << 20

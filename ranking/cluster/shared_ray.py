@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 
 from ranking.cluster.connection import connected
 from ranking.cluster.resources import cluster_address, runs_here
-from ranking.core.config import Config
-from ranking.core.machine import usable_cores
-from ranking.core.users_code import named_code
+from ranking.core.config.settings import Config
+from ranking.core.config.users_code import named_code
+from ranking.core.system.machine import usable_cores
 
 
 class SharedRay:

@@ -8,5 +8,5 @@ def run_worker(job: Job, worker: Worker, reporter: Reporter) -> None:
     if job.config.framework == "torch":
         from ranking.torch_backend.loop import train
     else:
-        from ranking.keras_backend.fit import train
+        from ranking.keras_backend.loop import train
     train(job, worker, reporter)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ranking.core.config import Config
-from ranking.core.storage import Location
-from ranking.data.encoding import Encoding
+from ranking.core.config.settings import Config
+from ranking.core.system.storage import Location
+from ranking.data.encoding.encoding import Encoding
 from ranking.training.job import Worker
 from ranking.training.supervisor import Reporter
 

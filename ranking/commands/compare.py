@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ranking.console.terminal import Terminal, open_terminal
+from ranking.console.wording import caveats, setting
+from ranking.core.config.typed import flatten
 from ranking.core.errors import ConfigError
-from ranking.core.outputs import Output, json_with
-from ranking.core.typed import flatten
+from ranking.core.system.outputs import Output, json_with
 from ranking.results.comparison import compare_runs, open_runs
-from ranking.results.wording import caveats, setting
-from ranking.training.terminal import Terminal, open_terminal
 
 _FIGURES = {
     "eval.auc": ("AUC", ".4f"),

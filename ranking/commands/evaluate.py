@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from ranking.core.outputs import Output, json_with
-from ranking.core.scoring_config import ScoringConfig
+from ranking.console.terminal import open_terminal
+from ranking.core.config.scoring import ScoringConfig
+from ranking.core.system.outputs import Output, json_with
 from ranking.scoring.dispatch import introduce, open_run, plan_scoring, run_scoring
 from ranking.scoring.inputs import open_rows, own_rows
 from ranking.scoring.tasks import evaluate_rows
 from ranking.training.summary import describe_scores
-from ranking.training.terminal import open_terminal
 
 _IS_OURS = json_with(("rows", "auc", "log_loss", "normalized_entropy", "unknown_ids"))
 

@@ -5,17 +5,17 @@ import math
 import traceback
 from pathlib import Path
 
+from ranking.console.quiet import new_log, sigterm_as_ctrl_c
+from ranking.console.terminal import chatter_to, open_terminal
+from ranking.core.config.scoring import ExportConfig
 from ranking.core.errors import ConfigError, RankingError
-from ranking.core.machine import memory_bytes
-from ranking.core.scoring_config import ExportConfig
-from ranking.core.storage import Location
+from ranking.core.system.machine import memory_bytes
+from ranking.core.system.storage import Location
 from ranking.export.description import write_description
 from ranking.export.folder import check_replaceable, drafting
 from ranking.scoring.dispatch import open_run
 from ranking.scoring.run import TrainedRun
 from ranking.training.memory import GIB
-from ranking.training.quiet import new_log, sigterm_as_ctrl_c
-from ranking.training.terminal import chatter_to, open_terminal
 
 _FRAMEWORKS = {"savedmodel": "keras", "onnx": "torch", "torch": "torch"}
 _MODULES = {

@@ -3,16 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from ranking.core.config import InspectConfig
+from ranking.console.terminal import Terminal, open_terminal
+from ranking.core.config.settings import InspectConfig
 from ranking.core.errors import ConfigError
-from ranking.core.outputs import Output, json_with
-from ranking.core.storage import Location
+from ranking.core.system.outputs import Output, json_with
+from ranking.core.system.storage import Location
 from ranking.data.prepared.reading import find_input
-from ranking.data.raw_files import read_settings, scan_progress
-from ranking.data.report import describe_scan, scan_report
-from ranking.data.scan import cache_location, scan_files
-from ranking.data.scan_schema import is_unedited_schema, schema_of
-from ranking.training.terminal import Terminal, open_terminal
+from ranking.data.scan.findings import describe_scan, scan_report
+from ranking.data.scan.scan import cache_location, scan_files
+from ranking.data.scan.schema import is_unedited_schema, schema_of
+from ranking.data.splits.raw_files import read_settings, scan_progress
 
 _KEYS = ("format", "rows", "clicks", "files", "dense", "sparse", "warnings", "skipped")
 _MOST_LISTED = 30

@@ -3,17 +3,17 @@
 from typing import Any
 
 from ranking.cluster.resources import runs_here
-from ranking.core.checks import checked_config
-from ranking.core.config import PlanConfig
+from ranking.console.terminal import Terminal, open_terminal
+from ranking.core.checkpoint.state import SLOTS
+from ranking.core.config.checks import checked_config
+from ranking.core.config.settings import PlanConfig
 from ranking.core.errors import ConfigError
-from ranking.core.outputs import Output, json_with
-from ranking.core.state import SLOTS
-from ranking.core.storage import Location
-from ranking.data.splits import open_splits
+from ranking.core.system.outputs import Output, json_with
+from ranking.core.system.storage import Location
+from ranking.data.splits.splits import open_splits
 from ranking.training.job import Job, plan_job
 from ranking.training.memory import GIB, TableBudget, check_fit, memory_for_a_worker
 from ranking.training.summary import describe_job
-from ranking.training.terminal import Terminal, open_terminal
 
 # Copies of each dense parameter: itself, its gradient, and the optimizer's state.
 _DENSE_COPIES = {name: 2 + len(slots) for name, slots in SLOTS.items()}

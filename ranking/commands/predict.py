@@ -1,15 +1,15 @@
 """Writes a run's click probability for each row."""
 
+from ranking.console.terminal import open_terminal
+from ranking.core.config.scoring import ScoringConfig
 from ranking.core.errors import ConfigError, RankingError
-from ranking.core.outputs import Output
-from ranking.core.scoring_config import ScoringConfig
-from ranking.core.storage import Location
-from ranking.data.row_ids import id_name, row_ids, row_places
+from ranking.core.system.outputs import Output
+from ranking.core.system.storage import Location
+from ranking.data.scan.row_ids import id_name, row_ids, row_places
 from ranking.scoring.dispatch import introduce, open_run, plan_scoring, run_scoring
 from ranking.scoring.inputs import open_rows
 from ranking.scoring.predictions import check_suffix, holds_predictions, writing_predictions
 from ranking.scoring.tasks import predict_rows
-from ranking.training.terminal import open_terminal
 
 
 def predict(config: ScoringConfig) -> None:

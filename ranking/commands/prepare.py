@@ -9,23 +9,23 @@ import pyarrow as pa
 
 from ranking.cluster.connection import connected
 from ranking.cluster.resources import runs_here
-from ranking.core.config import PrepareConfig
+from ranking.console.quiet import new_log
+from ranking.console.terminal import Terminal, chatter_to, open_terminal
+from ranking.core.config.settings import PrepareConfig
+from ranking.core.config.typed import differences, plain
 from ranking.core.errors import ConfigError, DataError, RankingError
-from ranking.core.lock import locked
-from ranking.core.outputs import Output
-from ranking.core.storage import Location
-from ranking.core.typed import differences, plain
-from ranking.data.encoding_differences import Change, encoding_differences
-from ranking.data.inherited import Inherited
+from ranking.core.system.lock import locked
+from ranking.core.system.outputs import Output
+from ranking.core.system.storage import Location
+from ranking.data.encoding.differences import Change, encoding_differences
+from ranking.data.loading.steps import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.writing import SplitWriter
-from ranking.data.scan import cache_location
-from ranking.data.splits import Splits, open_splits
-from ranking.data.steps import Split
+from ranking.data.scan.scan import cache_location
+from ranking.data.splits.inherited import Inherited
+from ranking.data.splits.splits import Splits, open_splits
 from ranking.data.tasks import RunTasks, cut, tasks_in_threads
-from ranking.training.quiet import new_log
 from ranking.training.summary import introduce_data
-from ranking.training.terminal import Terminal, chatter_to, open_terminal
 
 Task = Callable[[Any], pa.Table]
 
@@ -93,7 +93,7 @@ class _Runner:
         self._connect()
         from ranking.cluster.capacity import wait_for_room
         from ranking.cluster.shared_files import SharedFiles
-        from ranking.data.ray_feed import tasks_on_ray
+        from ranking.data.loading.ray_feed import tasks_on_ray
 
         wait_for_room(replace(self.config.cluster, num_workers=1, use_gpu=False), self.terminal.say)
         cache_dir = self.config.data.cache_dir

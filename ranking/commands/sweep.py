@@ -8,14 +8,14 @@ from typing import Any
 
 from ranking.cluster.shared_ray import SharedRay
 from ranking.commands.train import train_on
-from ranking.core.checks import checked_config
+from ranking.console.terminal import open_terminal
+from ranking.console.wording import figure
+from ranking.core.config.checks import checked_config
 from ranking.core.errors import ConfigError, RankingError, StoppedError
-from ranking.core.outputs import Output, json_with
 from ranking.core.redaction import redacted
-from ranking.core.storage import Location
-from ranking.results.wording import figure
+from ranking.core.system.outputs import Output, json_with
+from ranking.core.system.storage import Location
 from ranking.training.run_folder import unused_folder
-from ranking.training.terminal import open_terminal
 
 
 @dataclass

@@ -7,18 +7,19 @@ from ranking.cluster.connection import check_address
 from ranking.cluster.resources import check_machine
 from ranking.cluster.shared_ray import SharedRay
 from ranking.cluster.worker import run_worker
-from ranking.core.checks import checked_config
-from ranking.core.config import Config
-from ranking.core.typed import plain
+from ranking.console.terminal import Terminal, chatter_to, open_terminal
+from ranking.console.wording import caveats
+from ranking.core.config.checks import checked_config
+from ranking.core.config.settings import Config
+from ranking.core.config.typed import plain
 from ranking.data.formats.synthetic import SyntheticRows
-from ranking.data.report import scan_report
-from ranking.data.split_warnings import unseen_change_warnings
-from ranking.data.splits import Splits, open_splits
-from ranking.data.synthetic_splits import attainable_aucs
+from ranking.data.scan.findings import scan_report
+from ranking.data.splits.splits import Splits, open_splits
+from ranking.data.splits.synthetic import attainable_aucs
+from ranking.data.splits.warnings import unseen_change_warnings
 from ranking.results.environment import describe_environment
 from ranking.results.report import REPORT_FILE, Report
 from ranking.results.scores import Scores
-from ranking.results.wording import caveats
 from ranking.training import mlperf
 from ranking.training.job import Job, Worker, plan_job
 from ranking.training.memory import check_fit
@@ -27,7 +28,6 @@ from ranking.training.resuming import resumed
 from ranking.training.run_folder import RunFolder, json_text
 from ranking.training.summary import closing_summary, describe_job, introduce_data
 from ranking.training.supervisor import Event
-from ranking.training.terminal import Terminal, chatter_to, open_terminal
 
 
 def train(config: Config) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ranking.core.config import DenseOptimizerConfig, EmbeddingOptimizerConfig
+from ranking.core.config.settings import DenseOptimizerConfig, EmbeddingOptimizerConfig
 
 
 @dataclass(frozen=True)

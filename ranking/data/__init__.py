@@ -3,12 +3,12 @@
 from ranking.core.lazy import lazy_exports
 
 _EXPORTS = {
-    "read_tsv": "ranking.data.datasets",
-    "read_tfrecords": "ranking.data.tfrecord_import",
-    "write_tfrecords": "ranking.data.tfrecord_export",
-    "from_tf": "ranking.data.tf_import",
-    "to_tf": "ranking.data.tf_export",
-    "Collate": "ranking.data.collate",
+    "read_tsv": "ranking.data.api.click_logs",
+    "read_tfrecords": "ranking.data.api.read_tfrecords",
+    "write_tfrecords": "ranking.data.api.write_tfrecords",
+    "from_tf": "ranking.data.api.from_tf",
+    "to_tf": "ranking.data.api.to_tf",
+    "Collate": "ranking.data.loading.collate",
 }
 __all__ = list(_EXPORTS)
 __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)

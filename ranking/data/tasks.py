@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from ranking.core.features import offsets_of
-from ranking.core.machine import usable_cores
-from ranking.core.storage import Location
+from ranking.core.system.machine import usable_cores
+from ranking.core.system.storage import Location
 
 RunTasks = Callable[[Callable[[Any], pa.Table], Sequence[Any]], Iterator[pa.Table]]
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from ranking.core.features import offsets_of
-from ranking.core.hashing import key_of
+from ranking.core.kernels.hashing import key_of
 from ranking.data.rows import RawRows, Source
 
 

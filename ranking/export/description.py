@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import ranking
-from ranking.data.encoding import Encoding
+from ranking.data.encoding.encoding import Encoding
 from ranking.export.signature import OUTPUT, inputs_of
 from ranking.scoring.run import TrainedRun
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from pyarrow import fs
 
 from ranking.core.errors import ConfigError, RankingError
-from ranking.core.outputs import Output
-from ranking.core.storage import Location
+from ranking.core.system.outputs import Output
+from ranking.core.system.storage import Location
 from ranking.export.description import DESCRIPTION_FILE, KIND
 
 _DRAFT_PREFIX = ".export-draft-"

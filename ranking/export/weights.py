@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ranking.core.scoring_config import Framework
-from ranking.core.state import StateTensor
+from ranking.core.checkpoint.state import StateTensor
+from ranking.core.config.scoring import Framework
 from ranking.scoring.learners import empty_learner
 from ranking.scoring.run import TrainedRun
 from ranking.training.job import Worker

@@ -8,12 +8,12 @@ import tensorflow as tf
 import tf_keras
 
 from ranking.core.batch import Batch
-from ranking.core.config import Config
+from ranking.core.checkpoint.state import USERS_PREFIX, State, StateTensor, split_tables
+from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.core.schedule import Rates
-from ranking.core.state import USERS_PREFIX, State, StateTensor, split_tables
-from ranking.data.to_keras import packed_features
-from ranking.keras_backend.cpu_kernels import CpuTables
+from ranking.data.loading.to_keras import packed_features
+from ranking.keras_backend.embeddings.fused_cpu import CpuTables
 from ranking.keras_backend.model import RankingModel
 
 

@@ -5,11 +5,11 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from ranking.core.config import Config
+from ranking.core.config.settings import Config
 from ranking.core.features import Features
-from ranking.core.hashing import key_of
-from ranking.keras_backend.cpu_kernels import CpuTables
-from ranking.keras_backend.embeddings import Embeddings
+from ranking.core.kernels.hashing import key_of
+from ranking.keras_backend.embeddings.fused_cpu import CpuTables
+from ranking.keras_backend.embeddings.reference import Embeddings
 from ranking.keras_backend.models import build_network
 from ranking.keras_backend.optimizers import Optimizer
 from ranking.keras_backend.step_context import Step, within

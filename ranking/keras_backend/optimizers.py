@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 from tf_keras import optimizers
 
-from ranking.core.config import DenseOptimizerConfig, EmbeddingOptimizerConfig
-from ranking.core.state import SLOTS
+from ranking.core.checkpoint.state import SLOTS
+from ranking.core.config.settings import DenseOptimizerConfig, EmbeddingOptimizerConfig
 
 
 class Optimizer(optimizers.Optimizer):

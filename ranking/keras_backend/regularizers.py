@@ -3,8 +3,8 @@
 import tensorflow as tf
 from tf_keras import layers
 
-from ranking.core.hashing import key_of
-from ranking.core.state import NORM_EPSILON, NORM_MOMENTUM
+from ranking.core.checkpoint.state import NORM_EPSILON, NORM_MOMENTUM
+from ranking.core.kernels.hashing import key_of
 from ranking.keras_backend.step_context import current_step
 
 

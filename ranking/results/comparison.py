@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import yaml
 
+from ranking.core.config.typed import flatten
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.storage import Location
-from ranking.core.typed import flatten
+from ranking.core.system.storage import Location
 from ranking.results.paired_auc import CONFIDENCE, auc_difference
 from ranking.results.scores import SCORES_FILE, Scores
 

@@ -7,8 +7,8 @@ from importlib import metadata
 from pathlib import Path
 
 import ranking
-from ranking.core.config import Config
-from ranking.core.machine import gpu_count, gpu_memory_bytes, memory_bytes, usable_cores
+from ranking.core.config.settings import Config
+from ranking.core.system.machine import gpu_count, gpu_memory_bytes, memory_bytes, usable_cores
 
 _FRAMEWORKS = {"torch": ("torch",), "keras": ("tensorflow", "tf-keras")}
 

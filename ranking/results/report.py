@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from ranking.console.wording import caveats, duration, ending, figure, setting
+from ranking.core.config.typed import flatten
 from ranking.core.redaction import redacted
-from ranking.core.typed import flatten
 from ranking.results.charts import Axis, Series, chart
 from ranking.results.curves import Curve, RankedScores, averaged
 from ranking.results.scores import Scores
-from ranking.results.wording import caveats, duration, ending, figure, setting
 
 REPORT_FILE = "report.html"
 _CHARTED = ("loss", "examples_per_second", "input_wait_share", "auc", "log_loss")

@@ -7,7 +7,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from ranking.core.errors import DataError
-from ranking.core.storage import Location
+from ranking.core.system.storage import Location
 
 SCORES_FILE = "scores.safetensors"
 _MOST_ROWS = 5_000_000

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ranking.core.storage import Location
+from ranking.core.system.storage import Location
 
 FOLDER = "tensorboard"
 _PREFIX = "events.out.tfevents."

@@ -11,20 +11,20 @@ from ranking.cluster.connection import check_address, connected
 from ranking.cluster.resources import check_machine, runs_here
 from ranking.cluster.shared_ray import users_code
 from ranking.cluster.workload import Workload
-from ranking.core.config import Config
+from ranking.console.quiet import new_log, sigterm_as_ctrl_c
+from ranking.console.terminal import Terminal, chatter_to
+from ranking.core.config.scoring import ExportConfig, ScoringConfig
+from ranking.core.config.settings import Config
+from ranking.core.config.users_code import import_target
 from ranking.core.errors import ConfigError
-from ranking.core.scoring_config import ExportConfig, ScoringConfig
-from ranking.core.users_code import import_target
-from ranking.data.feeds import load_preprocess
-from ranking.data.report import describe_scan, scan_warnings
+from ranking.data.loading.feeds import load_preprocess
+from ranking.data.scan.findings import describe_scan, scan_warnings
 from ranking.scoring.inputs import Rows
 from ranking.scoring.run import TrainedRun
 from ranking.scoring.tasks import ScoringJob
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
-from ranking.training.quiet import new_log, sigterm_as_ctrl_c
 from ranking.training.supervisor import Event, Reporter
-from ranking.training.terminal import Terminal, chatter_to
 
 # Below this, starting Ray would take a good part of the time.
 _MOST_ROWS_IN_PROCESS = 10_000_000

@@ -3,22 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from ranking.core.config.scoring import InputConfig
+from ranking.core.config.typed import differences
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.scoring_config import InputConfig
-from ranking.core.storage import Location
-from ranking.core.typed import differences
-from ranking.data import older_rule
-from ranking.data.encoding_differences import encoding_differences
-from ranking.data.inherited import Inherited
-from ranking.data.later_rows import position_warnings, scan_for
-from ranking.data.paths import PathsLike
+from ranking.core.system.storage import Location
+from ranking.data.encoding.differences import encoding_differences
+from ranking.data.encoding.later_rows import position_warnings, scan_for
+from ranking.data.loading.steps import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import find_input, scan_of_shards
-from ranking.data.raw_files import Status, scan_progress
-from ranking.data.scan import Scan, cache_location
-from ranking.data.split_warnings import unseen_change_warnings
-from ranking.data.splits import Splits, open_splits, split_of
-from ranking.data.steps import Split
+from ranking.data.scan.paths import PathsLike
+from ranking.data.scan.scan import Scan, cache_location
+from ranking.data.splits import older_rule
+from ranking.data.splits.inherited import Inherited
+from ranking.data.splits.raw_files import Status, scan_progress
+from ranking.data.splits.splits import Splits, open_splits, split_of
+from ranking.data.splits.warnings import unseen_change_warnings
 from ranking.data.views import first_rows
 from ranking.scoring.matching import (
     asked_settings,

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ranking.core.checkpoint import Checkpoint
-from ranking.core.config import Config
+from ranking.core.checkpoint.files import Checkpoint
+from ranking.core.config.settings import Config
 from ranking.core.errors import DivergedError
 from ranking.core.features import Features
 from ranking.training.job import Worker
@@ -23,12 +23,12 @@ def load_learner(
 
 def empty_learner(config: Config, features: Features, worker: Worker) -> Any:
     if config.framework == "torch":
-        from ranking.torch_backend import loop
+        from ranking.torch_backend import loop as torch_loop
 
-        return loop.start_learner(config, features, worker)
-    from ranking.keras_backend import fit
+        return torch_loop.start_learner(config, features, worker)
+    from ranking.keras_backend import loop as keras_loop
 
-    return fit.start_learner(config, features, worker)
+    return keras_loop.start_learner(config, features, worker)
 
 
 def probabilities(logits: np.ndarray, first_row: int) -> np.ndarray:

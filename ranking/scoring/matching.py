@@ -1,11 +1,11 @@
 """Fits new rows to a run: the settings to read them with, from its own and the user's."""
 
+from ranking.core.config.scoring import InputConfig
 from ranking.core.errors import ConfigError
 from ranking.core.features import per_feature
-from ranking.core.scoring_config import InputConfig
-from ranking.data.formats.columns import ColumnChoice
+from ranking.data.formats.columns.roles import ColumnChoice
 from ranking.data.formats.reader import ReadSettings
-from ranking.data.formats.schema import load_schema
+from ranking.data.formats.tfrecord.schema import load_schema
 from ranking.scoring.run import TrainedRun
 
 _ROLES = ("label", "weight", "id")

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from ranking.cluster.resources import check_machine
-from ranking.core.config import ClusterConfig, Column
+from ranking.core.config.scoring import CheckpointChoice, Framework, InputConfig, ScoringConfig
+from ranking.core.config.settings import ClusterConfig, Column
+from ranking.core.config.typed import build
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.scoring_config import CheckpointChoice, Framework, InputConfig, ScoringConfig
-from ranking.core.typed import build
-from ranking.data.feeds import load_preprocess, preprocessed
-from ranking.data.scan import cache_location
+from ranking.data.loading.feeds import load_preprocess, preprocessed
+from ranking.data.scan.scan import cache_location
 from ranking.scoring.learners import load_learner, probabilities
 from ranking.scoring.run import TrainedRun
 from ranking.scoring.tables import encode_table

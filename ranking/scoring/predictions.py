@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ranking.core.errors import ConfigError, DataError, RankingError
-from ranking.core.storage import Location
+from ranking.core.system.storage import Location
 
 COLUMN = "probability"
 

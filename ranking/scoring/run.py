@@ -5,15 +5,15 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ranking.core.checkpoint import Checkpoint, Checkpoints
-from ranking.core.config import Config, ModelConfig
+from ranking.core.checkpoint.files import Checkpoint, Checkpoints
+from ranking.core.config.scoring import CheckpointChoice, Framework
+from ranking.core.config.settings import Config, ModelConfig
+from ranking.core.config.typed import build
+from ranking.core.config.users_code import code_notice, named_code
 from ranking.core.errors import ConfigError
-from ranking.core.scoring_config import CheckpointChoice, Framework
-from ranking.core.storage import Location
-from ranking.core.typed import build
-from ranking.core.users_code import code_notice, named_code
-from ranking.data.encoding import Encoding
-from ranking.data.older_rule import (
+from ranking.core.system.storage import Location
+from ranking.data.encoding.encoding import Encoding
+from ranking.data.splits.older_rule import (
     MetIds,
     encoding_of,
     is_of_shards,

@@ -9,28 +9,28 @@ import numpy as np
 import pyarrow as pa
 
 from ranking.core.batch import Batch
+from ranking.core.config.scoring import InputConfig
 from ranking.core.errors import DataError
-from ranking.core.scoring_config import InputConfig
-from ranking.data import older_rule
-from ranking.data.encoding import Encoding
-from ranking.data.formats.appearance import HEX_TOKEN
-from ranking.data.formats.cells import MISSING_SPELLINGS
-from ranking.data.formats.columns import LayoutError
-from ranking.data.formats.parquet_detection import detect_columns
-from ranking.data.formats.prepared_mark import attributes_in, mark_of
-from ranking.data.formats.reader import Detected, ReadSettings
-from ranking.data.formats.table import TableLayout
-from ranking.data.later_rows import (
+from ranking.data.encoding.encoding import Encoding
+from ranking.data.encoding.later_rows import (
     check_looks,
     check_rounded,
     for_looks,
     position_warnings,
     settings_for,
 )
-from ranking.data.looks import Looks
+from ranking.data.formats.cells import MISSING_SPELLINGS
+from ranking.data.formats.columnar.parquet_detection import detect_columns
+from ranking.data.formats.columnar.prepared_mark import attributes_in, mark_of
+from ranking.data.formats.columns.appearance import HEX_TOKEN
+from ranking.data.formats.columns.roles import LayoutError
+from ranking.data.formats.reader import Detected, ReadSettings
+from ranking.data.formats.table import TableLayout
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.rows import RawRows
-from ranking.data.scan import refuse_tokens_for_ids
+from ranking.data.scan.looks import Looks
+from ranking.data.scan.scan import refuse_tokens_for_ids
+from ranking.data.splits import older_rule
 from ranking.scoring.inputs import check_prepared
 from ranking.scoring.matching import asked_settings
 from ranking.scoring.run import TrainedRun

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranking.core.batch import PADDING, Batch
-from ranking.core.checkpoint import Checkpoint
-from ranking.core.config import Config
+from ranking.core.checkpoint.files import Checkpoint
+from ranking.core.config.settings import Config
 from ranking.core.features import Features
-from ranking.data.feeds import Preprocess
-from ranking.data.order import Order
-from ranking.data.steps import Split, Steps
+from ranking.data.loading.feeds import Preprocess
+from ranking.data.loading.order import Order
+from ranking.data.loading.steps import Split, Steps
 from ranking.scoring.learners import load_learner, probabilities
 from ranking.training.evaluation import count_unknown_ids, evaluate
 from ranking.training.job import Worker

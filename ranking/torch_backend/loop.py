@@ -9,13 +9,13 @@ from pathlib import Path
 
 import torch
 
-from ranking.core.config import Config
+from ranking.core.config.settings import Config
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
-from ranking.core.machine import keep_freed_memory
-from ranking.torch_backend.copy_ahead import copied_ahead
-from ranking.torch_backend.cuda_graph import Tensors
-from ranking.torch_backend.kernel_choice import Warn
+from ranking.core.system.machine import keep_freed_memory
+from ranking.torch_backend.cuda.copy_ahead import copied_ahead
+from ranking.torch_backend.cuda.graph import Tensors
+from ranking.torch_backend.embeddings.engines import Warn
 from ranking.torch_backend.step import TorchLearner
 from ranking.training.job import Job, Worker
 from ranking.training.supervisor import Reporter, Supervisor

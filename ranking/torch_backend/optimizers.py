@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ranking.core.config import DenseOptimizerConfig, EmbeddingOptimizerConfig
+from ranking.core.checkpoint.state import SLOTS, State
+from ranking.core.config.settings import DenseOptimizerConfig, EmbeddingOptimizerConfig
 from ranking.core.features import offsets_of
-from ranking.core.state import SLOTS, State
 from ranking.torch_backend.state import state_tensor
 
 _ALIGNMENT = 64  # values; matrix products are slower from other addresses

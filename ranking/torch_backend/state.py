@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ranking.core.state import StateTensor
+from ranking.core.checkpoint.state import StateTensor
 
 
 def state_tensor(tensor: torch.Tensor) -> StateTensor:

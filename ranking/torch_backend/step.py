@@ -10,24 +10,24 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ranking.core.batch import Batch
-from ranking.core.config import Config
+from ranking.core.checkpoint.state import USERS_PREFIX, State
+from ranking.core.config.settings import Config
+from ranking.core.config.users_code import check_logits
 from ranking.core.features import Features
-from ranking.core.hashing import key_of
+from ranking.core.kernels.hashing import key_of
 from ranking.core.schedule import Rates
-from ranking.core.state import USERS_PREFIX, State
-from ranking.core.users_code import check_logits
-from ranking.data.to_torch import to_tensors
-from ranking.torch_backend.bags import Bags, FixedBags
-from ranking.torch_backend.batch_norm import BatchNorm
+from ranking.data.loading.to_torch import to_tensors
 from ranking.torch_backend.collectives import concatenate_across_workers, sum_across_workers
-from ranking.torch_backend.cuda_graph import GraphedStep, Tensors
-from ranking.torch_backend.embeddings import Embeddings
-from ranking.torch_backend.kernel_choice import Warn, choose_embeddings
+from ranking.torch_backend.cuda.graph import GraphedStep, Tensors
+from ranking.torch_backend.embeddings.bags import Bags, FixedBags
+from ranking.torch_backend.embeddings.engines import Warn, choose_embeddings
+from ranking.torch_backend.embeddings.reference import Embeddings
+from ranking.torch_backend.embeddings.sharding import ShardedEmbeddings
+from ranking.torch_backend.embeddings.tables import Tables
+from ranking.torch_backend.layers.batch_norm import BatchNorm
 from ranking.torch_backend.models import build_network
 from ranking.torch_backend.optimizers import DenseOptimizer, Pace
-from ranking.torch_backend.sharding import ShardedEmbeddings
 from ranking.torch_backend.state import state_tensor
-from ranking.torch_backend.tables import Tables
 
 _FLOAT_MAX = torch.finfo(torch.float32).max
 

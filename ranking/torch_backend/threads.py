@@ -2,7 +2,7 @@
 
 import torch
 
-from ranking.core.jit import set_kernel_threads
+from ranking.core.kernels.jit import set_kernel_threads
 
 
 def kernel_threads() -> int:

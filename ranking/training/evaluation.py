@@ -10,7 +10,7 @@ from ranking.core.batch import NO_ID, PADDING, Batch
 from ranking.core.errors import DivergedError
 from ranking.core.features import offsets_of
 from ranking.core.metrics import Metrics
-from ranking.data.encoding import Encoding
+from ranking.data.encoding.encoding import Encoding
 from ranking.results.scores import Scores
 from ranking.training.learner import Learner
 

@@ -5,27 +5,27 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
-from ranking.core.checkpoint import Checkpoint, Checkpoints
-from ranking.core.config import (
+from ranking.core.checkpoint.files import Checkpoint, Checkpoints
+from ranking.core.config.settings import (
     Config,
     DenseOptimizerConfig,
     DenseTransform,
     EmbeddingOptimizerConfig,
     TrainerConfig,
 )
+from ranking.core.config.typed import differences, plain
+from ranking.core.config.users_code import code_folders, import_target
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
 from ranking.core.schedule import Rates, learning_rate
-from ranking.core.storage import Location
-from ranking.core.typed import differences, plain
-from ranking.core.users_code import code_folders, import_target
-from ranking.data.encoding import Encoding
-from ranking.data.encoding_differences import encoding_differences
-from ranking.data.feeds import Feed, LocalFeed, Preprocess, load_preprocess
-from ranking.data.older_rule import encoding_of
-from ranking.data.order import Order
-from ranking.data.splits import Splits
-from ranking.data.steps import Split, Steps
+from ranking.core.system.storage import Location
+from ranking.data.encoding.differences import encoding_differences
+from ranking.data.encoding.encoding import Encoding
+from ranking.data.loading.feeds import Feed, LocalFeed, Preprocess, load_preprocess
+from ranking.data.loading.order import Order
+from ranking.data.loading.steps import Split, Steps
+from ranking.data.splits.older_rule import encoding_of
+from ranking.data.splits.splits import Splits
 
 _Optimizer = TypeVar("_Optimizer", EmbeddingOptimizerConfig, DenseOptimizerConfig)
 

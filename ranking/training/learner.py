@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from ranking.core.batch import Batch
-from ranking.core.state import State
+from ranking.core.checkpoint.state import State
 
 
 class Learner(Protocol):

@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from ranking.core.config import Config
+from ranking.core.checkpoint.placement import Placement, lookups_per_row, place_tables
+from ranking.core.checkpoint.state import slot_widths
+from ranking.core.config.settings import Config
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
-from ranking.core.machine import gpu_memory_bytes, memory_bytes
-from ranking.core.placement import Placement, lookups_per_row, place_tables
-from ranking.core.state import slot_widths
-from ranking.data.encoding import Encoding
+from ranking.core.system.machine import gpu_memory_bytes, memory_bytes
+from ranking.data.encoding.encoding import Encoding
 
 GIB = 2**30
 

@@ -7,11 +7,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ranking.core.config import Config
+from ranking.core.config.settings import Config
+from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError
 from ranking.core.features import MLPERF_BAG_SIZES, MLPERF_VOCAB_SIZES
-from ranking.core.typed import flatten, plain
-from ranking.data.splits import Splits
+from ranking.data.splits.splits import Splits
 from ranking.training.job import Job
 from ranking.training.supervisor import Event
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from ranking.console.terminal import Terminal
+from ranking.console.wording import evaluation_warnings, figure
 from ranking.core.errors import StoppedError
-from ranking.results.wording import evaluation_warnings, figure
 from ranking.training.job import Job
 from ranking.training.mlperf import MlperfLog
 from ranking.training.run_folder import RunFolder
 from ranking.training.supervisor import Event
-from ranking.training.terminal import Terminal
 
 
 class Monitor:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from ranking.core.storage import Location
+from ranking.core.system.storage import Location
 
 Tracer = Callable[[Path], AbstractContextManager[None]]  # writes into that folder as it ends
 

@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ranking.core.checkpoint import Checkpoint
+from ranking.core.checkpoint.files import Checkpoint
+from ranking.core.config.typed import differences
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.typed import differences
-from ranking.data.encoding import Origin
-from ranking.data.encoding_differences import encoding_differences
-from ranking.data.older_rule import encoding_of, scan_reports
-from ranking.data.report import scan_report
-from ranking.data.splits import Splits
+from ranking.data.encoding.differences import encoding_differences
+from ranking.data.encoding.encoding import Origin
+from ranking.data.scan.findings import scan_report
+from ranking.data.splits.older_rule import encoding_of, scan_reports
+from ranking.data.splits.splits import Splits
 from ranking.training.job import Job, objective_of
 from ranking.training.stored_config import holds_run, read_config
 

@@ -10,12 +10,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ranking.core.checkpoint import Checkpoints
-from ranking.core.config import Config
+from ranking.core.checkpoint.files import Checkpoints
+from ranking.core.config.settings import Config
 from ranking.core.errors import ConfigError, DataError, RankingError
-from ranking.core.lock import LOCK_PREFIX, Confirm, locked
-from ranking.core.outputs import RUN_FILES, Output, delete_ours
-from ranking.core.storage import Location
+from ranking.core.system.lock import LOCK_PREFIX, Confirm, locked
+from ranking.core.system.outputs import RUN_FILES, Output, delete_ours
+from ranking.core.system.storage import Location
 from ranking.results import tensorboard
 from ranking.results.report import REPORT_FILE
 from ranking.training.job import Job

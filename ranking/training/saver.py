@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ranking.core.checkpoint import Checkpoint
+from ranking.core.checkpoint.files import Checkpoint
 from ranking.core.errors import DataError, DivergedError, RankingError
-from ranking.data.stamps import Stamps
+from ranking.data.scan.stamps import Stamps
 from ranking.training.job import Job
 from ranking.training.learner import Learner
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ranking.core.config import TrainerConfig
+from ranking.core.config.settings import TrainerConfig
 
 
 @dataclass

@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
-from ranking.core.config import Config, Paths
+from ranking.core.config.settings import Config, Paths
+from ranking.core.config.typed import build, plain, with_texts
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.redaction import redacted
-from ranking.core.storage import Location
-from ranking.core.typed import build, plain, with_texts
+from ranking.core.system.storage import Location
 
 CONFIG_FILE = "config.yaml"
 _OUR_KEYS = {"framework", "seed", "run_dir", "resume", "data", "features", "optimizer", "cluster"}

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ranking.data.report import describe_scan, scan_warnings
-from ranking.data.split_warnings import split_warnings
-from ranking.data.splits import Splits
+from ranking.console.terminal import Terminal
+from ranking.console.wording import ending, figure
+from ranking.data.scan.findings import describe_scan, scan_warnings
+from ranking.data.splits.splits import Splits
+from ranking.data.splits.warnings import split_warnings
 from ranking.results.report import REPORT_FILE
-from ranking.results.wording import ending, figure
 from ranking.training.job import Job
-from ranking.training.terminal import Terminal
 
 _DATA_TITLES = {"train": "Data      ", "eval": "Eval data ", "test": "Test data "}
 

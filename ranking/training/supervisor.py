@@ -9,12 +9,12 @@ from typing import Any, Protocol, SupportsFloat
 
 import numpy as np
 
+from ranking.core.checkpoint.initial import initialize
+from ranking.core.checkpoint.state import weights_of
 from ranking.core.errors import DivergedError, StoppedError
-from ranking.core.initial import initialize
 from ranking.core.schedule import Rates
-from ranking.core.state import weights_of
-from ranking.data.stamps import Stamps
-from ranking.data.steps import Split
+from ranking.data.loading.steps import Split
+from ranking.data.scan.stamps import Stamps
 from ranking.results.scores import SCORES_FILE, Scores
 from ranking.training.evaluation import Evaluation, KeptBatches, evaluate
 from ranking.training.job import Job, Worker

@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numba import prange
 
-from ranking.core.jit import kernel
+from ranking.core.kernels.jit import kernel
 from ranking.core.kernels.simd import LANES, load, prefetch, splat, sqrt, store, sum_lanes
 
 SGD, ADAGRAD, ROWWISE_ADAGRAD = range(3)

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import prange
 
-from ranking.core.jit import kernel
+from ranking.core.kernels.jit import kernel
 from ranking.core.kernels.simd import LANES, load, splat, store, sum_lanes
 
 _BLOCK_ROWS = 32

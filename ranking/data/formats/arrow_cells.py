@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from ranking.core.jit import kernel
+from ranking.core.kernels.jit import kernel
 from ranking.data.formats.cells import INVALID, TokenRule, parse_number, parse_sparse, reading_of
 from ranking.data.formats.records import NO_LIMIT
 from ranking.data.rows import MISSING

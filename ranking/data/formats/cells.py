@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from ranking.core.jit import kernel
+from ranking.core.kernels.jit import kernel
 from ranking.data.rows import MISSING
 
 # Which token a stored value is. Under "plain", a number or a boolean is one token, whatever its

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from ranking.core.errors import DataError
-from ranking.core.storage import Location
-from ranking.data.formats.columns import LayoutError, listed
-from ranking.data.formats.content import Content, read_head
-from ranking.data.formats.npy import open_npy
-from ranking.data.formats.parquet import open_parquet
+from ranking.core.system.storage import Location
+from ranking.data.formats.columnar.npy import open_npy
+from ranking.data.formats.columnar.parquet import open_parquet
+from ranking.data.formats.columns.roles import LayoutError, listed
+from ranking.data.formats.compression.content import Content, read_head
 from ranking.data.formats.reader import EmptyFileError, Reader, ReadSettings
 from ranking.data.formats.record_file import open_text
 from ranking.data.formats.signatures import format_of
-from ranking.data.formats.tfrecord_detection import open_tfrecord
+from ranking.data.formats.tfrecord.detection import open_tfrecord
 
 _READ_BY_RANGE = ("parquet", "npy")
 

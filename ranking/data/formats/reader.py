@@ -7,11 +7,11 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ranking.core.errors import DataError
-from ranking.data.formats.appearance import Appearance
 from ranking.data.formats.cells import TokenRule
-from ranking.data.formats.columns import ColumnChoice, Columns
+from ranking.data.formats.columns.appearance import Appearance
+from ranking.data.formats.columns.roles import ColumnChoice, Columns
 from ranking.data.formats.records import NO_LIMIT, Decoded
-from ranking.data.formats.schema import FeatureSpec
+from ranking.data.formats.tfrecord.schema import FeatureSpec
 
 
 class EmptyFileError(DataError):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ranking.core.errors import DataError
-from ranking.data.formats.appearance import appearance_of, spelled_numbers
-from ranking.data.formats.content import HEAD_BYTES, Content
+from ranking.data.formats.columns.appearance import appearance_of, spelled_numbers
+from ranking.data.formats.compression.content import HEAD_BYTES, Content
 from ranking.data.formats.reader import (
     Detected,
     EmptyFileError,
@@ -17,7 +17,7 @@ from ranking.data.formats.reader import (
     settle_encoded,
 )
 from ranking.data.formats.records import NO_LIMIT, Decoded, RecordLayout
-from ranking.data.formats.text_detection import detect_text
+from ranking.data.formats.text.detection import detect_text
 
 _PIECE_BYTES = 2 << 20
 _DELIMITER_NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}

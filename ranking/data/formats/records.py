@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ranking.core.jit import kernel
+from ranking.core.kernels.jit import kernel
 from ranking.data.rows import RawRows
 
 MAX_LISTED_FAULTS = 1000

@@ -2,8 +2,8 @@
 
 import re
 
-from ranking.data.formats.columns import LayoutError
-from ranking.data.formats.framing import starts_with_record
+from ranking.data.formats.columns.roles import LayoutError
+from ranking.data.formats.tfrecord.framing import starts_with_record
 
 _UNPACK = "Unpack it, and give the files in it"
 _CONVERT = "Convert it to Parquet or CSV"

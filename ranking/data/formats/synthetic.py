@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ranking.core.config import SyntheticConfig
-from ranking.core.hashing import below, draw, key_of, normal, unit
-from ranking.core.jit import kernel
+from ranking.core.config.settings import SyntheticConfig
+from ranking.core.kernels.hashing import below, draw, key_of, normal, unit
+from ranking.core.kernels.jit import kernel
 from ranking.data.rows import MISSING, RawRows
 
 # Standard deviations of the hidden logit's three parts, before missing values.

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ranking.core.features import offsets_of
-from ranking.core.jit import kernel
+from ranking.core.kernels.jit import kernel
 from ranking.data.formats.arrow_cells import (
     flattened,
     is_list,
@@ -17,7 +17,7 @@ from ranking.data.formats.arrow_cells import (
     to_tokens,
 )
 from ranking.data.formats.cells import TokenRule
-from ranking.data.formats.columns import Columns
+from ranking.data.formats.columns.roles import Columns
 from ranking.data.formats.records import (
     BAD_ID,
     BAD_LABEL,
@@ -30,7 +30,7 @@ from ranking.data.formats.records import (
     Fault,
     describe_value_fault,
 )
-from ranking.data.formats.tfrecord import ANY_COUNT, MAX_BAG_SIZE
+from ranking.data.formats.tfrecord.decoder import ANY_COUNT, MAX_BAG_SIZE
 from ranking.data.rows import MISSING, RawRows
 
 _MAX_WEIGHT = 3e38

@@ -10,14 +10,14 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ranking.core.config.typed import plain
 from ranking.core.errors import DataError
-from ranking.core.storage import Location
-from ranking.core.typed import plain
-from ranking.data.encoding import Encoding, completed
-from ranking.data.encoding_differences import Change, encoding_differences
-from ranking.data.formats.columns import ColumnChoice
+from ranking.core.system.storage import Location
+from ranking.data.encoding.differences import Change, encoding_differences
+from ranking.data.encoding.encoding import Encoding, completed
+from ranking.data.encoding.vocabulary import VOCABULARY_FILE
+from ranking.data.formats.columns.roles import ColumnChoice
 from ranking.data.formats.reader import ReadSettings
-from ranking.data.vocabulary import VOCABULARY_FILE
 
 FORMAT_VERSION = 2
 _NAME = "manifest.json"

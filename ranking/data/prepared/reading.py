@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
-from ranking.core.config import FeaturesConfig
+from ranking.core.config.settings import FeaturesConfig
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.features import per_feature
-from ranking.core.storage import Location
-from ranking.data.encoding import Encoding
-from ranking.data.encoding_choice import with_expansion
-from ranking.data.encoding_differences import encoding_differences
-from ranking.data.file_index import FileIndex, IndexedFile
+from ranking.core.system.storage import Location
+from ranking.data.encoding.choice import with_expansion
+from ranking.data.encoding.differences import encoding_differences
+from ranking.data.encoding.encoding import Encoding
 from ranking.data.formats.detection import open_reader
-from ranking.data.paths import PathsLike, find_files
 from ranking.data.prepared.manifest import Manifest
-from ranking.data.scan import Scan, scan_files
-from ranking.data.stamps import Stamps
+from ranking.data.scan.file_index import FileIndex, IndexedFile
+from ranking.data.scan.paths import PathsLike, find_files
+from ranking.data.scan.scan import Scan, scan_files
+from ranking.data.scan.stamps import Stamps
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from ranking.core.batch import NO_ID, Batch
 from ranking.core.features import Features, offsets_of
-from ranking.core.storage import Location
-from ranking.data.formats.example_writer import encode_examples
-from ranking.data.formats.prepared_mark import marked
+from ranking.core.system.storage import Location
+from ranking.data.formats.columnar.prepared_mark import marked
+from ranking.data.formats.tfrecord.example_writer import encode_examples
 from ranking.data.prepared.manifest import Manifest
 
 # What shuffled training reads at a time; Parquet decodes whole row groups.

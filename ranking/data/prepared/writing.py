@@ -9,16 +9,16 @@ import pyarrow as pa
 
 from ranking.core.batch import Batch
 from ranking.core.errors import DataError
-from ranking.core.hashing import draw, key_of
-from ranking.core.jit import kernel
-from ranking.core.storage import Location
-from ranking.data.arrow import to_arrays, to_table
-from ranking.data.file_index import FileIndex, index_file
+from ranking.core.kernels.hashing import draw, key_of
+from ranking.core.kernels.jit import kernel
+from ranking.core.system.storage import Location
 from ranking.data.formats.detection import open_reader
+from ranking.data.loading.arrow import to_arrays, to_table
+from ranking.data.loading.steps import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.shard_formats import write_shard
-from ranking.data.statistics import Statistics
-from ranking.data.steps import Split
+from ranking.data.scan.file_index import FileIndex, index_file
+from ranking.data.scan.statistics import Statistics
 from ranking.data.tasks import cut, done, read_spill, write_spill
 
 _BATCH_ROWS = 16_384

@@ -3,9 +3,9 @@
 import tensorflow as tf
 from tf_keras import layers
 
-from ranking.core.config import ModelConfig
+from ranking.core.config.settings import ModelConfig
+from ranking.core.config.users_code import build_users_model, check_logits
 from ranking.core.features import Features
-from ranking.core.users_code import build_users_model, check_logits
 from ranking.keras_backend.models.dcn_v2 import DcnV2
 from ranking.keras_backend.models.deepfm import DeepFm
 from ranking.keras_backend.models.dlrm import Dlrm

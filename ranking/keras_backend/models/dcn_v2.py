@@ -3,9 +3,9 @@
 import tensorflow as tf
 from tf_keras import layers
 
-from ranking.core.config import ModelConfig
+from ranking.core.config.settings import ModelConfig
 from ranking.core.features import Features
-from ranking.keras_backend.layers import Bottom, CrossLayer, Mlp
+from ranking.keras_backend.layers.dense import Bottom, CrossLayer, Mlp
 
 
 class DcnV2(layers.Layer):

@@ -3,9 +3,9 @@
 import torch
 from torch import nn
 
-from ranking.core.config import ModelConfig
+from ranking.core.config.settings import ModelConfig
+from ranking.core.config.users_code import build_users_model
 from ranking.core.features import Features
-from ranking.core.users_code import build_users_model
 from ranking.torch_backend.models.dcn_v2 import DcnV2
 from ranking.torch_backend.models.deepfm import DeepFm
 from ranking.torch_backend.models.dlrm import Dlrm

@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from ranking.core.config import ModelConfig
+from ranking.core.config.settings import ModelConfig
 from ranking.core.features import Features
-from ranking.torch_backend.layers import Bottom, DotInteraction, Mlp
+from ranking.torch_backend.layers.dense import Bottom, DotInteraction, Mlp
 
 
 class Dlrm(nn.Module):

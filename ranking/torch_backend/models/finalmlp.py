@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from ranking.core.config import ModelConfig
+from ranking.core.config.settings import ModelConfig
 from ranking.core.features import Features
-from ranking.torch_backend.layers import Bottom, Mlp
+from ranking.torch_backend.layers.dense import Bottom, Mlp
 
 
 class FinalMlp(nn.Module):

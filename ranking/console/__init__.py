@@ -1,0 +1,1 @@
+"""All that writes to a terminal: progress, tables and messages."""

@@ -1,0 +1,1 @@
+"""The settings of every command, as frozen dataclasses that are checked once."""

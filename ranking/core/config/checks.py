@@ -1,0 +1,142 @@
+"""Refuses settings that contradict each other."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from ranking.core.config.settings import (
+    Config,
+    DataConfig,
+    FeaturesConfig,
+    InspectConfig,
+    ModelConfig,
+    PrepareConfig,
+)
+from ranking.core.config.typed import build
+from ranking.core.errors import ConfigError
+
+_WithInput = TypeVar("_WithInput", InspectConfig, PrepareConfig)
+
+
+def checked_config(values: Config | Mapping[str, Any]) -> Config:
+    config = build(Config, values)
+    config = replace(config, features=_checked_input(config.data, config.features, "data.train"))
+    config = replace(config, model=_checked_model(config.model))
+    if config.resume and config.run_dir is None:
+        raise ConfigError("resume=true needs run_dir, the folder of the run to continue.")
+    if config.cluster.address is not None and config.cluster.num_workers == 0:
+        raise ConfigError(
+            "cluster.address is set, but cluster.num_workers=0 trains without Ray. "
+            "Remove one of them."
+        )
+    return config
+
+
+def _checked_model(model: ModelConfig) -> ModelConfig:
+    if model._target_:
+        model = replace(model, name="custom")
+    elif model.name == "custom" or model.arguments:
+        raise ConfigError("a model of your own needs model._target_, its module.Class.")
+    if isinstance(model.embedding_dim, tuple):
+        if not model.embedding_dim:
+            raise ConfigError("model.embedding_dim is empty; expected a width for each table.")
+        if model.name == "dlrm" or model.has_first_order:
+            raise ConfigError(
+                f"model.embedding_dim is a list, but the vectors of {model.name} must "
+                "be equally wide. Give one width, or use model=dcn_v2."
+            )
+    if model.name == "finalmlp":
+        for key, sizes in (("top_mlp", model.top_mlp), ("second_mlp", model.second_mlp)):
+            if not sizes or sizes[-1] % model.fusion_heads:
+                raise ConfigError(
+                    f"model.{key} is {list(sizes)}; expected a last width that "
+                    f"model.fusion_heads={model.fusion_heads} divides."
+                )
+    return model
+
+
+def checked_with_input(cls: type[_WithInput], values: Any) -> _WithInput:
+    """For the commands that take `input`, which then stands in `data.train`."""
+    config = build(cls, values)
+    if config.data.train is not None:
+        raise ConfigError("data.train is for training. Give the files as input=PATH.")
+    if config.data.test is not None or config.data.test_fraction:
+        raise ConfigError("data.test and data.test_fraction are for training. Give them to train.")
+    if config.features.dense_as != "numbers":
+        raise ConfigError(
+            "features.dense_as is for training. To keep the counts that it needs, prepare with "
+            "features.dense_transform=none."
+        )
+    data = replace(config.data, train=config.input)
+    return replace(config, data=data, features=_checked_input(data, config.features, "input"))
+
+
+def _checked_input(data: DataConfig, features: FeaturesConfig, key: str) -> FeaturesConfig:
+    if data.format == "synthetic":
+        _check_synthetic(data, features, key)
+    elif not data.train:
+        raise ConfigError(f"data={data.format} needs {key}: a file, folder, glob or list.")
+    if data.eval is not None and data.eval_rows is not None:
+        raise ConfigError("data.eval and data.eval_rows both choose the evaluation rows. Keep one.")
+    if data.class_weights is not None and (
+        len(data.class_weights) != 2 or not any(data.class_weights)
+    ):
+        raise ConfigError(
+            f"data.class_weights is {list(data.class_weights)}; expected two weights, "
+            "[non-click, click], not both 0."
+        )
+    features = _with_column_counts(features, data)
+    check_features(features)
+    return features
+
+
+def _check_synthetic(data: DataConfig, features: FeaturesConfig, key: str) -> None:
+    about_files = {
+        key: data.train,
+        "data.eval": data.eval,
+        "data.test": data.test,
+        "data.label_column": data.label_column,
+        "data.weight_column": data.weight_column,
+        "data.schema": data.schema,
+    }
+    for name, value in about_files.items():
+        if value is not None:
+            raise ConfigError(
+                f"{name} is set, but data=synthetic reads no files. "
+                "Add data=tsv, or tfrecord, parquet or npy."
+            )
+    if data.synthetic.labels == "garden" and features.num_dense == 0:
+        raise ConfigError("data.synthetic.labels=garden needs features.num_dense of 1 or more.")
+
+
+def _with_column_counts(features: FeaturesConfig, data: DataConfig) -> FeaturesConfig:
+    """Named columns set the number of features, unless that is set too."""
+    for kind in ("dense", "sparse"):
+        columns, key = getattr(data, f"{kind}_columns"), f"num_{kind}"
+        if columns is None:
+            continue
+        count = getattr(features, key)
+        if len(columns) == 1 and data.format in ("tfrecord", "parquet"):
+            continue  # it can be a list of them all
+        if count == getattr(FeaturesConfig, key):
+            features = build(FeaturesConfig, vars(features) | {key: len(columns)}, "features.")
+        elif len(columns) != count:
+            raise ConfigError(
+                f"data.{kind}_columns names {len(columns)} columns, but features.{key} is {count}."
+            )
+    return features
+
+
+def check_features(features: FeaturesConfig) -> None:
+    for name in ("vocab_sizes", "multi_hot_sizes"):
+        sizes = getattr(features, name)
+        if isinstance(sizes, tuple) and len(sizes) != features.num_sparse:
+            raise ConfigError(
+                f"features.{name} has {len(sizes)} sizes for {features.num_sparse} sparse "
+                "features. Give one size for each, or one number for all, or set "
+                "features.num_sparse."
+            )
+    if features.wrap_ids and (features.vocab_sizes == "auto" or features.min_count):
+        raise ConfigError(
+            "features.wrap_ids needs features.vocab_sizes, and no features.min_count."
+        )

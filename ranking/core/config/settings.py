@@ -1,0 +1,240 @@
+"""The settings of a run. `configs/` holds the same keys and defaults for the command line."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from ranking.core.config.typed import Bounds
+
+Auto = Literal["auto"]
+Count = Annotated[int, Bounds(at_least=0)]
+Size = Annotated[int, Bounds(at_least=1)]
+Width = Annotated[int, Bounds(at_least=1, at_most=65_536)]
+BatchSize = Annotated[int, Bounds(at_least=1, at_most=2**24)]
+TableSize = Annotated[int, Bounds(at_least=1, below=2**31)]
+BagSize = Annotated[int, Bounds(at_least=1, at_most=65_536)]
+Positive = Annotated[float, Bounds(above=0)]
+NotNegative = Annotated[float, Bounds(at_least=0)]
+Share = Annotated[float, Bounds(at_least=0, below=1)]
+Column = Count | str
+Paths = str | tuple[str, ...]
+DenseTransform = Literal["log1p", "log_plus_3", "signed_log", "none"]
+Expansion = Literal["hash", "random", "mlperf"]
+DenseAs = Literal["numbers", "tokens", "both"]
+MatrixInit = Literal["glorot_uniform", "glorot_normal", "fan_in_uniform", "truncated_normal"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyntheticConfig:
+    labels: Literal["hidden_model", "garden"] = "hidden_model"
+    click_rate: Annotated[float, Bounds(above=0, below=1)] = 0.25
+    missing_rate: Share = 0.15
+    seed: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    format: Literal["synthetic", "tsv", "tfrecord", "parquet", "npy", "auto"] = "synthetic"
+    train: Paths | None = None
+    eval: Paths | None = None
+    eval_fraction: Share = 0.1
+    eval_rows: Size | None = None
+    test: Paths | None = None
+    test_fraction: Share = 0.0
+    max_rows: Size | None = None
+    max_eval_rows: Size | None = None
+    encoded: Auto | bool = "auto"
+    on_bad_rows: Literal["fail", "skip"] = "fail"
+    shuffle: bool = True
+    lanes: Size = 64
+    label_column: Column | None = None
+    weight_column: Column | None = None
+    id_column: Column | None = None
+    dense_columns: tuple[Column, ...] | None = None
+    sparse_columns: tuple[Column, ...] | None = None
+    schema: str | None = None
+    class_weights: tuple[NotNegative, ...] | None = None
+    negative_sample_rate: Annotated[float, Bounds(at_least=1e-6, at_most=1)] = 1.0
+    collate_fn: str | None = None
+    cache_dir: str | None = None
+    synthetic: SyntheticConfig = field(default_factory=SyntheticConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeaturesConfig:
+    num_dense: Count = 13
+    num_sparse: Size = 26
+    dense_transform: Auto | DenseTransform = "auto"
+    count_transform: DenseTransform = "log1p"
+    dense_as: DenseAs = "numbers"
+    vocab_sizes: Auto | TableSize | tuple[TableSize, ...] = "auto"
+    max_vocab_size: TableSize = 1_000_000
+    min_count: Size | None = None
+    wrap_ids: bool = False
+    multi_hot_sizes: BagSize | tuple[BagSize, ...] | None = None
+    multi_hot_expansion: Expansion = "hash"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    name: Literal["dcn_v2", "dlrm", "deepfm", "finalmlp", "wide_deep", "custom"] = "dcn_v2"
+    embedding_dim: Width | tuple[Width, ...] = 16
+    pooling: Literal["sum", "mean"] = "mean"
+    embedding_init_scale: NotNegative = 0.02
+    bottom_mlp: tuple[Width, ...] = (64,)
+    top_mlp: tuple[Width, ...] = (128, 64)
+    cross_layers: Size = 2
+    cross_rank: Width | None = 64
+    structure: Literal["stacked", "parallel"] = "parallel"
+    concat_dense: bool = False
+    second_mlp: tuple[Width, ...] = (64,)
+    gate_mlp: tuple[Width, ...] = (64,)
+    fusion_heads: Size = 4
+    batch_norm: bool = False
+    dropout: Share = 0.0
+    embedding_init: Literal["uniform", "normal", "by_rows", "by_width"] = "uniform"
+    dense_init: MatrixInit = "glorot_uniform"
+    cross_init: MatrixInit = "glorot_uniform"
+    _target_: str | None = None
+    arguments: dict[str, Any] | None = None
+
+    @property
+    def title(self) -> str:
+        return self._target_.rpartition(".")[2] if self._target_ else self.name
+
+    @property
+    def width(self) -> int:
+        """Of the vectors that interact: the widest table's."""
+        widths = self.embedding_dim
+        return widths if isinstance(widths, int) else max(widths)
+
+    @property
+    def has_first_order(self) -> bool:
+        """Each id then has a weight of its own, in one more column of its table."""
+        return self.name in ("deepfm", "wide_deep")
+
+    def table_widths(self, count: int) -> tuple[int, ...]:
+        if isinstance(self.embedding_dim, tuple):
+            return self.embedding_dim
+        return (self.embedding_dim + self.has_first_order,) * count
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleConfig:
+    warmup_steps: Count = 0
+    decay_start: Count = 0
+    decay_steps: Auto | Count = 0
+    decay_power: Positive = 2.0
+    final_factor: Annotated[float, Bounds(at_least=0, at_most=1)] = 0.0
+    base_batch_size: BatchSize | None = None
+    min_rate: NotNegative = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddingOptimizerConfig:
+    name: Literal["sgd", "adagrad", "rowwise_adagrad", "adam"] = "adagrad"
+    learning_rate: Auto | NotNegative = "auto"
+    epsilon: Positive = 1e-5
+    initial_accumulator: NotNegative = 0.0
+    beta1: Share = 0.9
+    beta2: Share = 0.999
+    l2: NotNegative = 0.0
+    schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+
+    @property
+    def updates_all_rows(self) -> bool:
+        """Momentum and a penalty also move the rows that a batch does not use."""
+        return self.name == "adam" or self.l2 > 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseOptimizerConfig:
+    name: Literal["sgd", "adagrad", "adam"] = "adagrad"
+    learning_rate: Auto | NotNegative = "auto"
+    epsilon: Auto | Positive = "auto"
+    initial_accumulator: NotNegative = 0.0
+    beta1: Share = 0.9
+    beta2: Share = 0.999
+    l2: NotNegative = 0.0
+    schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerConfig:
+    embedding: EmbeddingOptimizerConfig = field(default_factory=EmbeddingOptimizerConfig)
+    dense: DenseOptimizerConfig = field(default_factory=DenseOptimizerConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainerConfig:
+    global_batch_size: Auto | BatchSize = "auto"
+    epochs: Size | None = None
+    max_steps: Size | None = None
+    label_smoothing: Share = 0.0
+    precision: Auto | Literal["fp32", "bf16"] = "auto"
+    embedding_kernels: Literal["fused", "reference"] = "fused"
+    log_every: Size = 10
+    eval_every: Auto | Count = "auto"
+    evals_per_epoch: Size | None = None
+    target_auc: Annotated[float, Bounds(above=0, at_most=1)] | None = None
+    patience: Size | None = None
+    plateau_factor: Annotated[float, Bounds(above=0, at_most=1)] = 1.0
+    checkpoint_every: Auto | Count = "auto"
+    keep_checkpoints: Size = 2
+    cuda_graph: bool = True
+    cached_batch: bool = False
+    profile_steps: Count = 0
+    mlperf_log: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterConfig:
+    num_workers: Count = 1
+    address: str | None = None
+    use_gpu: bool = False
+    max_failures: Count = 3
+    wait_seconds: Count = 600
+    worker_memory_gib: Auto | Positive = "auto"
+    max_replicated_rows: Count = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Everything that `ranking.train` needs. The defaults are a short run on synthetic rows."""
+
+    framework: Literal["torch", "keras"] = "torch"
+    seed: int = 0
+    run_dir: str | None = None
+    resume: bool = False
+    init_from: str | None = None
+    data: DataConfig = field(default_factory=DataConfig)
+    features: FeaturesConfig = field(default_factory=FeaturesConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanConfig(Config):
+    output: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectConfig:
+    input: Paths | None = None
+    output: str | None = None
+    schema_output: str | None = None
+    data: DataConfig = field(default_factory=DataConfig)
+    features: FeaturesConfig = field(default_factory=FeaturesConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareConfig:
+    input: Paths | None = None
+    output: str | None = None
+    format: Literal["parquet", "tfrecord", "tsv"] = "parquet"
+    shard_rows: Size = 1_000_000
+    seed: int = 0
+    data: DataConfig = field(default_factory=DataConfig)
+    features: FeaturesConfig = field(default_factory=FeaturesConfig)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)

@@ -1,0 +1,94 @@
+"""Numba compilation, cached in the user's cache folder."""
+
+import ast
+import functools
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from importlib.util import resolve_name
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching
+
+from ranking.core.system.storage import user_cache_dir
+
+Kernel = Callable[..., Any]
+
+_NUMBA: Any = numba.config  # whose attributes are made at import
+_ROOT = Path(__file__).parents[3]
+_LOCATORS = f"{__name__}._Locator,InTreeCacheLocator,UserWideCacheLocator"
+
+
+def _sources(module: str) -> list[bytes]:
+    """The text of a module and of those that it imports from this package, directly or not."""
+    texts: dict[str, bytes] = {}
+    waiting = [module]
+    while waiting:
+        if (name := waiting.pop()) not in texts:
+            texts[name], imported = _read_module(_ROOT, name)
+            waiting += imported
+    return [text for _, text in sorted(texts.items()) if text]
+
+
+@functools.cache
+def _read_module(root: Path, module: str) -> tuple[bytes, list[str]]:
+    """Its text, which is empty if there is no such module, and the modules that it may import."""
+    path = root.joinpath(*module.split("."))
+    file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+    if not file.is_file():
+        return b"", []
+    text, package = file.read_bytes(), ".".join(file.parent.relative_to(root).parts)
+    names = []
+    for node in _statements(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return text, [name for name in names if name.split(".")[0] == module.split(".")[0]]
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """But not those in functions: compiled code sees only a module's globals."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.FunctionDef | ast.ClassDef | ast.expr):
+            yield child
+            yield from _statements(child)
+
+
+def _cache_dir(module: str) -> str:
+    # Numba notices a change to a kernel's own file, but not to what it calls, nor to bounds checks.
+    version = zlib.crc32(b"".join(_sources(module)))
+    checked = "-checked" if _NUMBA.BOUNDSCHECK else ""
+    root = os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir() / "kernels"
+    return os.path.join(root, f"{version:08x}{checked}")
+
+
+class _Locator(caching.UserProvidedCacheLocator):
+    """Ignores where the source lies, which differs with each upload of the package to a cluster."""
+
+    @classmethod
+    def get_suitable_cache_subpath(cls, py_file: str) -> str:
+        return "any"
+
+
+def set_kernel_threads(threads: int) -> None:
+    """For the kernels that the calling thread runs."""
+    numba.set_num_threads(min(threads, _NUMBA.NUMBA_NUM_THREADS))
+
+
+def kernel(**options: Any) -> Callable[[Kernel], Kernel]:
+    """Like `numba.njit`, but cached on disk and free of the GIL."""
+
+    def compile_lazily(function: Kernel) -> Kernel:
+        previous = _NUMBA.CACHE_DIR, getattr(_NUMBA, "CACHE_LOCATOR_CLASSES", "")
+        _NUMBA.CACHE_DIR = _cache_dir(function.__module__)
+        _NUMBA.CACHE_LOCATOR_CLASSES = _LOCATORS
+        try:
+            return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+        finally:
+            _NUMBA.CACHE_DIR, _NUMBA.CACHE_LOCATOR_CLASSES = previous
+
+    return compile_lazily

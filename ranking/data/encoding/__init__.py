@@ -1,0 +1,1 @@
+"""From decoded rows to model input."""

@@ -1,0 +1,31 @@
+"""Whether two encodings give the same rows the same ids."""
+
+from typing import Any
+
+from ranking.core.config.typed import differences
+from ranking.data.encoding.encoding import Origin, completed
+from ranking.data.formats.columns.matching import own_names
+
+Change = tuple[str, Any, Any]
+
+
+def encoding_differences(
+    one: dict[str, Any], other: dict[str, Any], prefix: str = ""
+) -> list[Change]:
+    """Of two descriptions. Where one is of version 1, only what that changes for these rows."""
+    both = [completed(one), completed(other)]
+    origins = [Origin.from_description(each.pop("origin")) for each in both]
+    is_hex = any(origin.looks and origin.looks.are_all_hex for origin in origins)
+    has_buckets = any(each["dense_as"] != "numbers" for each in both)
+    has_old_bags = any(each["bag_features"] is None for each in both)
+    named = [origin.columns for origin in origins if origin.columns and origin.columns.is_named]
+    are_both_old = all(each["bag_features"] is None for each in both)
+    for each in both:
+        each["rule"] = None if each["encoded"] or is_hex else each["rule"].removesuffix("_text")
+        each["missing_is_zero"] &= has_buckets and not are_both_old
+        if has_old_bags:
+            del each["bag_features"]
+    changes = differences(*both)
+    if len(named) == 2 and own_names(named[0]) != own_names(named[1]):
+        changes.append(("columns", list(named[0].feature_names), list(named[1].feature_names)))
+    return [(prefix + key, before, now) for key, before, now in changes]

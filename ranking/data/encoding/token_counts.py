@@ -1,0 +1,126 @@
+"""Builds a vocabulary from exact counts, in memory that the rare tokens do not fill.
+
+Each block of rows spills its counts to disk by a hash of the token. Each partition of the hash is
+then summed alone, and gives up only the tokens that are frequent enough.
+"""
+
+import hashlib
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ranking.core.config.settings import FeaturesConfig
+from ranking.core.errors import ConfigError, DataError
+from ranking.core.features import offsets_of, per_feature
+from ranking.core.system.storage import Location
+from ranking.data.encoding.vocabulary import FIRST_ID, Vocabulary
+from ranking.data.rows import MISSING, Source
+from ranking.data.scan.statistics import Statistics
+from ranking.data.tasks import RunTasks, cut, done, read_spill, write_spill
+
+_BLOCK_TOKENS = 4_000_000
+_PARTITION_TOKENS = 1_000_000
+_SCHEMA = pa.schema({"feature": pa.int32(), "token": pa.int64(), "count": pa.int64()})
+
+
+def build_vocabulary(
+    source: Source,
+    statistics: Statistics,
+    features: FeaturesConfig,
+    cache: Location,
+    run: RunTasks,
+) -> Vocabulary:
+    """Of `source`, the first rows of the scan behind `statistics`.
+
+    Where more tokens qualify than a table has room for, the most frequent are kept.
+    """
+    min_count = features.min_count or 1
+    sizes = features.max_vocab_size if features.vocab_sizes == "auto" else features.vocab_sizes
+    room = np.array(per_feature(sizes, features.num_sparse)) - FIRST_ID
+    if room.min() < 0:
+        raise ConfigError(
+            f"features.min_count needs tables of {FIRST_ID} rows or more, for missing and unseen "
+            "tokens. Raise features.vocab_sizes."
+        )
+    identity = repr((statistics.digest, statistics.rows, source.rows, min_count, room.tolist()))
+    entry = cache / f"vocabulary-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.safetensors"
+    with suppress(DataError, OSError):
+        return Vocabulary.from_bytes(entry.read_bytes(), {"min_count": min_count})
+
+    block_rows = max(1, _BLOCK_TOKENS * statistics.rows // max(1, int(statistics.tokens.sum())))
+    partitions = 1 + sum(statistics.cardinalities()) // _PARTITION_TOKENS
+    blocks = cut(range(source.rows), block_rows)
+    counter = _Counter(source, blocks, partitions, min_count, cache / f"counts-{uuid.uuid4().hex}")
+    kept = _SCHEMA.empty_table()
+    try:
+        for _ in run(counter.count_block, range(len(blocks))):
+            pass
+        for frequent in run(counter.sum_partition, range(partitions)):
+            kept = _most_frequent(pa.concat_tables([kept, frequent]), room)
+        kept = kept.sort_by([("feature", "ascending"), ("token", "ascending")])
+        offsets = offsets_of(np.bincount(kept["feature"].to_numpy(), minlength=len(room)))
+        vocabulary = Vocabulary(min_count, np.array(kept["token"].to_numpy()), offsets)
+        entry.write_bytes(vocabulary.to_bytes())
+    except OSError as error:
+        raise ConfigError(
+            f"cannot count tokens in {cache}: {error}.\n"
+            "Set data.cache_dir to a writable folder with room."
+        ) from None
+    finally:
+        counter.folder.delete()
+    return vocabulary
+
+
+@dataclass(frozen=True)
+class _Counter:
+    source: Source
+    blocks: list[range]
+    partitions: int
+    min_count: int
+    folder: Location
+
+    def count_block(self, index: int) -> pa.Table:
+        counted = []
+        for part in cut(self.blocks[index], 16_384):
+            rows = self.source.read(part.start, part.stop)
+            features = np.arange(rows.lengths.size, dtype=np.int32) % rows.lengths.shape[1]
+            present = rows.tokens != MISSING
+            columns = np.repeat(features, rows.lengths.ravel())[present], rows.tokens[present]
+            counted.append(
+                _summed([pa.table([*columns, np.ones_like(columns[1])], schema=_SCHEMA)])
+            )
+        table = _summed(counted)
+        scattered = table["token"].to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        partition = (scattered >> np.uint64(32)).astype(np.int64) % self.partitions
+        write_spill(self.folder / str(index), table, partition, self.partitions)
+        return done()
+
+    def sum_partition(self, partition: int) -> pa.Table:
+        tables, unsummed = [], 0
+        for index in range(len(self.blocks)):
+            tables.append(read_spill(self.folder / str(index), partition))
+            unsummed += len(tables[-1])
+            if unsummed > _PARTITION_TOKENS:
+                tables, unsummed = [_summed(tables)], 0
+        return _summed(tables).filter(pc.field("count") >= self.min_count)
+
+
+def _summed(tables: list[pa.Table]) -> pa.Table:
+    groups = pa.concat_tables(tables).group_by(["feature", "token"], use_threads=False)
+    sums = groups.aggregate([("count", "sum")])
+    return pa.table([sums["feature"], sums["token"], sums["count_sum"]], schema=_SCHEMA)
+
+
+def _most_frequent(table: pa.Table, room: np.ndarray) -> pa.Table:
+    counts = np.bincount(table["feature"].to_numpy(), minlength=len(room))
+    if (counts <= room).all():
+        return table
+    table = table.sort_by(
+        [("feature", "ascending"), ("count", "descending"), ("token", "ascending")]
+    )
+    feature = table["feature"].to_numpy()
+    return table.filter(np.arange(len(table)) - offsets_of(counts)[feature] < room[feature])

@@ -1,0 +1,67 @@
+"""Column mapping where a column may hold lists: bags, or all the features of one kind."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from ranking.data.formats.columns.matching import matched_columns
+from ranking.data.formats.columns.roles import ColumnChoice, Columns, LayoutError, columns_by_name
+from ranking.data.formats.reader import ReadSettings
+from ranking.data.formats.tfrecord.decoder import ANY_COUNT
+
+_DENSE_LIST = re.compile(r"(dense|numeric(al)?|int(eger)?)[-_]?(features?)?", re.IGNORECASE)
+_SPARSE_LIST = re.compile(r"(sparse|cat(egorical)?)[-_]?(features?|ids)?|ids", re.IGNORECASE)
+
+
+def columns_with_lists(
+    names: Sequence[str], longest: Sequence[int], choice: ColumnChoice, *, ordered: bool
+) -> Columns:
+    """`longest` is the most values that each column has in a row, among the first rows."""
+    detect = partial(_detect, names, longest, ordered)
+    return matched_columns(names, [], choice, detect, ordered=ordered)
+
+
+def _detect(
+    names: Sequence[str], longest: Sequence[int], ordered: bool, choice: ColumnChoice
+) -> Columns:
+    def one_list(pattern: re.Pattern[str]) -> tuple[str] | None:
+        lists = (name for name, count in zip(names, longest, strict=True) if count > 1)
+        return next(((name,) for name in lists if pattern.fullmatch(name)), None)
+
+    dense = one_list(_DENSE_LIST) if choice.dense is None and choice.num_dense else choice.dense
+    sparse = one_list(_SPARSE_LIST) if choice.sparse is None else choice.sparse
+    packed = replace(
+        choice,
+        dense=dense,
+        sparse=sparse,
+        num_dense=len(dense) if dense else choice.num_dense,
+        num_sparse=len(sparse) if sparse else choice.num_sparse,
+    )
+    try:
+        # A list of a likely name may be something else, beside one column for each feature.
+        return columns_by_name(names, choice, ordered=ordered)
+    except LayoutError:
+        if packed == choice:
+            raise
+    columns = columns_by_name(names, packed, ordered=ordered)
+    for kind, found, expected in (
+        ("dense", columns.dense, choice.num_dense),
+        ("sparse", columns.sparse, choice.num_sparse),
+    ):
+        if len(found) == 1 and 0 < longest[found[0]] < expected:
+            raise LayoutError(
+                f"features.num_{kind} is {expected}, but {names[found[0]]} has no more than "
+                f"{longest[found[0]]} in a row. Set features.num_{kind}={longest[found[0]]}"
+            )
+    return columns
+
+
+def required_bag_sizes(settings: ReadSettings, usual: Sequence[float]) -> tuple[int, ...]:
+    """What each row must hold. `usual` is the usual number of values in each sparse column."""
+    count, sizes = settings.columns.num_sparse, settings.bag_sizes
+    if len(usual) < count:  # they are all in one list
+        return sizes if sizes and usual[0] == sum(sizes) else (1,) * count
+    if sizes is None:
+        return (ANY_COUNT,) * count
+    return sizes if max(usual) > 1 else (1,) * count  # one-hot rows are expanded later

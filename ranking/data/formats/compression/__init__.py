@@ -1,0 +1,1 @@
+"""A file's bytes, unpacked and by range."""

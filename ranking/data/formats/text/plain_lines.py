@@ -1,0 +1,257 @@
+"""The fast way through text: runs of lines that have no quote and no fault.
+
+A tile of lines is cut into cells 64 bytes at a time, then all its short numbers are parsed in
+vector loops, then the few other cells one by one. Any doubt leaves the line to `text_kernel`.
+"""
+
+import numpy as np
+
+from ranking.core.kernels.intrinsics import (
+    SPAN_BYTES,
+    WORD_BYTES,
+    bytes_equal,
+    count_ones,
+    load_word,
+    lowest_one,
+)
+from ranking.core.kernels.jit import kernel
+from ranking.data.formats.cells import (
+    IDS,
+    INVALID,
+    find_cell,
+    is_spreadsheet_number,
+    parse_number,
+    parse_sparse,
+)
+from ranking.data.formats.records import GOOD, check_label, check_weight
+from ranking.data.formats.text.digits import NOT_DIGITS, decimal_value, fixed_point_value, hex_value
+from ranking.data.rows import MISSING
+
+NO_COLUMN = -1
+
+_TILE_CELLS = 2048  # whose working arrays stay in the first-level cache
+_MAX_PLAIN_BYTES = 1 << 16
+_SLACK = SPAN_BYTES + 2 * WORD_BYTES  # loaded past a position, at most
+_NEWLINE, _QUOTE, _MINUS, _ZERO = b'\n"-0'
+_MINUS_ONE = np.uint64(int.from_bytes(b"-1", "little"))
+_ONE, _BYTE, _TWO_BYTES = np.uint64(1), np.uint64(0xFF), np.uint64(0xFFFF)
+_UNPARSED = np.float32(np.inf)
+
+
+@kernel()
+def tile_room(columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the starts of a tile's cells, and for their first two words and their sizes."""
+    lines = max(1, _TILE_CELLS // columns)
+    starts = np.empty((lines, columns + 1 + SPAN_BYTES), np.int64)
+    return starts, np.empty((2, lines * columns), np.uint64), np.empty(lines * columns, np.int32)
+
+
+@kernel(_nrt=False)
+def _cut(data: np.ndarray, position: int, delimiter: int, starts: np.ndarray, lines: int) -> int:
+    """Notes where each cell starts, and where the next line does. Returns the lines done."""
+    columns = starts.shape[1] - 1 - SPAN_BYTES
+    for line in range(lines):
+        last = min(len(data) - _SLACK, position + _MAX_PLAIN_BYTES)
+        starts[line, 0], cells, newlines = position, 0, np.uint64(0)
+        while not newlines:
+            if position > last or cells >= columns:
+                return line
+            newlines = bytes_equal(data, position, _NEWLINE)
+            in_line = newlines ^ (newlines - _ONE)
+            if bytes_equal(data, position, _QUOTE) & in_line:
+                return line
+            ends = (bytes_equal(data, position, delimiter) | newlines) & in_line
+            slot = cells + 1
+            cells += count_ones(ends)
+            while ends:  # eight at a time, needed or not: that costs less than the branches
+                for step in range(8):
+                    starts[line, np.uintp(slot + step)] = position + 1 + lowest_one(ends)
+                    ends &= ends - _ONE
+                slot += 8
+            position += SPAN_BYTES
+        if cells != columns:
+            return line
+        position = starts[line, columns]
+    return lines
+
+
+@kernel(_nrt=False)
+def _gather(
+    data: np.ndarray, starts: np.ndarray, columns: np.ndarray, words: np.ndarray, sizes: np.ndarray
+) -> int:
+    """The first word and the size of these columns' cells, line after line. Returns how many."""
+    cell = np.uintp(0)
+    for line in range(len(starts)):
+        for slot in range(len(columns)):
+            column = columns[slot]
+            start = starts[line, np.uintp(column)]
+            words[cell] = load_word(data, start)
+            sizes[cell] = starts[line, np.uintp(column + 1)] - start - 1
+            cell += np.uintp(1)
+    return len(starts) * len(columns)
+
+
+@kernel(_nrt=False)
+def _short_tokens(words: np.ndarray, sizes: np.ndarray, encoded: bool, out: np.ndarray) -> int:
+    """Returns how many are left as NOT_DIGITS."""
+    left = 0
+    if encoded:
+        for cell in range(len(out)):
+            word, size = words[cell], sizes[cell]
+            is_missing = (size == 0) | (size == 2) & (word & _TWO_BYTES == _MINUS_ONE)
+            value = decimal_value(word, size)
+            out[cell] = value = MISSING if is_missing else value
+            left += value == NOT_DIGITS
+    else:
+        for cell in range(len(out)):
+            value = hex_value(words[cell], sizes[cell])
+            out[cell] = value if sizes[cell] else MISSING
+            left += value == NOT_DIGITS
+    return left
+
+
+@kernel(_nrt=False)
+def _short_integers(words: np.ndarray, sizes: np.ndarray, out: np.ndarray) -> int:
+    """Returns how many are left as _UNPARSED."""
+    left = 0
+    for cell in range(len(out)):
+        word, size = words[cell], sizes[cell]
+        is_negative = (word & _BYTE == _MINUS) & (size > 1) & (size <= WORD_BYTES)
+        value = decimal_value(word >> np.uint64(8 * is_negative), size - is_negative)
+        number = np.float32(np.int32(value))
+        number = -number if is_negative else number
+        number = number if size else np.float32(np.nan)
+        out[cell] = _UNPARSED if value == NOT_DIGITS else number
+        left += value == NOT_DIGITS
+    return left
+
+
+@kernel(_nrt=False)
+def _short_decimals(
+    words: np.ndarray, seconds: np.ndarray, sizes: np.ndarray, point: int, out: np.ndarray
+) -> int:
+    """As `_short_integers`, with the values that `parse_number` gives for a decimal point."""
+    left = 0
+    for cell in range(len(out)):
+        word, size = words[cell], sizes[cell]
+        is_negative = word & _BYTE == _MINUS
+        word ^= np.uint64((_MINUS ^ _ZERO) * is_negative)
+        value = fixed_point_value(word, seconds[cell], size, point)
+        has_no_digit = is_negative & ((size == 1) | (word >> np.uint64(8) & _BYTE == point))
+        is_left = (size != 0) & ((value < 0) | has_no_digit)
+        number = np.float32(-value if is_negative else value)
+        number = number if size else np.float32(np.nan)
+        out[cell] = _UNPARSED if is_left else number
+        left += is_left
+    return left
+
+
+@kernel(_nrt=False)
+def _number(data: np.ndarray, start: int, delimiter: int, point: int) -> tuple[bool, float]:
+    start, stop, _ = find_cell(data, start, delimiter)
+    return parse_number(data, start, stop, point)
+
+
+@kernel(_nrt=False)
+def _other_numbers(
+    data: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    delimiter: int,
+    point: int,
+    out: np.ndarray,
+) -> int:
+    """Returns the lines before the first that has a fault."""
+    for line in range(len(starts)):
+        for slot in range(len(columns)):
+            cell, column = np.uintp(line * len(columns) + slot), columns[slot]
+            if out[cell] == _UNPARSED:
+                is_number, out[cell] = _number(data, starts[line, column], delimiter, point)
+                if not is_number:
+                    return line
+    return len(starts)
+
+
+@kernel(_nrt=False)
+def _other_tokens(
+    data: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    delimiter: int,
+    reading: int,
+    out: np.ndarray,
+) -> int:
+    """Returns the lines before the first that has a fault, or a token to warn of."""
+    for line in range(len(starts)):
+        for slot in range(len(columns)):
+            cell = np.uintp(line * len(columns) + slot)
+            if out[cell] == NOT_DIGITS:
+                start, stop, _ = find_cell(data, starts[line, columns[slot]], delimiter)
+                out[cell] = parse_sparse(data, start, stop, reading)
+                if out[cell] == INVALID or is_spreadsheet_number(data, start, stop):
+                    return line
+    return len(starts)
+
+
+@kernel(_nrt=False)
+def _within_limits(ids: np.ndarray, lines: int, limits: np.ndarray) -> int:
+    for line in range(lines):
+        is_beyond = False
+        for slot in range(len(limits)):
+            is_beyond |= ids[np.uintp(line * len(limits) + slot)] >= limits[slot]
+        if is_beyond:
+            return line
+    return lines
+
+
+@kernel(_nrt=False)
+def decode_plain(
+    data: np.ndarray,
+    position: int,
+    delimiter: int,
+    point: int,
+    columns: tuple[int, int, np.ndarray, np.ndarray],
+    reading: int,
+    id_limits: np.ndarray,
+    room: tuple[np.ndarray, np.ndarray, np.ndarray],
+    label: np.ndarray,
+    weight: np.ndarray,
+    dense: np.ndarray,
+    tokens: np.ndarray,
+) -> int:
+    """Decodes up to `len(label)` lines into flat arrays, and says how many.
+
+    `columns` are those of the label, weight, dense and sparse features. The lines' bounds are
+    left in `room[0]`.
+    """
+    label_column, weight_column, dense_columns, sparse_columns = columns
+    encoded = reading == IDS
+    starts, words, seconds, sizes = room[0], room[1][0], room[1][1], room[2]
+    lines = _cut(data, position, delimiter, starts, len(label))
+
+    cells = _gather(data, starts[:lines], dense_columns, words, sizes)
+    if encoded or _short_integers(words, sizes, dense[:cells]):
+        _gather(data[WORD_BYTES:], starts[:lines], dense_columns, seconds, sizes)
+        if _short_decimals(words, seconds, sizes, point, dense[:cells]):
+            lines = _other_numbers(data, starts[:lines], dense_columns, delimiter, point, dense)
+    cells = _gather(data, starts[:lines], sparse_columns, words, sizes)
+    if _short_tokens(words, sizes, encoded, tokens[:cells]):
+        lines = _other_tokens(data, starts[:lines], sparse_columns, delimiter, reading, tokens)
+    if encoded:
+        lines = _within_limits(tokens, lines, id_limits)
+
+    for line in range(lines):
+        label[line], weight[line] = 0, 1
+        if label_column != NO_COLUMN:
+            start, stop = starts[line, label_column], starts[line, label_column + 1] - 1
+            number = np.float64(np.int64(data[start]) - _ZERO)
+            if stop != start + 1:
+                number = _number(data, start, delimiter, point)[1]
+            label[line] = number
+            if check_label(number) != GOOD:
+                return line
+        if weight_column != NO_COLUMN:
+            weight[line] = number = _number(data, starts[line, weight_column], delimiter, point)[1]
+            if check_weight(number) != GOOD:
+                return line
+    return lines

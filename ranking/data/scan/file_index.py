@@ -1,0 +1,264 @@
+"""One pass over a file, which finds its bad rows and makes any range of the others readable."""
+
+import io
+import json
+import zipfile
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, repeat
+from typing import Any
+
+import numpy as np
+from isal.isal_zlib import crc32
+
+from ranking.core.errors import DataError
+from ranking.core.features import offsets_of
+from ranking.core.system.storage import Location
+from ranking.data.formats.reader import Piece, Reader
+from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, FramingError
+from ranking.data.rows import RawRows
+from ranking.data.scan.looks import Looks
+from ranking.data.scan.statistics import Statistics
+
+FORMAT_VERSION = 2
+_ROWS_PER_MARK = 512
+_NO_LOOKS = Looks()  # one for all files, which is then pickled once
+_ARRAYS = ("marks", "seek_points", "checksums")
+
+
+@dataclass
+class Findings:
+    records: int = 0  # good, bad and blank
+    bad_rows: int = 0
+    faults: list[str] = field(default_factory=list)  # the first MAX_LISTED_FAULTS
+    rewritten_tokens: int = 0
+    first_rewritten: str = ""
+
+
+@dataclass(frozen=True)
+class FileIndex:
+    statistics: Statistics
+    findings: Findings
+    marks: np.ndarray  # int64 [M, 2]: offset of, and clicks before, every 512th row and the end
+    seek_points: np.ndarray
+    # The CRC-32 of all before each mark: [M, 1] of the bytes, or [M, 5] of the rows' arrays.
+    checksums: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    looks: Looks = field(default_factory=Looks)
+
+    def without_sketches(self) -> "FileIndex":
+        return replace(self, statistics=self.statistics.without_sketches(), looks=_NO_LOOKS)
+
+    def to_bytes(self) -> bytes:
+        values = vars(self.statistics)
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        scalars = {name: value for name, value in values.items() if name not in arrays}
+        notes = json.dumps(
+            {
+                "format_version": FORMAT_VERSION,
+                "statistics": scalars,
+                "findings": vars(self.findings),
+                "looks": vars(self.looks),
+            }
+        )
+        stored: dict[str, Any] = {name: getattr(self, name) for name in _ARRAYS} | arrays
+        content = io.BytesIO()
+        np.savez(content, notes=np.frombuffer(notes.encode(), np.uint8), **stored)
+        return content.getvalue()
+
+    @staticmethod
+    def read(file: Location) -> "FileIndex | None":
+        """None if it is damaged."""
+        content = file.read_bytes()
+        try:
+            arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+            notes = json.loads(arrays.pop("notes").tobytes())
+            if (version := notes.get("format_version", 1)) > FORMAT_VERSION:
+                raise DataError(
+                    f"{file} has scan format {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade criteo-ranking, or use another data.cache_dir."
+                )
+            own = {name: arrays.pop(name) for name in _ARRAYS if name in arrays}
+            return FileIndex(
+                Statistics(**notes["statistics"], **arrays),
+                Findings(**notes["findings"]),
+                looks=Looks.from_description(notes.get("looks", {})),
+                **own,
+            )
+        except (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile):
+            return None
+
+
+@dataclass(frozen=True)
+class IndexedFile:
+    """A file as a source of rows."""
+
+    file: Location
+    reader: Reader
+    index: FileIndex
+
+    @property
+    def rows(self) -> int:
+        return self.index.statistics.rows
+
+    def read(self, start: int, stop: int) -> RawRows:
+        if not self.index.statistics.is_complete:
+            return self._read_and_check(start, stop)
+        first, before = divmod(start, _ROWS_PER_MARK)
+        ends = [first, -(-stop // _ROWS_PER_MARK)]
+        data = self._fetch(*self.index.marks[ends, 0].tolist())
+        # Records can be passed over unread only where every one of them is a row.
+        skip = before if self.index.findings.records == self.rows else 0
+        wanted = before - skip + stop - start
+        checks_rows = bool(len(self.index.checksums)) and not isinstance(data, np.ndarray)
+        if checks_rows:
+            skip, wanted = 0, min(ends[1] * _ROWS_PER_MARK, self.rows) - first * _ROWS_PER_MARK
+        decoded = self.reader.decode(data, skip, wanted)
+        is_same = len(decoded.rows) == wanted and decoded.bad_rows <= self.index.findings.bad_rows
+        if is_same and len(self.index.checksums):
+            initial, final = self.index.checksums[ends].tolist()
+            streams = vars(decoded.rows).values() if checks_rows else [data]
+            is_same = list(map(_crc, streams, initial)) == final
+        if not is_same:
+            cause = f" ({decoded.faults[0].cause})" if decoded.faults else ""
+            raise DataError(
+                f"{self.file} has changed since it was scanned, near row {start + 1}{cause}.\n"
+                "Restore it, or touch it to have it scanned anew. To mend a prepared shard, "
+                "repeat the prepare command."
+            )
+        if wanted == stop - start:
+            return decoded.rows
+        return decoded.rows.slice(before - skip, before - skip + stop - start)
+
+    def _read_and_check(self, start: int, stop: int) -> RawRows:
+        """Where no scan has seen the rows."""
+        decoded = self.reader.decode(self._fetch(start, stop))
+        for fault in decoded.faults:
+            place = self.reader.place(start + fault.record, start + fault.offset)
+            raise _bad_row(self.file, place, fault.cause)
+        return decoded.rows
+
+    def _fetch(self, start: int, stop: int) -> Any:
+        try:
+            return self.reader.fetch(start, stop, self.index.seek_points)
+        except OSError as error:
+            raise DataError(f"cannot read {self.file} any more: {error}") from None
+
+    def click_marks(self) -> tuple[np.ndarray, np.ndarray]:
+        if not self.index.statistics.is_complete:
+            raise ValueError(f"the clicks of {self.file} were not counted: it needs a full scan")
+        rows = np.minimum(np.arange(len(self.index.marks)) * _ROWS_PER_MARK, self.rows)
+        return rows, self.index.marks[:, 1]
+
+
+def index_file(
+    file: Location,
+    reader: Reader,
+    start: Statistics,
+    skip_bad_rows: bool,
+    max_rows: int | None,
+    pool: Executor,
+    ahead: int,
+    checks_rows: bool = False,
+) -> FileIndex:
+    """Reads in order and decodes up to `ahead` pieces at once. `start` is of no rows.
+
+    Bytes always get checksums. Other data does with `checks_rows`, which makes each read longer.
+    """
+    statistics, findings, marks, end = start, Findings(), [], 0
+    seek_points: list[list[int]] = []
+    checksums, looks = _Checksums(), Looks()
+
+    def decode(piece: Piece, limit: int = NO_LIMIT) -> tuple[Piece, Decoded, Statistics]:
+        decoded = reader.decode(piece.data, 0, limit)
+        return piece, decoded, Statistics.of(decoded.rows, reader.detected.encoded)
+
+    def in_order(pieces: Iterator[Piece]) -> Iterator[tuple[Piece, Decoded, Statistics]]:
+        running: deque[Future[tuple[Piece, Decoded, Statistics]]] = deque()
+        failure = None
+        try:
+            for piece in pieces:
+                running.append(pool.submit(decode, piece))
+                if len(running) > ahead:
+                    yield running.popleft().result()
+        except (DataError, FramingError) as error:
+            failure = error  # the rows before it come first
+        while running:
+            yield running.popleft().result()
+        if failure:
+            raise failure
+
+    with closing(reader.pieces(seek_points, whole=max_rows is None)) as pieces:
+        try:
+            for piece, decoded, summary in in_order(pieces):
+                room = (max_rows or NO_LIMIT) - statistics.rows
+                if len(decoded.rows) >= room:
+                    _, decoded, summary = decode(piece, room)
+                _note_faults(file, reader, piece, decoded, findings, skip_bad_rows)
+                marked = slice(-statistics.rows % _ROWS_PER_MARK, None, _ROWS_PER_MARK)
+                clicks = statistics.clicks + offsets_of(decoded.rows.label > 0)[:-1]
+                marks.append(np.stack([piece.start + decoded.offsets[marked], clicks[marked]], 1))
+                if isinstance(piece.data, np.ndarray):
+                    edges = pairwise([0, *decoded.offsets[marked].tolist(), len(piece.data)])
+                    checksums.add([piece.data[a:b]] for a, b in edges)
+                elif checks_rows:
+                    edges = pairwise([0, *range(len(decoded.rows))[marked], len(decoded.rows)])
+                    checksums.add([*vars(decoded.rows.slice(a, b)).values()] for a, b in edges)
+                if not statistics.rows:
+                    looks = Looks.of(decoded.rows)
+                statistics, end = statistics.then(summary), piece.stop
+                if statistics.rows == max_rows:
+                    break
+        except FramingError as error:
+            raise DataError(
+                f"{file}, {reader.place(findings.records, end)}: {error}.\n"
+                "Nothing after it can be read. Check that the file is what you meant, and whole."
+            ) from None
+    marks.append(np.array([[end, statistics.clicks]]))
+    arrays = np.concatenate(marks), np.array(seek_points, np.int64), checksums.of_marks()
+    return FileIndex(statistics, findings, *arrays, looks)
+
+
+class _Checksums:
+    """Running CRCs, so that all between any two marks is checked in one call for each."""
+
+    def __init__(self) -> None:
+        self._at_marks: list[list[int]] = []
+        self._running: list[int] = []
+
+    def add(self, stretches: Iterable[list[np.ndarray]]) -> None:
+        """There is a mark between each two."""
+        for streams in stretches:
+            self._running = list(map(_crc, streams, self._running or repeat(0)))
+            self._at_marks.append(self._running)
+        self._at_marks.pop()
+
+    def of_marks(self) -> np.ndarray:
+        return np.array([*self._at_marks, self._running] if self._at_marks else [], np.int64)
+
+
+def _crc(values: np.ndarray, initial: int) -> int:
+    return crc32(values.ravel().view(np.uint8).data, initial)
+
+
+def _bad_row(file: Location, place: str, cause: str) -> DataError:
+    return DataError(
+        f"{file}, {place}: {cause}.\nTo leave such rows out, add data.on_bad_rows=skip."
+    )
+
+
+def _note_faults(
+    file: Location, reader: Reader, piece: Piece, decoded: Decoded, findings: Findings, skip: bool
+) -> None:
+    for fault in decoded.faults[: MAX_LISTED_FAULTS - len(findings.faults)]:
+        place = reader.place(findings.records + fault.record, piece.start + fault.offset)
+        if not skip:
+            raise _bad_row(file, place, fault.cause)
+        findings.faults.append(f"{place}: {fault.cause}")
+    if decoded.rewritten_tokens and not findings.rewritten_tokens:
+        findings.first_rewritten = reader.place(findings.records + decoded.first_rewritten, 0)
+    findings.rewritten_tokens += decoded.rewritten_tokens
+    findings.bad_rows += decoded.bad_rows
+    findings.records += decoded.records

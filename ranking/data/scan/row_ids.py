@@ -1,0 +1,202 @@
+"""What tells a scanned row from the others: its value in the id column, or its place."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ranking.core.errors import DataError
+from ranking.core.features import offsets_of
+from ranking.core.kernels.jit import kernel
+from ranking.data.formats.record_file import RecordFile
+from ranking.data.formats.text.decoder import TextLayout
+from ranking.data.formats.text.kernel import find_cell
+from ranking.data.formats.tfrecord import framing
+from ranking.data.formats.tfrecord.batched import MAX_RECORD_ROWS, BatchedRecordFile
+from ranking.data.formats.tfrecord.examples import BYTES, FLOAT, decode_examples
+from ranking.data.scan.file_index import IndexedFile
+from ranking.data.scan.scan import Scan
+
+_MARKS_AT_ONCE = 32
+_ROWS_AT_ONCE = 16_384
+_NEWLINE, _QUOTE = b'\n"'
+
+
+def id_name(scan: Scan) -> str | None:
+    """None if the files have no id column. One without a heading is called `id`."""
+    lacking = [file for file in scan.files if file.reader.detected.columns.id is None]
+    if len(lacking) == len(scan.files):
+        return None
+    if lacking:
+        raise DataError(
+            f"{lacking[0].file} has no id column, while other files have.\nPredict them separately."
+        )
+    name = _id_column(scan.files[0])
+    return "id" if name in ("", f"column {scan.detected.columns.id}") else name
+
+
+def row_ids(scan: Scan) -> Iterator[pa.Array]:
+    """The good rows' ids in order, all of one type. Text stays text, with any leading zeros."""
+    files = [file for file in scan.files if file.rows]
+    is_mixed = len(files) > 1 and len({next(_ids(file)).type for file in files}) > 1
+    for file in files:
+        for ids in _ids(file):
+            yield ids.cast(pa.string()) if is_mixed else ids
+
+
+def row_places(scan: Scan) -> Iterator[pa.Array]:
+    """The good rows' numbers from 0, counting the bad rows too."""
+    first = 0
+    for file in scan.files:
+        for places in _places(file):
+            yield pa.array(first + places)
+        first += file.rows + file.index.findings.bad_rows
+
+
+def _id_column(file: IndexedFile) -> str:
+    columns = file.reader.detected.columns
+    assert columns.id is not None
+    return columns.names[columns.id]
+
+
+def _ids(file: IndexedFile) -> Iterator[pa.Array]:
+    reader = file.reader
+    if reader.detected.format == "parquet":
+        yield from _parquet_ids(file)
+        return
+    kind = None
+    for data, rows in _stretches(file):
+        if isinstance(reader, RecordFile) and isinstance(reader.layout, TextLayout):
+            ids = _text_ids(file, reader.layout, data, rows)
+        else:
+            offsets = reader.decode(data, 0, rows).offsets
+            if isinstance(reader, BatchedRecordFile):
+                ids = _example_ids(file, data.data, *np.divmod(offsets, MAX_RECORD_ROWS))
+            else:
+                ids = _example_ids(file, data, offsets, np.zeros_like(offsets))
+        kind = kind or ids.type
+        if len(ids) != rows or ids.type != kind:
+            raise _unusable(file, "changes its type, or the file has changed since it was scanned")
+        yield ids
+
+
+def _stretches(file: IndexedFile, begin: int | None = None) -> Iterator[tuple[Any, int]]:
+    """What the reader fetches for a few marks at a time, and the good rows in that."""
+    positions, rows = file.index.marks[:, 0].tolist(), file.click_marks()[0].tolist()
+    positions[0] = positions[0] if begin is None else begin
+    for first in range(0, len(rows) - 1, _MARKS_AT_ONCE):
+        last = min(first + _MARKS_AT_ONCE, len(rows) - 1)
+        data = file.reader.fetch(positions[first], positions[last], file.index.seek_points)
+        yield data, rows[last] - rows[first]
+
+
+def _places(file: IndexedFile) -> Iterator[np.ndarray]:
+    if not file.index.findings.bad_rows:
+        for first in range(0, file.rows, _ROWS_AT_ONCE):
+            yield np.arange(first, min(first + _ROWS_AT_ONCE, file.rows))
+        return
+    reader, first = file.reader, 0
+    begin = reader.layout.header_bytes if isinstance(reader, RecordFile) else 0
+    for data, rows in _stretches(file, begin):
+        decoded = reader.decode(data)
+        good, bad = decoded.offsets[:rows], [fault.offset for fault in decoded.faults]
+        while len(decoded.faults) < decoded.bad_rows:  # a decoder lists only so many
+            decoded = reader.decode(data, decoded.faults[-1].record + 1)
+            bad += [fault.offset for fault in decoded.faults]
+        yield first + np.arange(rows) + np.searchsorted(bad, good)
+        first += rows + len(bad)
+
+
+def _parquet_ids(file: IndexedFile) -> Iterator[pa.Array]:
+    name, places = _id_column(file), _places(file)
+    wanted, first = np.empty(0, np.int64), 0
+    try:
+        with file.file.open() as stream:
+            parquet = pq.ParquetFile(stream, buffer_size=1 << 20, page_checksum_verification=True)
+            for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=[name]):
+                ids, stop = batch[name], first + len(batch)
+                if pa.types.is_dictionary(ids.type):
+                    ids = ids.dictionary_decode()
+                if pa.types.is_nested(ids.type):
+                    raise _unusable(file, f"is of the type {ids.type}")
+                while not len(wanted) or wanted[-1] < stop:
+                    if (more := next(places, None)) is None:
+                        break
+                    wanted = np.r_[wanted, more]
+                if not len(wanted):
+                    return
+                here, wanted = np.split(wanted, [np.searchsorted(wanted, stop)])
+                is_bytes = ids.type in (pa.binary(), pa.large_binary())
+                yield (_as_text(ids) if is_bytes else ids).take(here - first)
+                first = stop
+    except (pa.ArrowException, OSError) as error:
+        raise _unusable(file, f"cannot be read ({error})") from None
+
+
+def _text_ids(file: IndexedFile, layout: TextLayout, data: np.ndarray, rows: int) -> pa.Array:
+    if file.index.findings.records == file.rows:  # each line is a row, so none need be decoded
+        starts = np.r_[0, np.flatnonzero(data[:-1] == _NEWLINE) + 1][:rows]
+    else:
+        starts = layout.decode(data, 0, rows).offsets
+    data = np.append(data, np.uint8(_NEWLINE))
+    data.flags.writeable = False  # one array type, so one compilation
+    text, edges = _cells(data, starts, layout.columns.id, ord(layout.delimiter))
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
+    return _as_text(pa.Array.from_buffers(pa.large_binary(), len(starts), buffers))
+
+
+def _example_ids(
+    file: IndexedFile, data: np.ndarray, record_starts: np.ndarray, rows_within: np.ndarray
+) -> pa.Array:
+    edges, _ = framing.record_offsets(data)
+    examples = decode_examples(data, edges, [_id_column(file)])
+    records = np.searchsorted(edges, record_starts)
+    kinds = np.unique(examples.kinds[records])
+    if (examples.counts[records, 0] <= rows_within).any() or len(kinds) != 1:
+        raise _unusable(file, "is missing from some rows, or changes its type")
+    values = examples.values[offsets_of(examples.counts)[records] + rows_within]
+    if kinds[0] == BYTES:
+        spans = (divmod(value, 2**32) for value in values.tolist())
+        return _as_text(pa.array([data[at : at + size].tobytes() for at, size in spans]))
+    return pa.array(values.astype(np.uint32).view(np.float32) if kinds[0] == FLOAT else values)
+
+
+def _as_text(ids: pa.Array) -> pa.Array:
+    try:
+        return ids.cast(pa.string())
+    except pa.ArrowInvalid:  # bytes that are not UTF-8 stay distinct
+        cells = ids.to_pylist()
+        texts = [None if c is None else c.decode(errors="backslashreplace") for c in cells]
+        return pa.array(texts, pa.string())
+
+
+def _unusable(file: IndexedFile, cause: str) -> DataError:
+    return DataError(
+        f"{file.file}: the id column {_id_column(file)} {cause}.\n"
+        "Mend it, or name another in data.id_column."
+    )
+
+
+@kernel()
+def _cells(
+    data: np.ndarray, line_starts: np.ndarray, column: int, delimiter: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """One cell of each line, end to end and unquoted, and their edges."""
+    text, edges = np.empty(len(data), np.uint8), np.zeros(len(line_starts) + 1, np.int64)
+    size = 0
+    for line in range(len(line_starts)):
+        begin = line_starts[line]
+        start, stop, end = find_cell(data, begin, delimiter)
+        for _ in range(column):
+            if data[end] != _NEWLINE:
+                begin = end + 1
+                start, stop, end = find_cell(data, begin, delimiter)
+        is_quoted = (data[begin:start] == _QUOTE).any() if start > begin else False
+        while start < stop:
+            text[size] = data[start]
+            size += 1
+            start += 2 if is_quoted and data[start] == data[start + 1] == _QUOTE else 1
+        edges[line + 1] = size
+    return text[:size], edges

@@ -1,0 +1,212 @@
+"""Visits a data set once, in parallel, and caches what it learns by file identity and settings."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ranking.core.errors import ConfigError, DataError
+from ranking.core.system.machine import usable_cores
+from ranking.core.system.storage import Location, user_cache_dir
+from ranking.data.formats.columnar.npy_days import parts_of
+from ranking.data.formats.columns.appearance import Appearance
+from ranking.data.formats.detection import open_reader
+from ranking.data.formats.reader import Detected, EmptyFileError, Reader, ReadSettings, SelfIndexed
+from ranking.data.scan.file_index import FileIndex, IndexedFile, index_file
+from ranking.data.scan.stamps import Stamps
+from ranking.data.scan.statistics import Statistics
+from ranking.data.views import Joined
+
+# Part of every cache key: a release that decodes differently scans anew.
+_READER_VERSION = 2
+_MAX_THREADS = 32
+# With `headers_only`, the files share this many rows of scanning, so small data is scanned whole.
+_SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_FILE = 262_144, 1024
+
+
+@dataclass(frozen=True)
+class Scan:
+    files: tuple[IndexedFile, ...]
+    empty_files: tuple[Location, ...]
+    stamps: Stamps  # from before the scan
+
+    @functools.cached_property
+    def statistics(self) -> Statistics:
+        return functools.reduce(Statistics.then, (file.index.statistics for file in self.files))
+
+    @property
+    def detected(self) -> Detected:
+        return self.files[0].reader.detected
+
+    @property
+    def skipped_rows(self) -> int:
+        return sum(file.index.findings.bad_rows for file in self.files)
+
+    def source(self) -> Joined:
+        """Without the files' sketches, which every task would be sent and none needs."""
+        return Joined([replace(file, index=file.index.without_sketches()) for file in self.files])
+
+    def faults(self) -> list[str]:
+        """The skipped rows, up to a thousand of each file, and the empty files."""
+        rows = [f"{f.file}, {fault}" for f in self.files for fault in f.index.findings.faults]
+        return rows + [f"{file}: the file is empty" for file in self.empty_files]
+
+
+def cache_location(cache_dir: str | None) -> Location:
+    return Location.of(cache_dir or user_cache_dir() / "scans")
+
+
+def scan_files(
+    files: Sequence[Location],
+    settings: ReadSettings,
+    cache: Location,
+    max_rows: int | None = None,
+    on_file: Callable[[int, int], None] = lambda done, total: None,
+    *,
+    headers_only: bool = False,
+) -> Scan:
+    """What `settings` leave open, the first file settles for the others.
+
+    `headers_only` is for a caller that needs no table sizes and no count of clicks. Files whose
+    header says enough then have only their first rows scanned, and the others are checked as they
+    are read; see `Statistics.is_complete`. Skipping bad rows still needs them all to be scanned.
+    """
+    threads = min(usable_cores(), _MAX_THREADS)
+    sample_rows = None
+    if headers_only and not settings.skip_bad_rows:
+        sample_rows = max(_MIN_SAMPLE_ROWS_PER_FILE, _SAMPLE_ROWS // len(files))
+    stamps = Stamps.of(files)
+    with ThreadPoolExecutor(threads) as decoders:
+        scanner = _Scanner(settings, cache, decoders, threads, sample_rows)
+        results: list[IndexedFile | None] = []
+        for result in scanner.first_rows(files, max_rows) if max_rows else scanner.all_rows(files):
+            results.append(result)
+            on_file(len(results), len(files))
+    empty = tuple(file for file, result in zip(files, results, strict=False) if not result)
+    scan = Scan(tuple(result for result in results if result), empty, stamps)
+    if not scan.files or not scan.statistics.rows:
+        raise DataError(f"no usable rows were found. The first fault: {scan.faults()[0]}.")
+    return scan
+
+
+@dataclass
+class _Scanner:
+    settings: ReadSettings
+    cache: Location
+    decoders: Executor
+    threads: int
+    sample_rows: int | None
+    first: tuple[Location, Detected] | None = None
+
+    def first_rows(self, files: Sequence[Location], rows: int) -> Iterator[IndexedFile | None]:
+        for file in files:
+            result = self.scan(file, rows, self.threads)
+            yield result
+            rows -= result.rows if result else 0
+            if not rows:
+                return
+
+    def all_rows(self, files: Sequence[Location]) -> Iterator[IndexedFile | None]:
+        for file in files:
+            with suppress(EmptyFileError):
+                self._open(file, None)
+                break
+        ahead = max(1, self.threads // len(files))
+        readers = ThreadPoolExecutor(self.threads)
+        try:
+            yield from readers.map(lambda file: self.scan(file, None, ahead), files)
+        finally:
+            readers.shutdown(wait=False, cancel_futures=True)
+
+    def scan(self, file: Location, max_rows: int | None, ahead: int) -> IndexedFile | None:
+        """None for an empty file that may be skipped."""
+        try:
+            reader, entry = self._open(file, max_rows)
+            stated = self._rows_on_trust(reader, max_rows)
+            if stated:
+                max_rows = self.sample_rows
+                entry = entry.parent / f"first-{max_rows}-of-{entry.name}"
+            is_cached = entry.exists() and reader.is_ready()
+            index = FileIndex.read(entry) if is_cached else None
+            if index is None:
+                index = self._index(file, reader, entry, max_rows, ahead)
+            if not index.statistics.rows and not index.findings.bad_rows:
+                raise EmptyFileError(file)
+        except EmptyFileError:
+            if self.settings.skip_bad_rows:
+                return None
+            raise
+        if stated:
+            index = replace(index, statistics=index.statistics.standing_for(stated))
+        return IndexedFile(file, reader, index)
+
+    def _rows_on_trust(self, reader: Reader, max_rows: int | None) -> int | None:
+        """The header's number of rows, if only a sample of them is to be scanned."""
+        if not (self.sample_rows and isinstance(reader, SelfIndexed) and reader.stated_rows):
+            return None
+        rows = min(reader.stated_rows, max_rows or reader.stated_rows)
+        return rows if rows > self.sample_rows else None
+
+    def _open(self, file: Location, max_rows: int | None) -> tuple[Reader, Location]:
+        settings = self._settings_of(file)
+        try:
+            stamps = [(info.size, info.mtime_ns) for info in map(Location.info, parts_of(file))]
+            identity = repr((_READER_VERSION, str(file), stamps, max_rows))
+            # Of the settings, only the columns can change what a reader unpacks.
+            sidecar = self.cache / _digest(identity, ReadSettings(settings.columns))
+            reader = open_reader(file, settings, sidecar)
+        except OSError as error:
+            raise DataError(f"cannot read {file}: {error}") from None
+        detected = reader.detected
+        if settings.encoded is None and detected.appearance == "either":
+            raise DataError(
+                f"{file}: the sparse features could be hex or decimal.\n"
+                "Say which with data.encoded=false (raw tokens) or data.encoded=true (ids)."
+            )
+        if settings.columns.trained:
+            refuse_tokens_for_ids(file, detected.encoded, detected.appearance)
+        self.first = self.first or (file, detected)
+        name = _digest(identity, replace(settings, encoded=detected.encoded))
+        return reader, self.cache / f"{name}.npz"
+
+    def _settings_of(self, file: Location) -> ReadSettings:
+        settings = self.settings
+        if self.first is None or self.first[0] == file:
+            return settings
+        first, choice = self.first[1], settings.columns
+        if choice.trained is None or choice.dense is not None or choice.sparse is not None:
+            choice = replace(choice.without_keys(), trained=first.columns)
+            if not settings.needs_label:
+                choice = replace(choice, may_lack=(*choice.may_lack, "label"))
+        return replace(settings, columns=choice, encoded=first.encoded)
+
+    def _index(
+        self, file: Location, reader: Reader, entry: Location, max_rows: int | None, ahead: int
+    ) -> FileIndex:
+        choice, skip = self.settings.columns, self.settings.skip_bad_rows
+        nothing = Statistics.of_nothing(choice.num_dense, choice.num_sparse)
+        try:
+            self.cache.make_folder()
+            index = index_file(file, reader, nothing, skip, max_rows, self.decoders, ahead)
+            entry.write_bytes(index.to_bytes())
+        except OSError as error:
+            raise ConfigError(
+                f"cannot scan {file} into {self.cache}: {error}.\n"
+                "If the cache is at fault, set data.cache_dir to a writable folder with room."
+            ) from None
+        return index
+
+
+def refuse_tokens_for_ids(source: object, encoded: bool, appearance: Appearance | None) -> None:
+    """Else each row would be called bad, with the advice to skip it."""
+    if encoded and appearance == "raw":
+        raise DataError(
+            f"{source} holds raw tokens, but the model is trained on encoded ids.\n"
+            "Give ids like those, or train with data.encoded=false to take all as tokens."
+        )
+
+
+def _digest(identity: str, settings: ReadSettings) -> str:
+    return hashlib.sha256(f"{identity}{settings}".encode(errors="replace")).hexdigest()[:32]

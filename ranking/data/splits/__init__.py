@@ -1,0 +1,1 @@
+"""From a config to its training, evaluation and test rows."""

@@ -1,0 +1,77 @@
+"""What a run takes over from an earlier one: the run that it resumes, or that `init_from` names."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ranking.core.checkpoint.files import Checkpoint, Checkpoints
+from ranking.core.config.settings import Config
+from ranking.core.errors import ConfigError
+from ranking.core.system.storage import Location
+from ranking.data.encoding.encoding import Encoding, completed
+from ranking.data.formats.cells import TokenRule
+from ranking.data.formats.columns.roles import Columns
+from ranking.data.scan.scan import Scan
+from ranking.data.splits.older_rule import encoding_of
+
+
+@dataclass(frozen=True)
+class Inherited:
+    """How to read the training files. By default, as they look and under today's rule."""
+
+    rule: TokenRule = "plain"
+    encoded: bool | None = None
+    columns: Columns | None = None  # for their names, should the files now have none
+    # Of `init_from`, whose weights mean nothing under another hash size or vocabulary.
+    weights: Checkpoint | None = None
+    encoding: Encoding | None = None
+
+    @staticmethod
+    def by(config: Config) -> "Inherited":
+        own = None
+        if config.resume and config.run_dir:
+            own = Checkpoints(Location.of(config.run_dir) / "checkpoints").latest()
+        if config.init_from is not None:
+            # A run that has a checkpoint of its own no longer needs the other run.
+            weights = own or Checkpoint.of_run(Location.of(config.init_from), "init_from")
+            return Inherited(weights=weights, encoding=encoding_of(weights))
+        if own is None:
+            return Inherited()
+        same = Inherited.like(own.manifest["run"]["encoding"])
+        return replace(same, columns=encoding_of(own).origin.columns)
+
+    @staticmethod
+    def like(description: dict[str, Any]) -> "Inherited":
+        """So that the same files give this encoding again."""
+        return Inherited(completed(description)["rule"], description["encoded"])
+
+
+def for_new_files(encoding: Encoding, scan: Scan) -> Encoding:
+    """An inherited encoding, which from now on knows the columns as these files have them."""
+    statistics = scan.statistics
+    stored = encoding.unexpanded().bag_sizes
+    if stored not in (None, encoding.stored_bag_sizes(statistics.bag_min, statistics.bag_max)):
+        raise unlike_inherited(encoding, scan.files[0].file)
+    columns = with_names(scan.detected.columns, encoding.origin.columns)
+    return replace(encoding, origin=replace(encoding.origin, columns=columns))
+
+
+def unlike_inherited(encoding: Encoding, file: Location) -> ConfigError:
+    stored = encoding.unexpanded().bag_sizes
+    kind = "encoded ids" if encoding.encoded else "raw tokens"
+    return ConfigError(
+        f"init_from: that run read {encoding.num_dense} dense and {len(encoding.vocab_sizes)} "
+        f"sparse features, as {kind} in bags of {list(stored) if stored else 'any length'}, "
+        f"and {file} is otherwise. Give data of the same kind."
+    )
+
+
+def with_names(columns: Columns, earlier: Columns | None) -> Columns:
+    """Files without names do not make a run forget those that it knew."""
+    if columns.is_named or not (earlier and earlier.is_named):
+        return columns
+    old, new = ((each.label, each.weight, *each.dense, *each.sparse) for each in (earlier, columns))
+    if len(old) != len(new):
+        return earlier
+    names = {at: earlier.names[was] for was, at in zip(old, new, strict=True) if was is not None}
+    merged = tuple(names.get(at, name) for at, name in enumerate(columns.names))
+    return replace(columns, names=merged, is_named=True)

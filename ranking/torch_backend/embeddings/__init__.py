@@ -1,0 +1,1 @@
+"""Embedding tables: their engines, and their sharding."""

@@ -1,0 +1,70 @@
+"""Which implementation of the embeddings a device gets."""
+
+from collections.abc import Callable
+
+import torch
+
+from ranking.core.config.settings import Config, EmbeddingOptimizerConfig
+from ranking.core.features import Features
+from ranking.torch_backend.embeddings.bags import Bags
+from ranking.torch_backend.embeddings.fused_cpu import CpuEmbeddings
+from ranking.torch_backend.embeddings.reference import Embeddings
+from ranking.torch_backend.optimizers import Pace
+
+Warn = Callable[[str], None]
+
+_TRIAL_SIZES, _TRIAL_ROWS = (2, 300), 64  # a table of popular rows, and one of rare ones
+
+
+def choose_embeddings(
+    config: Config, features: Features, device: torch.device, warn: Warn
+) -> type[Embeddings]:
+    if config.trainer.embedding_kernels == "reference":
+        return Embeddings
+    if device.type == "cpu":
+        return CpuEmbeddings
+    return checked_triton(config, features, device, warn)
+
+
+def checked_triton(
+    config: Config, features: Features, device: torch.device, warn: Warn
+) -> type[Embeddings]:
+    """Triton's kernels, if they compile here and give what the reference gives."""
+    try:
+        from ranking.torch_backend.embeddings.fused_cuda import TritonEmbeddings
+
+        for width in set(config.model.table_widths(features.num_sparse)):
+            arguments = width, config.model.pooling == "mean", config.optimizer.embedding, device
+            results = (_trial(kind, *arguments) for kind in (TritonEmbeddings, Embeddings))
+            torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+    except Exception as error:  # a compiler or driver can fail in any way
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        warn(
+            f"the Triton kernels failed their check on this GPU ({cause}). "
+            "Going on with plain Torch embeddings, which are slower."
+        )
+        return Embeddings
+    return TritonEmbeddings
+
+
+def _trial(
+    kind: type[Embeddings],
+    width: int,
+    is_mean: bool,
+    optimizer: EmbeddingOptimizerConfig,
+    device: torch.device,
+) -> list[torch.Tensor]:
+    """Pools and updates once, with empty bags, repeated ids and ids beyond their table."""
+    random, shape = torch.Generator().manual_seed(0), (_TRIAL_ROWS, len(_TRIAL_SIZES))
+    embeddings = kind(_TRIAL_SIZES, width, is_mean, optimizer, device)
+    tensors = [embeddings.table, *embeddings.slots.values()]
+    for values in tensors:
+        values.copy_(torch.rand(values.shape, generator=random) + 1)
+    lengths = torch.randint(12, shape, generator=random, dtype=torch.int32)
+    limits = (torch.tensor(_TRIAL_SIZES) + 2).repeat(_TRIAL_ROWS).repeat_interleave(lengths.ravel())
+    ids = (torch.rand(len(limits), generator=random) * limits).int() - 1
+    bags = Bags(ids.to(device), lengths.to(device))
+    pooled, one = embeddings.pool(bags), torch.ones((), device=device)
+    grads = torch.randn(*shape, width, generator=random).to(device)
+    embeddings.update(bags, grads, Pace(one, one.double()))
+    return [pooled, *tensors]

@@ -1,0 +1,45 @@
+"""Embeddings with one compiled pass over the batch in each direction, on the CPU."""
+
+import torch
+from torch import Tensor
+
+from ranking.core.config.settings import EmbeddingOptimizerConfig
+from ranking.core.kernels import embedding
+from ranking.torch_backend.embeddings.bags import Bags
+from ranking.torch_backend.embeddings.reference import Embeddings
+from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.threads import kernel_threads
+
+
+class CpuEmbeddings(Embeddings):
+    def pool(self, bags: Bags) -> Tensor:
+        pooled = torch.empty(*bags.lengths.shape, self.table.shape[1])
+        kernel_threads()
+        embedding.pool(self.table.numpy(), *self._arguments(bags), pooled.numpy())
+        return pooled
+
+    def update_rows(
+        self,
+        table: Tensor,
+        slots: dict[str, Tensor],
+        optimizer: EmbeddingOptimizerConfig,
+        bags: Bags,
+        grads: Tensor,
+        pace: Pace,
+    ) -> None:
+        embedding.update(
+            table.numpy(),
+            slots.get("accumulator", table).numpy(),
+            *self._arguments(bags),
+            grads.contiguous().numpy(),
+            embedding.RULES[optimizer.name],
+            float(pace.rate),
+            optimizer.epsilon,
+            kernel_threads(),
+        )
+
+    def _allocate(self, width: int) -> Tensor:
+        return torch.from_numpy(embedding.empty_aligned(sum(self._sizes), width))
+
+    def _arguments(self, bags: Bags) -> tuple[object, ...]:
+        return self._first_rows.numpy(), bags.ids.numpy(), bags.offsets.numpy(), self._is_mean

@@ -1,0 +1,254 @@
+"""A Ray cluster of two nodes that share nothing but an S3 server."""
+
+import gzip
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import logs
+from tests.support.nodes import HEAD, S3_ACCESS, Network, wait_until, why_no_namespaces
+from tests.support.paths import ROOT
+from tests.support.runs import SMALL_MODEL, assert_same_weights, history, train
+
+SETTINGS = SMALL_MODEL | {
+    "features.num_dense": 2,
+    "features.num_sparse": 3,
+    "features.vocab_sizes": [20, 3000, 500],
+    "cluster.max_replicated_rows": 100,
+    "trainer.global_batch_size": 64,
+    "trainer.max_steps": 30,
+    "trainer.log_every": 1,
+    "trainer.eval_every": 0,
+    "trainer.checkpoint_every": 10,
+}
+ON_TWO_NODES = [
+    *(f"{key}={value}".replace(" ", "") for key, value in SETTINGS.items()),
+    "data=tsv",
+    "cluster.num_workers=2",
+]
+S3_TOOLS = """
+import os, time
+from pyarrow import fs
+
+s3 = fs.S3FileSystem(endpoint_override=os.environ["AWS_ENDPOINT_URL"], allow_bucket_creation=True)
+
+def wait_for(path):
+    while not s3.get_file_info(path).is_file:
+        time.sleep(0.2)
+
+def download(folder):
+    for file in s3.get_file_info(fs.FileSelector(folder, recursive=True)):
+        if file.is_file:
+            os.makedirs(os.path.dirname(file.path), exist_ok=True)
+            open(file.path, "wb").write(s3.open_input_file(file.path).read())
+"""
+
+
+class Cluster:
+    def __init__(self, network, weed):
+        self._network, self.head = network, network.add_node()
+        keys = {
+            "accessKey": S3_ACCESS["AWS_ACCESS_KEY_ID"],
+            "secretKey": S3_ACCESS["AWS_SECRET_ACCESS_KEY"],
+        }
+        user = {"name": "tester", "credentials": [keys], "actions": ["Admin", "Read", "Write"]}
+        (self.head.disk / "s3.json").write_text(json.dumps({"identities": [user]}))
+        (self.head.disk / "s3").mkdir()
+        options = f"""-ip={HEAD} -dir=s3 -s3 -s3.config=s3.json -s3.port.iceberg=0
+            -s3.localSocket=s3.sock -filer.localSocket=filer.sock -master.telemetry=false
+            -master.volumeSizeLimitMB=64 -volume.max=30 -volume.minFreeSpace=10MiB"""
+        server = self.head.start(weed, "server", *options.split())
+        head = self.head.start_ray("--head", "--port=6379", f"--dashboard-host={HEAD}")
+        head.wait_for("Ray runtime started")
+        self.add_second_node()
+        server.wait_for("Start Seaweed S3 API Server")
+
+        self.log = self.head.disk / "log.tsv.gz"
+        rows = logs.raw_rows(3000, num_dense=2, num_sparse=3)
+        self.log.write_bytes(gzip.compress(logs.as_text(rows).encode()))
+        self.on_s3(
+            "s3.create_dir('bucket'); "
+            "fs.copy_files('log.tsv.gz', 'bucket/log.tsv.gz', destination_filesystem=s3)"
+        )
+
+    def add_second_node(self):
+        self.second = self._network.add_node()
+        self.second.start_ray(f"--address={HEAD}:6379").wait_for("Ray runtime started")
+
+    def on_s3(self, code):
+        return self.start_on_s3(code).finish()
+
+    def start_on_s3(self, code):
+        return self.head.start(sys.executable, "-c", S3_TOOLS + code, **S3_ACCESS)
+
+    def wait_for_checkpoint(self, run, name, step):
+        manifest = f"bucket/{name}/checkpoints/step-{step:09d}/manifest.json"
+        watcher = self.start_on_s3(f"wait_for('{manifest}')")
+        wait_until(lambda: run.has_ended() or watcher.has_ended(), explain=run.output)
+        assert not run.has_ended(), run.output()
+        watcher.finish()
+
+    def download(self, name):
+        self.on_s3(f"download('bucket/{name}')")
+        return self.head.disk / "bucket" / name
+
+    def join(self, command, *overrides, **variables):
+        """Only the driver has the credentials."""
+        words = ["-m", "ranking", command, f"cluster.address={HEAD}:6379", *overrides]
+        variables = {"PYTHONPATH": str(ROOT), **S3_ACCESS, **variables}
+        return self.head.start(sys.executable, *words, **variables)
+
+    def workers(self):
+        found = []
+        for process in self.head.processes() + self.second.processes():
+            with suppress(psutil.Error):
+                if "RayTrainWorker" in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+
+@pytest.fixture(scope="module")
+def weed(tmp_path_factory):
+    if reason := why_no_namespaces():
+        pytest.skip(f"needs network namespaces, and {reason}")
+    if found := shutil.which("weed"):
+        return found
+    if not shutil.which("micromamba"):
+        pytest.skip("needs SeaweedFS's `weed` on PATH, or micromamba to install it")
+    prefix = tmp_path_factory.mktemp("seaweedfs") / "env"
+    install = ["micromamba", "create", "-y", "-q", "-p", prefix, "-c", "conda-forge", "seaweedfs"]
+    subprocess.run(install, check=True)
+    return prefix / "bin" / "weed"
+
+
+@pytest.fixture(scope="module")
+def cluster(weed, tmp_path_factory):
+    with closing(Network(tmp_path_factory.mktemp("cluster"))) as network:
+        yield Cluster(network, weed)
+
+
+@pytest.mark.parametrize("framework", ["torch", "keras"])
+@pytest.mark.processes
+def test_a_job_outlives_a_node_and_ends_as_one_worker_would(cluster, tmp_path, framework):
+    (cluster.second.disk / "stall").touch()
+    overrides = [
+        f"framework={framework}",
+        "data.train=s3://bucket/log.tsv.gz",
+        f"run_dir=s3://bucket/{framework}",
+        "data.collate_fn=tests.support.user_code.stall_if_told",
+        # Gzip's seek points lie in the cache. The default one must be copied to each new node.
+        *["data.cache_dir=s3://bucket/cache"] * (framework == "torch"),
+    ]
+    script = ROOT / "scripts" / "submit-job"
+    data = {"data.format": "tsv", "data.train": cluster.log, "framework": framework}
+    expected = train(tmp_path, SETTINGS | data)
+    job = cluster.head.start(script, f"http://{HEAD}:8265", *ON_TWO_NODES, *overrides, **S3_ACCESS)
+
+    cluster.wait_for_checkpoint(job, framework, 10)
+    time.sleep(1)  # for a few steps more, which must then be trained again
+    assert (cluster.head.disk / "worker").exists()
+    assert (cluster.second.disk / "worker").exists()
+    if framework == "keras":  # a power cut: the survivor is told nothing, and hangs
+        cluster.second.ip("link set eth0 down")
+    cluster.second.kill()
+    try:
+        job.wait_for("2 CPUs needed, 1 free")
+    finally:
+        cluster.add_second_node()
+    output = job.finish()
+
+    assert "New workers go on from step 10" in output
+    assert (cluster.second.disk / "worker").exists()
+    run = cluster.download(framework)
+    assert_same_weights(tmp_path, run, tolerance=1e-4)
+    assert [line["step"] for line in history(run, "train")] == list(range(1, 31))
+    scores = json.loads((run / "metrics.json").read_text())["eval"]
+    assert scores == pytest.approx(expected["eval"], abs=1e-3)
+    assert "pid=" in (run / "run.log").read_text()
+    assert not list(run.glob(".*"))
+    texts = [output, *(file.read_text(errors="replace") for file in run.glob("*.*"))]
+    assert not any(S3_ACCESS["AWS_SECRET_ACCESS_KEY"] in text for text in texts)
+
+
+@pytest.mark.processes
+def test_a_joined_driver_ships_its_code_holds_its_folder_and_takes_its_workers_along(cluster):
+    for node in (cluster.head, cluster.second):
+        (node.disk / "worker").unlink(missing_ok=True)
+    shutil.copy(ROOT / "tests" / "user_code.py", cluster.head.disk / "only_here.py")
+    key, secret = S3_ACCESS["AWS_ACCESS_KEY_ID"], S3_ACCESS["AWS_SECRET_ACCESS_KEY"]
+    options = f"?endpoint_override={HEAD}:8333&scheme=http&region=us-east-1"
+    overrides = [
+        *ON_TWO_NODES,
+        f"data.train=s3://{key}:{secret}@bucket/log.tsv.gz{options}",
+        f"run_dir=s3://{key}:{secret}@bucket/joined{options}",
+        "resume=true",
+    ]
+    (cluster.second.disk / "stall").touch()
+    try:
+        stalling = "data.collate_fn=only_here.stall_if_told"
+        first = cluster.join("train", *overrides, stalling, AWS_SECRET_ACCESS_KEY="unused")
+        cluster.wait_for_checkpoint(first, "joined", 10)
+        assert "runtime_resources" in (cluster.second.disk / "worker").read_text()
+        assert "belongs to a command that is still going" in cluster.join(
+            "train", *overrides
+        ).finish(2)
+        assert len(cluster.workers()) == 2
+        psutil.Process(first.process.pid).children()[0].kill()
+        wait_until(lambda: not cluster.workers(), 60)
+    finally:
+        (cluster.second.disk / "stall").unlink()
+
+    (cluster.second.disk / "stall").touch()
+    try:
+        second = cluster.join("train", *overrides, stalling, "trainer.max_steps=40")
+        cluster.wait_for_checkpoint(second, "joined", 20)
+        assert "Resuming from step 10" in second.output()
+        driver = psutil.Process(second.process.pid).children()[0]
+        driver.send_signal(signal.SIGINT)
+        time.sleep(0.5)
+        driver.send_signal(signal.SIGINT)
+        output = second.finish(130)
+        wait_until(lambda: not cluster.workers(), 30)
+    finally:
+        (cluster.second.disk / "stall").unlink()
+    settings = (cluster.download("joined") / "config.yaml").read_text()
+    assert f"s3://bucket/joined{options}" in settings
+    assert secret not in settings + first.output() + output
+
+
+@pytest.mark.parametrize(
+    ("key", "path"),
+    [("data.train", "log.tsv.gz"), ("data.cache_dir", "scans"), ("run_dir", "run")],
+)
+@pytest.mark.processes
+def test_a_path_that_only_the_driver_sees_is_refused_by_its_key(cluster, key, path):
+    paths = {"data.train": "s3://bucket/log.tsv.gz", "run_dir": "s3://bucket/refused", key: path}
+    (cluster.second.disk / "run").mkdir(exist_ok=True)  # of the same name, but another
+    overrides = [f"{name}={value}" for name, value in paths.items()]
+    output = cluster.join("train", *ON_TWO_NODES, *overrides).finish(2)
+    local = Path(cluster.head.home, path)
+    assert f"error: {key}: node {cluster.second.address} cannot use the driver's {local}" in output
+
+
+@pytest.mark.processes
+def test_prepare_writes_to_s3_and_refuses_a_folder_on_the_driver(cluster):
+    overrides = ["input=s3://bucket/log.tsv.gz", "features.num_dense=2", "features.num_sparse=3"]
+    overrides += ["features.min_count=2", "shard_rows=1000", "data.shuffle=true"]
+    assert "error: output: node" in cluster.join("prepare", *overrides, "output=shards").finish(2)
+    output = cluster.join("prepare", *overrides, "output=s3://bucket/shards").finish()
+    assert "3,000 rows in 3 parquet shards to s3://bucket/shards/train" in output
+    assert len(list(cluster.download("shards").glob("train/*.parquet"))) == 3
+
+
+@pytest.mark.processes
+def test_more_workers_than_the_cluster_can_hold_are_refused(cluster):
+    output = cluster.join("train", "cluster.num_workers=3", "run_dir=s3://bucket/big").finish(2)
+    assert "cluster.num_workers=3 needs 3 CPUs, and the cluster has at most 2" in output

@@ -1,0 +1,119 @@
+"""The word-at-a-time decoders give what the plain definitions give."""
+
+import io
+import zlib
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from ranking.data.formats.columns.roles import Columns
+from ranking.data.formats.compression.deflate_entry import inflate_within_member
+from ranking.data.formats.compression.inflate import inflate_all
+from ranking.data.formats.text.decoder import TextLayout
+from ranking.data.formats.tfrecord import framing
+from ranking.data.formats.tfrecord.decoder import ANY_COUNT, TFRecordLayout
+from ranking.data.formats.tfrecord.example_writer import encode_examples
+from ranking.data.loading.gathering import plan_reads
+
+ODD_CELLS = (
+    *("", "0", "1", "-1", "-0", "-", "+5", "1.0", "0.", ".5", "-.5", "1.5.2", "1e3", "2.42E+05"),
+    *("12345678", "-1234567", "-12345678", "123456789", "16777217", "99999999.99999999"),
+    *("0.123456789", "1234567890123456", "00ff00FF", "abcdef012", "abcdefg", "/", ":", "@", "`"),
+    *("G", "\x10", "\x00", "é", "nan", "true", " 7", "7 ", "7\r", '"7"', '"7\t"', "1\t2", "1e99"),
+)
+
+
+def outcome(decoded):
+    rows = [column.tobytes() for column in vars(decoded.rows).values()]
+    return rows, [fault.cause for fault in decoded.faults], decoded.rewritten_tokens
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+def test_a_run_of_lines_equals_each_line_alone(encoded):
+    """A short line alone is too near the end of its data for the fast way."""
+    columns = Columns(tuple("abcdefg"), label=1, weight=6, id=None, dense=(0, 3), sparse=(5, 2))
+    layout = TextLayout(columns, "\t", ".", 0, 0, encoded, (10**8, 2**63 - 1))
+    usual = ["3.25", "1", "17", "-40", "x", "905", "2"]
+    lines = []
+    for column in range(len(usual)):
+        for cell in ODD_CELLS:
+            lines += [usual, [*usual[:column], cell, *usual[column + 1 :]], usual]
+    texts = ["\t".join(line).encode() + b"\n" for line in lines]
+    assert max(map(len, texts)) < 64
+    rows, causes, rewritten = zip(
+        *(outcome(layout.decode(np.frombuffer(text, np.uint8))) for text in texts), strict=True
+    )
+    expected = list(map(b"".join, zip(*rows, strict=True))), [*chain(*causes)], sum(rewritten)
+    assert outcome(layout.decode(np.frombuffer(b"".join(texts), np.uint8))) == expected
+
+
+def framed(payload):
+    parts = len(payload).to_bytes(8, "little"), payload
+    sums = (framing.masked_crc(np.frombuffer(part, np.uint8), 0, len(part)) for part in parts)
+    return b"".join(part + sum.to_bytes(4, "little") for part, sum in zip(parts, sums, strict=True))
+
+
+def test_regular_records_are_read_as_any_others(monkeypatch):
+    """Whatever byte of a record is changed, its checksum with it."""
+    names = ("y", "weight", "a name of more than three words", "bag", "sparse-feature-14")
+    bag = [0, 127, 128, 2**21, 2**28, 2**56 - 1, *range(20_000, 20_040)]
+    table = pa.table([[1], [0.5], [[-1.0, 2.5]], [bag], [7], [3]], [*names, "unused"])
+    columns = Columns(names, label=0, weight=1, id=None, dense=(2,), sparse=(3, 4))
+    layout = TFRecordLayout(columns, 2, (ANY_COUNT, 1), True, (2**60, 8))
+    record = encode_examples(table)
+    payload = record[framing.HEADER_BYTES : -framing.FOOTER_BYTES]
+    reordered = encode_examples(table.select([5, 4, 3, 2, 1, 0]))
+    others = [
+        reordered,
+        encode_examples(table.drop_columns("bag")),
+        record[:-1] + b"x",
+        record[:-1],
+    ]
+    for at, byte in enumerate(payload):
+        for changed in (byte ^ 1, byte ^ 8, byte ^ 128):
+            others.append(framed(payload[:at] + bytes([changed]) + payload[at + 1 :]))
+    files = [np.frombuffer(record + other + record, np.uint8) for other in others]
+    assert len(layout._regular_rows(files[0], framing.record_offsets(files[0])[0])) == 3
+    found = [outcome(layout.decode(data)) for data in files]
+    monkeypatch.setattr(TFRecordLayout, "_regular_rows", lambda *arguments: None)
+    assert found == [outcome(layout.decode(data)) for data in files]
+
+
+def test_the_checksum_table_equals_the_instruction():
+    data = np.frombuffer(bytes(range(32)), np.uint8)
+    crc = 0xFFFFFFFF
+    for word in data.view(np.uint64):
+        crc = framing.crc_word_by_table(crc, word)
+    crc ^= 0xFFFFFFFF
+    assert crc == 0x46DD794E  # RFC 3720, B.4
+    assert framing.masked_crc(data, 0, 32) == ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+
+
+def test_gzip_is_entered_at_any_bit(monkeypatch):
+    monkeypatch.setattr("ranking.data.formats.compression.inflate._SEEK_SPACING", 1)
+    text = np.random.default_rng(0).integers(0, 999, 20_000).astype("S4").tobytes()
+    packer = zlib.compressobj(6, wbits=31, memLevel=1)  # which makes small blocks
+    packed = packer.compress(text) + packer.flush()
+    windows, points = io.BytesIO(), []
+    assert b"".join(inflate_all(io.BytesIO(packed), windows, points)) == text
+    assert {point[2] for point in points} == set(range(8))
+    for offset, position, bits, start, size in points:
+        window = windows.getvalue()[start : start + size]
+        rest, wanted = packed[position - bool(bits) :], len(text) - offset
+        assert inflate_within_member(rest, bits, window, wanted) == text[offset:]
+        assert inflate_within_member(rest, bits, window, wanted + 1) is None
+
+
+@pytest.mark.parametrize("first", [0, 2**62])
+def test_planned_reads_cover_each_number_once(first):
+    numbers = first + np.random.default_rng(0).permutation(np.r_[0:9000, 9100, 9100, 20_000])
+    numbers[::100] = -1
+    found = np.full(len(numbers), -1)
+    reads = list(plan_reads(numbers))
+    for read in reads:
+        found[read.places] = np.arange(read.start, read.stop)[read.picks]
+    np.testing.assert_array_equal(found, numbers)
+    assert sum(read.stop - read.start for read in reads) < 9200
+    assert not list(plan_reads(np.full(3, -1)))

@@ -1,0 +1,184 @@
+"""The download script, against a server on loopback that stands in for every host."""
+
+import gzip
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from scripts import fetch_criteo
+from tests.support import logs
+from tests.support.paths import ROOT
+from tests.support.runs import source_of
+from tests.support.tables import assert_rows, table_of, write_parquet
+
+ROWS = logs.raw_rows(100)
+DAY = gzip.compress(logs.as_text(ROWS).encode())
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        host, path = self.server, unquote(urlsplit(self.path).path)
+        name = path.removeprefix("/files/")
+        if path == "/api/datasets/criteo/CriteoClickLogs/tree/main":
+            self.answer(200, json.dumps(host.listing).encode())
+        elif "/resolve/main/" in path:
+            self.answer(302, Location="/files/" + self.path.split("/resolve/main/")[1])
+        elif name in host.files:
+            self.send_file(name, host.files[name])
+        else:
+            self.answer(404)
+
+    def send_file(self, name, content):
+        host, tag = self.server, f'"{hashlib.sha1(content).hexdigest()}"'
+        start = int(self.headers.get("Range", "0").removeprefix("bytes=").rstrip("-"))
+        if not host.takes_ranges or self.headers.get("If-Range", tag) != tag:
+            start = 0
+        host.requests.append((name, start, self.headers.get("Authorization")))
+        if start >= len(content):
+            self.answer(416, **{"Content-Range": f"bytes */{len(content)}"})
+        else:
+            end = max(0, min(host.breaks_at - start, host.most_at_once))
+            self.answer(206 if start else 200, content[start:], end, ETag=tag)
+
+    def answer(self, status, body=b"", end=None, **headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body[:end])
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def host(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(fetch_criteo, "_PAUSES", (0, 0))
+    monkeypatch.setattr(fetch_criteo, "ROWS_PER_DAY", (100,) * 24)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.files, server.listing, server.requests = {"day_0.gz": DAY}, [], []
+        server.takes_ranges, server.breaks_at, server.most_at_once = True, 2**30, 2**30
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def fetch(host, tmp_path):
+    def run(*options):
+        url = host.url + "/files/day_{day}.gz"
+        return fetch_criteo.main(["--url", url, "--days", "0", "--output", str(tmp_path), *options])
+
+    return run
+
+
+def starts(host):
+    return [start for _, start, _ in host.requests]
+
+
+def test_days_are_fetched_once_with_the_terms_stated(host, fetch, tmp_path, capsys):
+    host.files |= {"day_1.gz": DAY, "day_23.gz": DAY}
+    assert fetch("--days", "0-1,23") == fetch("--days", "1") == 0
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == host.files
+    assert len(host.requests) == 3
+    assert "CC BY-NC-SA 4.0" in capsys.readouterr().out
+
+
+def test_dropped_connections_are_resumed(host, fetch, tmp_path):
+    host.most_at_once = 1000
+    assert fetch("--sha256", hashlib.sha256(DAY).hexdigest()) == 0
+    assert starts(host) == list(range(0, len(DAY), 1000))
+    assert (tmp_path / "day_0.gz").read_bytes() == DAY
+
+
+@pytest.mark.parametrize(("change", "start"), [(None, 1000), ("file", 0), ("no ranges", 0)])
+def test_a_second_run_resumes_only_the_same_file(host, fetch, tmp_path, capsys, change, start):
+    host.breaks_at = 1000
+    assert fetch() == 2
+    assert "closed at byte 1000" in capsys.readouterr().err
+    assert not (tmp_path / "day_0.gz").exists()
+    host.breaks_at, host.takes_ranges = 2**30, change != "no ranges"
+    if change == "file":
+        host.files["day_0.gz"] = gzip.compress(logs.as_text(ROWS[::-1]).encode())
+    assert fetch() == 0
+    assert starts(host)[-1] == start
+    assert (tmp_path / "day_0.gz").read_bytes() == host.files["day_0.gz"]
+
+
+@pytest.mark.parametrize("extra", [b"", b"more"])
+def test_a_partial_file_that_is_whole_or_too_long(fetch, tmp_path, extra):
+    (tmp_path / ".day_0.gz.part").write_bytes(DAY + extra)
+    assert fetch() == 0
+    assert (tmp_path / "day_0.gz").read_bytes() == DAY
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "words", "is_kept"),
+    [
+        (DAY, ["--sha256", "0" * 64], "its SHA-256 is", False),
+        (DAY, ["--days", "5"], "404", False),
+        (DAY[:-100], [], "cut short or damaged", True),
+        (gzip.compress(b"1\n0"), [], "has 2 rows, but day 0 is known to have 100", True),
+    ],
+    ids=["hash", "absent", "cut", "rows"],
+)
+def test_wrong_downloads_fail(host, fetch, tmp_path, capsys, content, options, words, is_kept):
+    host.files["day_0.gz"] = content
+    assert fetch(*options) == 2
+    assert words in capsys.readouterr().err
+    assert os.listdir(tmp_path) == ["day_0.gz"] * is_kept
+
+
+@pytest.mark.parametrize("options", [["--days", "24"], ["--days", "3-1"], ["--parts", "1"]])
+def test_wrong_options_fetch_nothing(host, fetch, options):
+    with pytest.raises(SystemExit, match="2"):
+        fetch(*options)
+    assert not host.requests
+
+
+def test_the_known_counts_add_up_to_those_of_mlperf():
+    assert sum(fetch_criteo.ROWS_PER_DAY[:23]) == 4_195_197_692
+    assert fetch_criteo.ROWS_PER_DAY[23] // 2 + 1 == 89_137_319
+
+
+@pytest.mark.processes
+def test_hugging_face(host, tmp_path):
+    for part in range(2):
+        path = write_parquet(tmp_path / "part", table_of(ROWS[50 * part : 50 * part + 50]))
+        host.files[f"data/day=2015-03-10/part-{part}.parquet"] = path.read_bytes()
+    for name, content in host.files.items():
+        lfs = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 1}
+        entry = {"type": "file", "path": name, "size": len(content), "oid": "0", "lfs": lfs}
+        host.listing.append(entry)
+
+    def fetch(*options):
+        # In a process of its own, because the library reads HF_ENDPOINT when it is imported.
+        inherited = {name: value for name, value in os.environ.items() if "HF_" not in name}
+        hub = {"HF_ENDPOINT": host.url, "HF_HOME": str(tmp_path / "hub"), "HF_TOKEN": "made-up"}
+        return subprocess.run(
+            [sys.executable, ROOT / "scripts/fetch_criteo.py", "--output", output, *options],
+            env=inherited | hub | {"HF_HUB_DISABLE_TELEMETRY": "1"},
+            capture_output=True,
+            text=True,
+        )
+
+    output = tmp_path / "downloads"
+    assert "SHA-256 checked, rows not counted" in fetch("--days", "23", "--parts", "1").stdout
+    whole = fetch("--days", "23")
+    assert "has 100 rows, but day 23 is known to have 178,274,637" in whole.stderr
+    assert [token for _, _, token in host.requests] == [None, None]
+    assert_rows(source_of(output / "data", format="parquet").read(0, 100), ROWS)
+    assert "neither data/day=2015-02-16/ nor day_1.gz" in fetch("--days", "1").stderr
+    host.files["day_0.gz"] = DAY[:-1]
+    cut = fetch("--days", "0", "--no-row-check")
+    assert cut.returncode == 2
+    assert f"it has {len(DAY) - 1} bytes, and {len(DAY)} are published" in cut.stderr

@@ -1,0 +1,72 @@
+"""What each format version stored still opens. The files in `stored/` are never rewritten."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ranking import DataError, cli
+from ranking.data.scan import file_index
+from tests.support.paths import STORED
+from tests.support.runs import assert_same_batches, batches_of, history, saved_tensors, train
+
+VERSIONS = sorted(STORED.glob("v[0-9]"))
+ENCODING = {
+    "features.num_dense": 2,
+    "features.num_sparse": 3,
+    "features.min_count": 2,
+    "features.multi_hot_sizes": [1, 3, 2],
+}
+RUN = ENCODING | {
+    "data.format": "tsv",
+    "data.eval_rows": 50,
+    "model": {"embedding_dim": 2, "bottom_mlp": [3], "top_mlp": [4], "cross_rank": 2},
+    "model.batch_norm": True,
+    "optimizer.dense.name": "adam",
+}
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    return Path(shutil.copytree(request.param, tmp_path / "stored"))
+
+
+@pytest.mark.parametrize("framework", ["torch", "keras"])
+def test_a_stored_run_predicts_as_it_did_and_resumes(stored, framework):
+    words = [f"model_dir={stored}/run", f"input={stored}/rows.tsv", f"output={stored}/now.csv"]
+    assert cli.main(["predict", *words, f"framework={framework}"]) == 0
+    now, then = (np.loadtxt(stored / name, skiprows=1) for name in ("now.csv", "predictions.csv"))
+    np.testing.assert_allclose(now, then, atol=1e-5)
+
+    before = saved_tensors(stored / "run")
+    settings = RUN | {"data.train": stored / "rows.tsv", "framework": framework, "resume": True}
+    train(stored / "run", settings | {"trainer.epochs": 2})
+    assert saved_tensors(stored / "run").keys() == before.keys()
+    losses = [line["loss"] for line in history(stored / "run", "train")]
+    assert losses == pytest.approx(json.loads((stored / "losses.json").read_text()), abs=1e-4)
+
+
+def test_a_stored_run_can_be_compared(stored):
+    shutil.copytree(stored / "run", stored / "copy")
+    assert cli.main(["compare", f"{stored}/run", f"{stored}/copy", f"output={stored}/c.json"]) == 0
+    (difference,) = json.loads((stored / "c.json").read_text())["auc_differences"]
+    assert (difference["rows"], difference["difference"]) == (50, 0)
+
+
+@pytest.mark.parametrize("format", ["parquet", "tfrecord", "tsv"])
+def test_stored_shards_give_the_batches_of_their_rows(stored, format):
+    raw = ENCODING | {"data.format": "tsv", "data.train": stored / "rows.tsv", "data.eval_rows": 50}
+    prepared = {"data.format": format, "data.train": stored / f"prepared-{format}"}
+    assert_same_batches(batches_of(prepared), batches_of(raw))
+
+
+def test_a_newer_scan_is_refused(stored, monkeypatch):
+    raw = ENCODING | {"data.format": "tsv", "data.train": stored / "rows.tsv"}
+    raw["data.cache_dir"] = stored / "cache"
+    with monkeypatch.context() as later_release:
+        later_release.setattr(file_index, "FORMAT_VERSION", 99)
+        batches_of(raw)
+    with pytest.raises(DataError, match=r"cache.* has scan format 99.*Upgrade"):
+        batches_of(raw)
