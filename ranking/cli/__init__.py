@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import ranking
+from ranking.console import messages
 from ranking.core.errors import ConfigError, RankingError, StoppedError
 
 _SUMMARIES = {
@@ -41,9 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command, *words = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         if command in ("-h", "--help"):
-            print(_USAGE)
+            messages.say(_USAGE)
         elif "--version" in (command, *words):
-            print(f"criteo-ranking {ranking.__version__}")
+            messages.say(f"criteo-ranking {ranking.__version__}")
         elif command == "compare":
             from ranking.cli.comparing import run_compare
 
@@ -55,12 +56,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             raise ConfigError(f"unknown command '{command}'.\n{_USAGE}")
     except RankingError as error:
-        print(f"error: {error}", file=sys.stderr)
+        messages.error(str(error))
         return error.exit_status
-    except BrokenPipeError:  # as after `| head`. Python would complain again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:
+        messages.discard_output()
         return 1
     except KeyboardInterrupt:
-        print("error: interrupted.", file=sys.stderr)
+        messages.error("interrupted.")
         return StoppedError.exit_status
     return 0

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from ranking.console import messages
 from ranking.core.errors import ConfigError
 
 _HELP = """\
@@ -16,7 +17,7 @@ run's, with a paired confidence interval.
 
 def run_compare(words: Sequence[str]) -> None:
     if {"-h", "--help"} & set(words):
-        print(_HELP)
+        messages.say(_HELP)
         return
     paths, output = [], None
     for word in words:

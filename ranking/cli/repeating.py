@@ -1,7 +1,6 @@
 """`--from RUN`: the settings of that run take the place of the defaults."""
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -12,6 +11,7 @@ import yaml
 from hydra.core.config_store import ConfigStore
 
 from ranking.cli import config_dir
+from ranking.console import messages
 from ranking.core.config.settings import Config
 from ranking.core.config.typed import plain, with_texts
 from ranking.core.errors import ConfigError
@@ -80,7 +80,7 @@ def _settings_of(run: str) -> Config:
     if notes.get("auto_sizes"):  # given sizes would shorten the scan, on which the encoding rests
         config = replace(config, features=replace(config.features, vocab_sizes="auto"))
     if named_code(config):
-        print(f"warning: {code_notice(folder, config)}", file=sys.stderr)
+        messages.warn(code_notice(folder, config))
         for place in notes.get("code_folders", ()):
             search_also(place)
     # Version 1 left paths as they were typed, but reported the files that they led to.
