@@ -12,10 +12,11 @@ from ray.data import Dataset
 
 from ranking.core.errors import DataError, RankingError
 from ranking.core.system.storage import Location
+from ranking.data.formats.feature_spec import FeatureSpec
 from ranking.data.formats.tfrecord.example_file import ExampleFile, Span, infer_specs, open_examples
 from ranking.data.formats.tfrecord.example_table import examples_table
 from ranking.data.formats.tfrecord.examples import decode_examples
-from ranking.data.formats.tfrecord.schema import FeatureSpec, load_schema
+from ranking.data.formats.tfrecord.schema import load_schema
 from ranking.data.loading.ray_feed import read_blocks
 from ranking.data.scan.paths import PathsLike, find_files
 from ranking.data.scan.scan import cache_location

@@ -12,9 +12,9 @@ from ray.data.block import BlockAccessor
 from ranking.core.errors import DataError, RankingError
 from ranking.core.system.outputs import Output
 from ranking.core.system.storage import Location
+from ranking.data.formats.feature_spec import KIND_NAMES, FeatureSpec
 from ranking.data.formats.tfrecord.example_writer import encode_examples, feature_lists
-from ranking.data.formats.tfrecord.examples import KIND_NAMES
-from ranking.data.formats.tfrecord.schema import FeatureSpec, load_schema
+from ranking.data.formats.tfrecord.schema import load_schema
 from ranking.ray_runtime.private_ray import ensure_ray
 
 

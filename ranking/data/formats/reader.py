@@ -10,8 +10,8 @@ from ranking.core.errors import DataError
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columns.appearance import Appearance
 from ranking.data.formats.columns.roles import ColumnChoice, Columns
+from ranking.data.formats.feature_spec import FeatureSpec
 from ranking.data.formats.records import NO_LIMIT, Decoded
-from ranking.data.formats.tfrecord.schema import FeatureSpec
 
 
 class EmptyFileError(DataError):

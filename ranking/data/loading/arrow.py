@@ -11,8 +11,8 @@ import pyarrow as pa
 from ranking.core.batch import NO_ID, Batch
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
+from ranking.data.formats.feature_spec import BYTES
 from ranking.data.formats.tfrecord.example_writer import feature_kind, plain
-from ranking.data.formats.tfrecord.examples import BYTES
 
 BAG_SIZES = "ranking.bag_sizes"
 

@@ -10,12 +10,13 @@ import pyarrow.parquet as pq
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
+from ranking.data.formats.feature_spec import BYTES, FLOAT
 from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.text.decoder import TextLayout
 from ranking.data.formats.text.kernel import find_cell
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.batched import MAX_RECORD_ROWS, BatchedRecordFile
-from ranking.data.formats.tfrecord.examples import BYTES, FLOAT, decode_examples
+from ranking.data.formats.tfrecord.examples import decode_examples
 from ranking.data.scan.file_index import IndexedFile
 from ranking.data.scan.scan import Scan
 

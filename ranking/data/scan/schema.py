@@ -3,9 +3,9 @@
 import zlib
 
 from ranking.core.system.storage import Location
+from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, FeatureSpec
 from ranking.data.formats.tfrecord.example_file import infer_specs, open_examples
-from ranking.data.formats.tfrecord.examples import BYTES, FLOAT, INT64
-from ranking.data.formats.tfrecord.schema import FeatureSpec, schema_text
+from ranking.data.formats.tfrecord.schema import schema_text
 from ranking.data.scan.scan import Scan
 
 _MOST_BYTES = 16 << 20

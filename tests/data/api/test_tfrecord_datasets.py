@@ -15,10 +15,10 @@ from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.storage import Location
 from ranking.data import read_tfrecords, write_tfrecords
 from ranking.data.api import read_tfrecords as tfrecord_import
+from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, FeatureSpec
 from ranking.data.formats.tfrecord import example_file
 from ranking.data.formats.tfrecord.example_file import infer_specs, open_examples
-from ranking.data.formats.tfrecord.examples import BYTES, FLOAT, INT64
-from ranking.data.formats.tfrecord.schema import FeatureSpec, load_schema, schema_text
+from ranking.data.formats.tfrecord.schema import load_schema, schema_text
 from tests.support.example_records import (
     framed,
     read_with_tensorflow,

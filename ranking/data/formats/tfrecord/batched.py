@@ -15,14 +15,15 @@ import pyarrow as pa
 from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
 from ranking.data.formats.compression.content import Content
+from ranking.data.formats.feature_spec import BYTES, FLOAT, FeatureSpec
 from ranking.data.formats.reader import Detected, Piece
 from ranking.data.formats.record_file import cut_at_records
 from ranking.data.formats.records import GOOD, MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault
 from ranking.data.formats.table import TableLayout
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.decoder import RECORD_FAULTS
-from ranking.data.formats.tfrecord.examples import BYTES, FLOAT, decode_examples
-from ranking.data.formats.tfrecord.schema import FeatureSpec, schema_fault, unfitting
+from ranking.data.formats.tfrecord.examples import decode_examples
+from ranking.data.formats.tfrecord.schema import schema_fault, unfitting
 from ranking.data.rows import RawRows
 
 # A position is its record's byte offset times this, plus the row within the record.

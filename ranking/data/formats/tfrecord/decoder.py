@@ -18,6 +18,7 @@ from ranking.data.formats.cells import (
     reading_of,
 )
 from ranking.data.formats.columns.roles import Columns
+from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, FeatureSpec
 from ranking.data.formats.records import (
     BAD_CHECKSUM,
     BAD_COUNT,
@@ -36,17 +37,9 @@ from ranking.data.formats.records import (
     describe_value_fault,
 )
 from ranking.data.formats.tfrecord import framing
-from ranking.data.formats.tfrecord.examples import (
-    ABSENT,
-    BYTES,
-    FLOAT,
-    INT64,
-    Examples,
-    decode_examples,
-    keys_of,
-)
+from ranking.data.formats.tfrecord.examples import ABSENT, Examples, decode_examples, keys_of
 from ranking.data.formats.tfrecord.regular_records import decode_regular
-from ranking.data.formats.tfrecord.schema import FeatureSpec, schema_fault, unfitting
+from ranking.data.formats.tfrecord.schema import schema_fault, unfitting
 from ranking.data.rows import MISSING, RawRows
 
 MAX_BAG_SIZE = 65_536

@@ -15,6 +15,7 @@ from ranking.data.formats.columns.list_columns import columns_with_lists, requir
 from ranking.data.formats.columns.matching import unmentioned
 from ranking.data.formats.columns.roles import ColumnChoice, Columns, LayoutError
 from ranking.data.formats.compression.content import HEAD_BYTES, Content
+from ranking.data.formats.feature_spec import BYTES
 from ranking.data.formats.reader import Detected, ReadSettings, settle_encoded
 from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.records import GOOD, FramingError
@@ -22,12 +23,7 @@ from ranking.data.formats.table import TableLayout
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.batched import ID_BYTES, BatchedLayout, BatchedRecordFile
 from ranking.data.formats.tfrecord.decoder import RECORD_FAULTS, TFRecordLayout, value_text
-from ranking.data.formats.tfrecord.examples import (
-    BYTES,
-    Examples,
-    decode_examples,
-    feature_names,
-)
+from ranking.data.formats.tfrecord.examples import Examples, decode_examples, feature_names
 
 _SEARCHED_BYTES = 32 << 20  # for a feature that the first records lack
 _SAMPLED_CELLS = 128

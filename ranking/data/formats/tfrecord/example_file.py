@@ -12,21 +12,20 @@ import pyarrow as pa
 from ranking.core.errors import DataError
 from ranking.core.system.storage import Location
 from ranking.data.formats.compression.content import Content, read_head
+from ranking.data.formats.feature_spec import INT64, KIND_NAMES, FeatureSpec
 from ranking.data.formats.record_file import cut_at_records
 from ranking.data.formats.records import BAD_CHECKSUM, GOOD, NO_LIMIT, FramingError
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.example_table import examples_table
 from ranking.data.formats.tfrecord.examples import (
     ABSENT,
-    INT64,
-    KIND_NAMES,
     MAX_FEATURES,
     NO_KIND,
     Examples,
     decode_examples,
     feature_names,
 )
-from ranking.data.formats.tfrecord.schema import FeatureSpec, schema_fault, unfitting
+from ranking.data.formats.tfrecord.schema import schema_fault, unfitting
 
 SPAN_BYTES = 16 << 20
 # Every record has a cell for every feature, however few of them it holds.

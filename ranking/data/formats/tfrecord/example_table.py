@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
-from ranking.data.formats.tfrecord.examples import ABSENT, BYTES, FLOAT, NO_KIND, Examples
-from ranking.data.formats.tfrecord.schema import FeatureSpec
+from ranking.data.formats.feature_spec import BYTES, FLOAT, FeatureSpec
+from ranking.data.formats.tfrecord.examples import ABSENT, NO_KIND, Examples
 
 
 def examples_table(data: np.ndarray, examples: Examples, specs: Sequence[FeatureSpec]) -> pa.Table:

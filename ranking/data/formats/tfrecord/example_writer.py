@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
-from ranking.data.formats.tfrecord.examples import ABSENT, BYTES, FLOAT, INT64
+from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64
+from ranking.data.formats.tfrecord.examples import ABSENT
 from ranking.data.formats.tfrecord.framing import (
     FOOTER_BYTES,
     HEADER_BYTES,

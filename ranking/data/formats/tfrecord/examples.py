@@ -15,6 +15,7 @@ from ranking.core.kernels.intrinsics import (
     lowest_one,
 )
 from ranking.core.kernels.jit import kernel
+from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64
 from ranking.data.formats.records import BAD_CHECKSUM, GOOD, MALFORMED
 from ranking.data.formats.tfrecord.framing import (
     FOOTER_BYTES,
@@ -23,9 +24,7 @@ from ranking.data.formats.tfrecord.framing import (
     read_uint32,
 )
 
-# The first three kinds are the field numbers of `tf.train.Feature`.
-ABSENT, BYTES, FLOAT, INT64, NO_KIND = range(5)
-KIND_NAMES = {BYTES: "bytes", FLOAT: "float", INT64: "int64"}
+ABSENT, NO_KIND = 0, 4  # besides BYTES, FLOAT and INT64: no such feature, and one without a list
 MAX_FEATURES = 10_000
 
 _VARINT, _FIXED64, SIZED, _FIXED32 = 0, 1, 2, 5

@@ -17,9 +17,9 @@ from ranking.core.kernels.intrinsics import (
     lowest_one,
 )
 from ranking.core.kernels.jit import kernel
+from ranking.data.formats.feature_spec import FLOAT
 from ranking.data.formats.tfrecord.examples import (
     FAILED,
-    FLOAT,
     SIZED,
     Keys,
     field_at,

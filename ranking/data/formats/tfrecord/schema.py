@@ -3,31 +3,17 @@
 import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ranking.core.errors import ConfigError
 from ranking.core.system.storage import Location
-from ranking.data.formats.tfrecord.examples import (
-    BYTES,
-    FLOAT,
-    INT64,
-    KIND_NAMES,
-    MAX_FEATURES,
-    Examples,
-)
+from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, KIND_NAMES, FeatureSpec
+from ranking.data.formats.tfrecord.examples import MAX_FEATURES, Examples
 
 _TYPE_NAMES = {BYTES: "BYTES", FLOAT: "FLOAT", INT64: "INT"}
-
-
-@dataclass(frozen=True)
-class FeatureSpec:
-    name: str
-    kind: int  # BYTES, FLOAT or INT64
-    count: int | None  # the number of values in a record that has the feature; None: any
-    shape: tuple[int, ...] | None = None  # of those values, unless a flat list; () is a scalar
 
 
 def load_schema(schema_or_path: Any, key: str = "tf_schema") -> tuple[FeatureSpec, ...]:

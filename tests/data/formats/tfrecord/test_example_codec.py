@@ -11,17 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ranking.core.errors import DataError
+from ranking.data.formats.feature_spec import BYTES, FLOAT, KIND_NAMES
 from ranking.data.formats.records import BAD_CHECKSUM, CUT_SHORT, GOOD, MALFORMED, TOO_LONG
 from ranking.data.formats.tfrecord import example_writer, framing
 from ranking.data.formats.tfrecord.example_writer import encode_examples
-from ranking.data.formats.tfrecord.examples import (
-    ABSENT,
-    BYTES,
-    FLOAT,
-    KIND_NAMES,
-    decode_examples,
-    feature_names,
-)
+from ranking.data.formats.tfrecord.examples import ABSENT, decode_examples, feature_names
 from tests.support.example_records import (
     checksum,
     framed,
