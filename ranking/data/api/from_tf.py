@@ -11,7 +11,7 @@ import tensorflow as tf
 from ray.data import Dataset
 
 from ranking.core.errors import ConfigError
-from ranking.data.api.nesting import SPARSE_PARTS, Path, column_name, with_paths
+from ranking.data.api.column_paths import SPARSE_PARTS, Path, column_name, with_paths
 from ranking.data.loading.splitting import keeping_every_row
 from ranking.ray_runtime.private_ray import ensure_ray
 
@@ -46,7 +46,8 @@ def from_tf(dataset: tf.data.Dataset, *, batched: bool | None = None) -> Dataset
 
     # The zip keeps `map` from spreading a tuple over its function's arguments.
     flat = tf.data.Dataset.zip((dataset,)).map(flatten)
-    shapes = [spec.shape.as_list()[batched:] for spec in flat.element_spec]
+    first_row_axis = 1 if batched else 0
+    shapes = [spec.shape.as_list()[first_row_axis:] for spec in flat.element_spec]
     if not batched:
         values = sum(math.prod(size or _UNKNOWN_SIZE for size in shape) for shape in shapes)
         flat = flat.ragged_batch(min(_GATHERED_ROWS, 1 + _GATHERED_VALUES // values))
@@ -98,7 +99,8 @@ def _column_names(specs: Mapping[Path, Any]) -> list[str]:
 def _has_rows(spec: Any) -> bool:
     if isinstance(spec, tf.RaggedTensorSpec):
         return bool(spec.ragged_rank > 0)
-    return bool(spec.shape.rank > isinstance(spec, tf.SparseTensorSpec))
+    least_rank = 2 if isinstance(spec, tf.SparseTensorSpec) else 1
+    return bool(spec.shape.rank >= least_rank)
 
 
 def _looks_batched(dataset: tf.data.Dataset, specs: Sequence[Any]) -> bool:

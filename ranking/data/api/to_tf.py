@@ -1,6 +1,7 @@
 """A Ray data set as a `tf.data.Dataset`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal
 
@@ -11,15 +12,15 @@ from ray.data import Dataset
 
 from ranking.core.batch import NO_ID
 from ranking.core.errors import ConfigError, DataError
-from ranking.data.api.nesting import SPARSE_PARTS, nested, paths_of
+from ranking.data.api.column_paths import SPARSE_PARTS, nested, paths_of
 from ranking.data.loading.arrow import BAG_SIZES, Flat, bag_sizes_of, flattened
 from ranking.data.loading.shards import unpadded_tables
 from ranking.data.loading.to_keras import (
-    from_batches,
-    keras_triple,
+    KerasBatch,
+    keras_dataset,
+    packed_features,
     padding_rows,
     replica_count,
-    unsharded,
 )
 from ranking.ray_runtime.private_ray import ensure_ray
 
@@ -62,29 +63,15 @@ def to_tf(
         feature_columns = [feature_columns]
     ensure_ray()
 
-    def tables() -> Iterator[pa.Table]:
-        return unpadded_tables(dataset, batch_size)
-
-    started = tables()
+    started = unpadded_tables(dataset, batch_size)
     first = next(started, None)
     if first is None:
         raise ConfigError(
             "the data set has no rows, so its tensors' types are unknown. "
             "On several workers, each one's shard needs a row."
         )
-    label = _target(first, label_column, "label")
-    weight = _target(first, weight_column, "weight") if label else None
-    targets = [name for name in (label, weight) if name]
-    sparse = _sparse_columns(first)
-    taken = {*targets, *(name + suffix for name in sparse for suffix in SPARSE_PARTS)}
-    names = list(feature_columns or (name for name in first.column_names if name not in taken))
-    parts = [name + suffix for name in names if name in sparse for suffix in SPARSE_PARTS]
-
-    def arrays(table: pa.Table) -> dict[str, Flat]:
-        columns = {name: flattened(name, _column(table, name)) for name in (*names, *parts)}
-        return columns | {name: _target_values(name, _column(table, name)) for name in targets}
-
-    example, paths = arrays(first), paths_of(first)
+    roles = _ColumnRoles.of(first, feature_columns, label_column, weight_column)
+    example, paths = roles.arrays(first), paths_of(first)
     is_click_log = not feature_columns and not paths and _is_click_log(example)
     sizes = multi_hot_sizes or bag_sizes_of(first) or _noted_bag_sizes(dataset)
     is_cut = is_click_log and not packed and not example["ids"].lengths
@@ -93,43 +80,83 @@ def to_tf(
             f"the bags hold {sum(sizes)} ids, but a row has {example['ids'].values.shape[1]}. "
             "Give multi_hot_sizes that sum to that."
         )
-    if weight and example[weight].values.shape[1] != 1:
-        raise ConfigError(f"weight_column: '{weight}' has more than one value a row.")
+    if roles.weight and example[roles.weight].values.shape[1] != 1:
+        raise ConfigError(f"weight_column: '{roles.weight}' has more than one value a row.")
     # A shard can be read only once an epoch, so the look at its types has started the first one.
     # A whole data set starts again, so that it holds none of Ray's resources until it is used.
     unread = [] if isinstance(dataset, Dataset) else [chain([first], started)]
+    replicas = replica_count() if roles.label else 1  # only a weight can mark padding
 
-    replicas = replica_count() if label else 1  # without a label, no weight could mark padding
-
-    def epoch() -> Iterator[tuple[dict[str, Flat], np.ndarray]]:
-        for table in unread.pop() if unread else tables():
+    def epoch() -> Iterator[KerasBatch]:
+        for table in unread.pop() if unread else unpadded_tables(dataset, batch_size):
             rows = len(table)
             if padding := padding_rows(rows, replicas):
                 table = pa.concat_tables([table, *[table.slice(0, 1)] * padding])
-            yield _like(example, arrays(table)), np.arange(len(table)) < rows
+            yield roles.batch(_like(example, roles.arrays(table)), rows)
 
-    def arrange(columns: dict[str, Flat], is_real: tf.Tensor) -> Any:
-        features = {
-            name: _sparse(name, columns) if name in sparse else _tensor(columns[name])
-            for name in names
-        }
-        log = _click_log(features, sizes, bags, packed) if is_click_log else {}
-        features = log | {
-            name: _as(tensor, bags)
-            for name, tensor in features.items()
-            if not (log and name in ("dense", "ids", "lengths"))
-        }
-        if not feature_columns:
-            features = nested(features, paths)
-        if not label:
+    def arrange(columns: dict[str, Flat]) -> Any:
+        tensors = roles.tensors(columns)
+        features = {}
+        if is_click_log:
+            features = _click_log(tensors, sizes, bags, packed)
+            taken = packed_features(tensors)
+            tensors = {name: tensor for name, tensor in tensors.items() if name not in taken}
+        features |= {name: _as(tensor, bags) for name, tensor in tensors.items()}
+        if feature_columns:
             return features
-        if isinstance(features, tuple) and len(features) == 1:  # what is left of (x, y)
-            (features,) = features
-        weights = tf.where(is_real, columns[weight].values[:, 0] if weight else 1.0, 0.0)
-        return keras_triple(features, columns[label].values, weights)
+        inputs = nested(features, paths)
+        is_rest_of_pair = roles.label and isinstance(inputs, tuple) and len(inputs) == 1
+        return inputs[0] if is_rest_of_pair else inputs
 
-    batches = from_batches(epoch, (example, np.ones(len(first), bool)))
-    return unsharded(batches.map(arrange).prefetch(2))
+    return keras_dataset(epoch, roles.batch(example, len(first)), arrange)
+
+
+@dataclass(frozen=True)
+class _ColumnRoles:
+    features: list[str]
+    sparse: set[str]  # those that are the values of a sparse tensor
+    label: str | None
+    weight: str | None
+
+    @staticmethod
+    def of(
+        table: pa.Table,
+        features: Sequence[str] | None,
+        label_column: str | Literal[False] | None,
+        weight_column: str | Literal[False] | None,
+    ) -> "_ColumnRoles":
+        label = _target(table, label_column, "label")
+        weight = _target(table, weight_column, "weight") if label else None
+        sparse = _sparse_columns(table)
+        taken = {label, weight, *_sparse_parts(sparse)}
+        names = list(features or (name for name in table.column_names if name not in taken))
+        return _ColumnRoles(names, sparse & set(names), label, weight)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that the features are made of."""
+        return self.features + _sparse_parts(self.sparse)
+
+    def arrays(self, table: pa.Table) -> dict[str, Flat]:
+        columns = {name: flattened(name, _column(table, name)) for name in self.inputs}
+        targets = [name for name in (self.label, self.weight) if name]
+        return columns | {name: _target_values(name, _column(table, name)) for name in targets}
+
+    def batch(self, columns: dict[str, Flat], real_rows: int) -> KerasBatch:
+        """Rows after the real ones are padding."""
+        inputs = {name: columns[name] for name in self.inputs}
+        if not self.label:
+            return KerasBatch(inputs)
+        labels = columns[self.label].values
+        weights = np.zeros(len(labels), np.float32)
+        weights[:real_rows] = columns[self.weight].values[:real_rows, 0] if self.weight else 1
+        return KerasBatch(inputs, labels, weights)
+
+    def tensors(self, columns: dict[str, Flat]) -> dict[str, Any]:
+        return {
+            name: _sparse(name, columns) if name in self.sparse else _tensor(columns[name])
+            for name in self.features
+        }
 
 
 def _noted_bag_sizes(dataset: Any) -> Sequence[int] | None:
@@ -168,7 +195,7 @@ def _target_values(name: str, column: pa.ChunkedArray) -> Flat:
 
 def _like(example: dict[str, Flat], batch: dict[str, Flat]) -> dict[str, Flat]:
     def form(column: Flat) -> str:
-        sizes = ["B", *["varying"] * len(column.lengths), *map(str, column.values.shape[1:])]
+        sizes = ["B", *("varying" for _ in column.lengths), *map(str, column.values.shape[1:])]
         return f"{column.values.dtype} [{', '.join(sizes)}]"
 
     for name, column in batch.items():
@@ -183,6 +210,10 @@ def _like(example: dict[str, Flat], batch: dict[str, Flat]) -> dict[str, Flat]:
 def _sparse_columns(table: pa.Table) -> set[str]:
     names = set(table.column_names)
     return {name for name in names if all(name + suffix in names for suffix in SPARSE_PARTS)}
+
+
+def _sparse_parts(names: set[str]) -> list[str]:
+    return [name + suffix for name in sorted(names) for suffix in SPARSE_PARTS]
 
 
 def _is_click_log(columns: dict[str, Flat]) -> bool:

@@ -1,6 +1,5 @@
-"""From decoded rows to model input: dense transforms, hashing and multi-hot expansion."""
+"""What training settled about its rows, and so the way from decoded rows to model input."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -8,28 +7,24 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from ranking.core.batch import NO_ID, Batch
+from ranking.core.batch import Batch
 from ranking.core.config.settings import DenseAs, DenseTransform, Expansion
 from ranking.core.config.typed import plain
 from ranking.core.errors import DataError
-from ranking.core.features import Features, offsets_of
-from ranking.core.kernels.hashing import below, draw
-from ranking.core.kernels.jit import kernel
+from ranking.core.features import Features
 from ranking.core.system.storage import Location
-from ranking.data.encoding.dense_buckets import BUCKETS, bucket_ids, with_buckets
+from ranking.data.encoding.bags import expand_bags
+from ranking.data.encoding.dense import BUCKETS, bucket_ids, transform_dense, with_buckets
+from ranking.data.encoding.ids import table_rows
 from ranking.data.encoding.mlperf_bags import MlperfBags
 from ranking.data.encoding.vocabulary import VOCABULARY_FILE, Vocabulary
 from ranking.data.formats.arrow_cells import to_tokens
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columns.roles import Columns
-from ranking.data.rows import MISSING, RawRows
+from ranking.data.rows import RawRows
 from ranking.data.scan.looks import Looks, with_tuples
 
-# Stored models depend on these keys.
-_TOKEN_KEY, _BAG_KEY, _ROW_KEY = 0x746F6B656E, 0x626167, 0x726F77
 _UNSTORED = ("bag_tables", "reads_hex_as_numbers")
-_IDS_AT_ONCE = 512
-_FLOAT_MAX = np.finfo(np.float32).max
 
 
 @dataclass(frozen=True)
@@ -105,7 +100,7 @@ class Encoding:
     def stored_bag_sizes(self, fewest: np.ndarray, most: np.ndarray) -> tuple[int, ...] | None:
         """From each feature's fewest and most tokens in a row. None where they vary."""
         if self.bag_features is not None:
-            least = np.isin(np.arange(len(most)), self.bag_features, invert=True)
+            least = np.where(np.isin(np.arange(len(most)), self.bag_features), 0, 1)
             fewest, most = np.maximum(fewest, least), np.maximum(most, least)
         return tuple(most.tolist()) if (fewest == most).all() and fewest.all() else None
 
@@ -167,13 +162,8 @@ class Encoding:
             rows = replace(rows, tokens=to_tokens(pa.array(rows.tokens), encoded=False))
         if self.vocabulary:
             return self.vocabulary.look_up(rows.tokens, rows.lengths)
-        stored = self.unexpanded().bag_sizes
-        if stored and len(rows.tokens) == len(rows) * sum(stored) and not self.wrap_ids:
-            return _to_ids_by_place(
-                rows.tokens, *_places(self.vocab_sizes, stored), not self.encoded
-            )
-        sizes = np.array(self.vocab_sizes, np.int64)
-        return _to_ids(rows.tokens, rows.lengths, sizes, not self.encoded, self.wrap_ids)
+        stored, hashed = self.unexpanded().bag_sizes, not self.encoded
+        return table_rows(rows, self.vocab_sizes, stored, hashed=hashed, wraps=self.wrap_ids)
 
     @property
     def can_expand_late(self) -> bool:
@@ -186,10 +176,8 @@ class Encoding:
             return batch
         features = self.features
         assert features.bag_sizes is not None
-        sizes, offsets = np.array(features.vocab_sizes, np.int64), offsets_of(features.bag_sizes)
-        # One array type each, so one compilation.
-        ids, rows = (np.require(batch[name], requirements=["C", "W"]) for name in ("ids", "row"))
-        return batch | {"ids": _expand(ids, sizes, offsets, self.expansion == "random", rows)}
+        sizes, per_row = (features.vocab_sizes, features.bag_sizes), self.expansion == "random"
+        return batch | {"ids": expand_bags(batch["ids"], batch["row"], *sizes, per_row)}
 
     def expand(self, ids: np.ndarray, row_numbers: np.ndarray) -> np.ndarray:
         if self.expansion is None or self.bag_sizes is None:
@@ -197,8 +185,8 @@ class Encoding:
         if self.expansion == "mlperf":
             assert self.bag_tables is not None
             return self.bag_tables.expand(ids)
-        sizes, per_row = np.array(self.vocab_sizes, np.int64), self.expansion == "random"
-        return _expand(ids, sizes, offsets_of(self.bag_sizes), per_row, row_numbers)
+        per_row = self.expansion == "random"
+        return expand_bags(ids, row_numbers, self.vocab_sizes, self.bag_sizes, per_row)
 
 
 def completed(description: dict[str, Any]) -> dict[str, Any]:
@@ -213,111 +201,3 @@ def completed(description: dict[str, Any]) -> dict[str, Any]:
         "origin": plain(Origin()),
     }
     return absent | description
-
-
-def transform_dense(values: np.ndarray, transform: str) -> np.ndarray:
-    """Finite for every input. Missing values count as 0, unless they are "kept"."""
-    if transform == "kept":
-        return np.asarray(np.clip(values, -_FLOAT_MAX, _FLOAT_MAX))
-    lowest = np.float32(0) if transform == "log1p" else -_FLOAT_MAX
-    values = _finite(values.ravel(), lowest).reshape(values.shape)
-    if transform == "log1p":
-        return np.log1p(values, out=values)
-    if transform == "log_plus_3":
-        return np.log(np.maximum(values + 3, 1))
-    if transform == "signed_log":
-        return np.copysign(np.log1p(np.abs(values)), values)
-    return values
-
-
-@kernel()
-def _finite(values: np.ndarray, lowest: np.float32) -> np.ndarray:
-    finite = np.empty_like(values)
-    for index in range(len(values)):
-        value = np.float32(0) if np.isnan(values[index]) else values[index]
-        value = value if value > lowest else lowest
-        finite[index] = value if value < _FLOAT_MAX else _FLOAT_MAX
-    return finite
-
-
-@functools.lru_cache(maxsize=8)
-def _places(
-    vocab_sizes: tuple[int, ...], bag_sizes: tuple[int, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The feature and the table size of each id of a few rows."""
-    one_row = np.repeat(np.arange(len(bag_sizes)), bag_sizes)
-    features = np.tile(one_row, -(-_IDS_AT_ONCE // len(one_row)))
-    return features, np.array(vocab_sizes, np.int64)[features]
-
-
-@kernel()
-def _to_ids_by_place(
-    tokens: np.ndarray, features: np.ndarray, sizes: np.ndarray, hashed: bool
-) -> np.ndarray:
-    """As `_to_ids`, for bags of fixed sizes, in loops that vectorize."""
-    ids = np.empty(len(tokens), np.int32)
-    for start in range(0, len(tokens), len(features)):
-        some, out = tokens[start : start + len(features)], ids[start:]
-        if hashed:
-            for at in range(len(some)):
-                row = 1 + below(draw(_TOKEN_KEY + features[at], some[at]), sizes[at] - 1)
-                out[at] = 0 if (some[at] == MISSING) | (sizes[at] == 1) else row
-        else:
-            for at in range(len(some)):
-                row = some[at] if some[at] < sizes[at] else NO_ID
-                out[at] = 0 if some[at] == MISSING else row
-    return ids
-
-
-@kernel()
-def _to_ids(
-    tokens: np.ndarray, lengths: np.ndarray, sizes: np.ndarray, hashed: bool, wraps: bool
-) -> np.ndarray:
-    """A missing token is id 0, which hashing leaves to it alone."""
-    ids = np.empty(len(tokens), np.int32)
-    position = np.uintp(0)
-    for row in range(lengths.shape[0]):
-        for feature in range(lengths.shape[1]):
-            size = sizes[feature]
-            for _ in range(lengths[row, feature]):
-                token = tokens[position]
-                if token == MISSING or (hashed and size == 1):
-                    ids[position] = 0
-                elif hashed:
-                    ids[position] = 1 + below(draw(_TOKEN_KEY + feature, token), size - 1)
-                else:
-                    ids[position] = token if token < size else token % size if wraps else NO_ID
-                position += np.uintp(1)
-    return ids
-
-
-@kernel()
-def _expand(
-    ids: np.ndarray, sizes: np.ndarray, bag_offsets: np.ndarray, per_row: bool, rows: np.ndarray
-) -> np.ndarray:
-    """[N, F] -> [N, I]: each id, then others that are uniform over its table."""
-    width = bag_offsets[-1]
-    bags = np.empty((len(ids), width), np.int32)
-    # Spelled out for each id of a row, so that the draws are one loop, which vectorizes.
-    features, places, bounds = np.empty((3, width), np.int64)
-    for feature in range(len(sizes)):
-        for at in range(bag_offsets[feature], bag_offsets[feature + 1]):
-            features[at], places[at] = feature, at - bag_offsets[feature]
-            bounds[at] = sizes[feature]
-    bag_keys, keys = np.empty(len(sizes), np.uint64), np.empty(width, np.uint64)
-    for row in range(len(ids)):
-        for feature in range(len(sizes)):
-            stream, counter = (
-                (_ROW_KEY, rows[row]) if per_row else (_BAG_KEY, np.int64(ids[row, feature]))
-            )
-            bag_keys[feature] = draw(stream + feature, counter)
-        for at in range(width):
-            keys[at] = bag_keys[np.uintp(features[at])]
-        for at in range(width):
-            bags[row, at] = below(draw(keys[at], places[at]), bounds[at])
-        for feature in range(len(sizes)):
-            bags[row, np.uintp(bag_offsets[feature])] = ids[row, feature]
-            if ids[row, feature] == NO_ID:
-                for at in range(bag_offsets[feature], bag_offsets[feature + 1]):
-                    bags[row, at] = NO_ID
-    return bags

@@ -1,9 +1,9 @@
-"""The hand-off to Keras."""
+"""The hand-off to Keras, for the trainer and for `to_tf`."""
 
 import math
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,31 +11,58 @@ import tensorflow as tf
 from ranking.core.batch import Batch
 
 
+class KerasBatch(NamedTuple):
+    features: Any  # arrays, in any nesting
+    labels: np.ndarray | None = None  # [B] or [B, K]
+    weights: np.ndarray | None = None  # [B]
+
+
+def keras_dataset(
+    epoch: Callable[[], Iterator[KerasBatch]],
+    example: KerasBatch,
+    arrange: Callable[[Any], Any] = lambda features: features,
+) -> tf.data.Dataset:
+    """`(features, labels [B, K], sample_weights [B])`, or the features where there is no label.
+
+    Every batch has the types and the row shapes of `example`. `arrange` makes the model's input
+    of the features' tensors.
+    """
+
+    def element(features: Any, *targets: tf.Tensor) -> Any:
+        return (arrange(features), *targets) if targets else arrange(features)
+
+    dataset = tf.data.Dataset.from_generator(
+        lambda: map(_arrays, epoch()),
+        output_signature=tf.nest.map_structure(_spec, _arrays(example)),
+    )
+    # Keras would take it that every worker has the same rows, and keep a share of them.
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return dataset.map(element).prefetch(2).with_options(options)
+
+
+def _arrays(batch: KerasBatch) -> tuple[Any, ...]:
+    if batch.labels is None:
+        return (batch.features,)
+    labels = np.asarray(batch.labels, np.float32).reshape(len(batch.labels), -1)
+    return batch.features, labels, np.asarray(batch.weights, np.float32)
+
+
+def _spec(values: np.ndarray) -> tf.TensorSpec:
+    dtype = tf.string if values.dtype == object else values.dtype
+    return tf.TensorSpec((None, *values.shape[1:]), dtype)
+
+
 def packed_dataset(batches: Iterator[Batch]) -> tf.data.Dataset:
     """One pass over the batches of a feed, as `to_tf(..., packed=True)` gives them."""
-    first = next(batches)
-    rest = chain([first], batches)
-
-    def arrange(columns: dict[str, tf.Tensor]) -> tuple[Any, tf.Tensor, tf.Tensor]:
-        labels = tf.reshape(columns["label"], (-1, 1))
-        return keras_triple(packed_features(columns), labels, columns["weight"])
-
-    return from_batches(lambda: rest, first).map(arrange).prefetch(2)
+    packed = (KerasBatch(packed_features(b), b["label"], b["weight"]) for b in batches)
+    first = next(packed)
+    epoch = chain([first], packed)
+    return keras_dataset(lambda: epoch, first)
 
 
 def packed_features(batch: dict[str, Any]) -> dict[str, Any]:
     return {name: batch[name] for name in ("dense", "ids", "lengths") if name in batch}
-
-
-def from_batches(batches: Callable[[], Iterator[Any]], example: Any) -> tf.data.Dataset:
-    """Nested arrays like those of `example`, with any number of rows."""
-
-    def spec(values: np.ndarray) -> tf.TensorSpec:
-        dtype = tf.string if values.dtype == object else values.dtype
-        return tf.TensorSpec((None, *values.shape[1:]), dtype)
-
-    signature = tf.nest.map_structure(spec, example)
-    return tf.data.Dataset.from_generator(batches, output_signature=signature)
 
 
 def replica_count() -> int:
@@ -53,18 +80,3 @@ def padding_rows(rows: int, replicas: int) -> int:
     """
     piece = math.ceil(rows / replicas)
     return max(0, piece * (replicas - 1) + 1 - rows)
-
-
-def unsharded(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Keras would take it that every worker has the same rows, and keep a share of them."""
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return dataset.with_options(options)
-
-
-def keras_triple(
-    features: Any, labels: tf.Tensor, weights: tf.Tensor
-) -> tuple[Any, tf.Tensor, tf.Tensor]:
-    """Labels [B, K] and weights [B], as float32."""
-    weights = tf.cast(weights, tf.float32)
-    return features, tf.cast(labels, tf.float32), tf.reshape(weights, (-1,))

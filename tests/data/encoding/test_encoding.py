@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ranking.core.features import MLPERF_BAG_SIZES, offsets_of
-from ranking.data.encoding.encoding import transform_dense
+from ranking.data.encoding.dense import transform_dense
 from tests.support import logs
 from tests.support.runs import job_of
 
