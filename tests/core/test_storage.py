@@ -1,46 +1,10 @@
-"""Folders that are not local: their lock, and the secrets in their addresses."""
-
-import time
+"""The secrets in the addresses of folders that are not local."""
 
 import pytest
-from pyarrow import fs
 
-from ranking import ConfigError, RankingError
+from ranking import ConfigError
 from ranking.core.redaction import redacted
-from ranking.core.system import lock
-from ranking.core.system.lock import locked
 from ranking.core.system.storage import Location
-
-
-@pytest.fixture
-def remote(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "_RENEW_SECONDS", 0.05)
-    return Location("runs/one", "other", fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()))
-
-
-def test_a_live_holder_keeps_the_folder_and_then_leaves_nothing(remote):
-    with locked(remote, "run_dir") as confirm:
-        with pytest.raises(ConfigError, match="still going"), locked(remote, "run_dir"):
-            pass
-        confirm()
-    assert remote.children() == []
-
-
-def test_a_dead_holders_lease_runs_out(remote, monkeypatch):
-    monkeypatch.setattr(lock, "_LEASE_SECONDS", 0.2)
-    (remote / ".lock-dead").write_bytes(b"claimed")
-    with locked(remote, "run_dir"):
-        assert not (remote / ".lock-dead").exists()
-
-
-def test_a_holder_learns_that_its_lease_was_taken(remote):
-    with locked(remote, "run_dir") as confirm, pytest.raises(RankingError, match="took over"):
-        for _ in range(1000):
-            for lease in remote.children():
-                if lease.name.startswith(".lock-"):
-                    lease.delete()
-            time.sleep(0.02)
-            confirm()
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,14 @@
 """Gives a folder to one live command. A killed command leaves no lock in the way."""
 
-import fcntl
-import os
+import errno
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import takewhile
 from pathlib import Path
+
+import filelock
 
 from ranking.core.errors import ConfigError, RankingError
 from ranking.core.system.storage import Location
@@ -16,44 +16,42 @@ from ranking.core.system.storage import Location
 LOCK_PREFIX = ".lock"
 _RENEW_SECONDS = 2.0
 _LEASE_SECONDS = 15.0
+_NO_LOCKS_HERE = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 
 Confirm = Callable[[], None]
 
 
 def locked(folder: Location, key: str) -> AbstractContextManager[Confirm]:
     """Gives a function that raises if the lock has since been lost."""
-    return _system_lock(folder, key) if folder.is_local else _lease(folder, key)
+    return _local_lock(folder, key) if folder.is_local else _lease(folder, key)
 
 
 @contextmanager
-def _system_lock(folder: Location, key: str) -> Iterator[Confirm]:
-    file = folder / LOCK_PREFIX
-    made = list(
-        takewhile(lambda path: not path.exists(), [Path(file.path), *Path(file.path).parents])
-    )
+def _local_lock(folder: Location, key: str) -> Iterator[Confirm]:
+    file = Path(folder.path, LOCK_PREFIX)
+    new_paths = [path for path in (file, *file.parents) if not path.exists()]
+    # The fallback is a marker file, which a command that was killed on another node would leave.
+    lock = filelock.FileLock(file, blocking=False, fallback_to_soft=False)
     try:
         folder.make_folder()
-        lock = os.open(file.path, os.O_CREAT | os.O_RDWR, 0o666)
+        lock.acquire()
+    except filelock.Timeout:
+        raise _taken(folder, key) from None
     except OSError as error:
-        raise ConfigError(f"{key}: cannot write to {folder}: {error.strerror}.") from None
+        if not (error.errno in _NO_LOCKS_HERE and file.exists()):
+            raise ConfigError(f"{key}: cannot write to {folder}: {error.strerror}.") from None
     try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _taken(folder, key) from None
-        except OSError:
-            pass  # a file system without locks
-        if not os.fstat(lock).st_nlink:  # its holder has just removed it
-            raise _taken(folder, key)
-        try:
-            yield lambda: None
-        except RankingError:
-            with suppress(OSError):  # a command that is refused leaves nothing behind
-                for path in made:
-                    (path.rmdir if path.is_dir() else path.unlink)()
-            raise
+        yield lambda: None
+    except RankingError:
+        with suppress(OSError):  # a command that is refused leaves nothing behind
+            for path in new_paths:
+                if path.is_dir():
+                    path.rmdir()
+                else:
+                    path.unlink()
+        raise
     finally:
-        os.close(lock)
+        lock.release()
 
 
 @contextmanager
