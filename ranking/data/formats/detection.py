@@ -7,11 +7,13 @@ from ranking.core.system.storage import Location
 from ranking.data.formats.columnar.npy import open_npy
 from ranking.data.formats.columnar.parquet import open_parquet
 from ranking.data.formats.columns.roles import LayoutError, listed
-from ranking.data.formats.compression.content import Content, read_head
+from ranking.data.formats.compression.content import Content
+from ranking.data.formats.compression.packing import read_head
 from ranking.data.formats.reader import EmptyFileError, Reader, ReadSettings
 from ranking.data.formats.record_file import open_text
 from ranking.data.formats.signatures import format_of
 from ranking.data.formats.tfrecord.detection import open_tfrecord
+from ranking.data.formats.tfrecord.framing import starts_with_record
 
 _READ_BY_RANGE = ("parquet", "npy")
 
@@ -24,7 +26,7 @@ def open_reader(file: Location, settings: ReadSettings, sidecar: Location) -> Re
         "parquet": open_parquet,
         "npy": open_npy,
     }
-    head, packing = read_head(file)
+    head, packing = read_head(file, starts_with_record)
     if not head.lstrip(b"\xef\xbb\xbf").strip():
         raise EmptyFileError(file)
     try:

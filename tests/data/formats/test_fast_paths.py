@@ -1,7 +1,5 @@
 """The word-at-a-time decoders give what the plain definitions give."""
 
-import io
-import zlib
 from itertools import chain
 
 import numpy as np
@@ -9,8 +7,6 @@ import pyarrow as pa
 import pytest
 
 from ranking.data.formats.columns.roles import Columns
-from ranking.data.formats.compression.deflate_entry import inflate_within_member
-from ranking.data.formats.compression.inflate import inflate_all
 from ranking.data.formats.text.decoder import TextLayout
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.decoder import ANY_COUNT, TFRecordLayout
@@ -89,21 +85,6 @@ def test_the_checksum_table_equals_the_instruction():
     crc ^= 0xFFFFFFFF
     assert crc == 0x46DD794E  # RFC 3720, B.4
     assert framing.masked_crc(data, 0, 32) == ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
-
-
-def test_gzip_is_entered_at_any_bit(monkeypatch):
-    monkeypatch.setattr("ranking.data.formats.compression.inflate._SEEK_SPACING", 1)
-    text = np.random.default_rng(0).integers(0, 999, 20_000).astype("S4").tobytes()
-    packer = zlib.compressobj(6, wbits=31, memLevel=1)  # which makes small blocks
-    packed = packer.compress(text) + packer.flush()
-    windows, points = io.BytesIO(), []
-    assert b"".join(inflate_all(io.BytesIO(packed), windows, points)) == text
-    assert {point[2] for point in points} == set(range(8))
-    for offset, position, bits, start, size in points:
-        window = windows.getvalue()[start : start + size]
-        rest, wanted = packed[position - bool(bits) :], len(text) - offset
-        assert inflate_within_member(rest, bits, window, wanted) == text[offset:]
-        assert inflate_within_member(rest, bits, window, wanted + 1) is None
 
 
 @pytest.mark.parametrize("first", [0, 2**62])

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from ranking.core.errors import DataError
 from ranking.core.system.storage import Location
-from ranking.data.formats.compression.content import Content, read_head
+from ranking.data.formats.compression.content import Content
+from ranking.data.formats.compression.packing import read_head
 from ranking.data.formats.feature_spec import INT64, KIND_NAMES, FeatureSpec
 from ranking.data.formats.record_file import cut_at_records
 from ranking.data.formats.records import BAD_CHECKSUM, GOOD, NO_LIMIT, FramingError
@@ -85,7 +86,7 @@ def open_examples(
     file: Location, specs: Sequence[FeatureSpec] | None, cache: Location
 ) -> ExampleFile:
     """Checks every record: against `specs`, or else that each feature keeps to one kind."""
-    head, packing = read_head(file)
+    head, packing = read_head(file, framing.starts_with_record)
     if head and not framing.starts_with_record(head):
         raise DataError(
             f"{file}, record 1 at byte 0: this is not a TFRecord file, or its start is damaged. "
