@@ -7,14 +7,10 @@ import argparse
 import datetime
 import gzip
 import hashlib
-import http.client
 import re
 import shutil
 import sys
-import time
-import urllib.error
 import urllib.parse
-import urllib.request
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,8 +18,10 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from rich.console import Console
-from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
+from huggingface_hub import HfApi, hf_hub_url
+from huggingface_hub.file_download import http_get
+from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.utils import build_hf_headers, http_stream_backoff
 
 REPOSITORY = "criteo/CriteoClickLogs"
 TERMS = (
@@ -43,8 +41,6 @@ ROWS_PER_DAY = (
 _FIRST_DATE = datetime.date(2015, 2, 15)
 _BLOCK_BYTES = 1 << 20
 _TIMEOUT_SECONDS = 60
-_PAUSES = (0.2, 2, 10, 30)  # seconds, between attempts that bring no new byte
-_PASSING_FAILURES = (408, 429, 500, 502, 503, 504)
 
 
 class FetchError(Exception):
@@ -53,6 +49,8 @@ class FetchError(Exception):
 
 @dataclass(frozen=True)
 class Remote:
+    """A file on a server."""
+
     url: str
     name: str  # relative to the output folder
     size: int | None = None
@@ -82,11 +80,6 @@ def parse_days(text: str) -> list[int]:
 
 def from_hugging_face(days: Sequence[int], parts: int | None) -> list[Wanted]:
     """The repository has held the days both as Parquet parts and as day_N.gz."""
-    # Only the listing goes through the library: its downloads start over after an interruption.
-    from huggingface_hub import HfApi, hf_hub_url
-    from huggingface_hub.hf_api import RepoFile
-    from huggingface_hub.utils import build_hf_headers
-
     try:
         tree = HfApi().list_repo_tree(REPOSITORY, repo_type="dataset", recursive=True)
         listing = {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
@@ -130,77 +123,59 @@ def from_url(url: str, days: Sequence[int], sha256: str | None, rows: int | None
     return [Wanted(f"day {day}", [file], rows or ROWS_PER_DAY[day]) for day, file in files.items()]
 
 
-def download(remote: Remote, target: Path, progress: Progress) -> None:
+def download(remote: Remote, target: Path) -> None:
     if target.exists() and not _mismatch(remote, target):
         return
     target.parent.mkdir(parents=True, exist_ok=True)
     # Hidden, so that training on the folder passes over them.
-    partial, version = (target.with_name(f".{target.name}.{end}") for end in ("part", "version"))
-    failures, most = 0, 0
-    while True:
-        try:
-            _transfer(remote, partial, version, progress)
-            break
-        except (OSError, http.client.HTTPException) as error:
-            size = _size(partial)
-            failures, most = 0 if size > most else failures + 1, max(most, size)
-            is_final = (
-                isinstance(error, urllib.error.HTTPError) and error.code not in _PASSING_FAILURES
-            )
-            if is_final or failures == len(_PAUSES):
-                raise FetchError(
-                    f"cannot fetch {remote.url}: {error}.\n"
-                    "Check the address, and run again to resume."
-                ) from None
-            time.sleep(_PAUSES[failures])
-    version.unlink(missing_ok=True)
+    partial = target.with_name(f".{target.name}.part")
+    version_file = target.with_name(f".{target.name}.version")
+    try:
+        _complete(remote, partial, version_file)
+    except FetchError:
+        raise
+    except Exception as error:  # of the library's HTTP client, or of the disk
+        raise FetchError(
+            f"cannot fetch {remote.url}: {error}\nCheck the address, and run again to resume."
+        ) from None
+    version_file.unlink()
     if cause := _mismatch(remote, partial):
         partial.unlink()
         raise FetchError(f"{remote.url}: {cause}.\nThe download was removed; run again.")
     partial.replace(target)
 
 
-def _transfer(remote: Remote, partial: Path, version: Path, progress: Progress) -> None:
-    """Appends the rest of the file to `partial`. `version` says which edition that began as."""
+def _complete(remote: Remote, partial: Path, version_file: Path) -> None:
+    """Appends the rest of the file to `partial`, if the server still has the version it began as.
+
+    `hf_hub_download` would start over in each run, and takes no other address.
+    """
+    headers = {**remote.headers, "Accept-Encoding": "identity"}
+    size, version = _size_and_version(remote.url, headers)
+    has_changed = version_file.exists() and version_file.read_text() != version
+    if has_changed or (size is not None and _size(partial) > size):
+        partial.unlink(missing_ok=True)
     have = _size(partial)
-    request = urllib.request.Request(remote.url)
-    for name, value in remote.headers.items():
-        request.add_unredirected_header(name, value)  # the token is not for a download mirror
-    if have:
-        request.add_header("Range", f"bytes={have}-")
-        if version.exists() and (edition := version.read_text()):
-            request.add_header("If-Range", edition)
-    try:
-        response = urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
-        error.close()
-        if error.code != http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE or not have:
-            raise
-        if error.headers.get("Content-Range") != f"bytes */{have}":
-            partial.unlink()
-            _transfer(remote, partial, version, progress)
-        return
-    with response:
-        headers = response.headers
-        if response.status != http.HTTPStatus.PARTIAL_CONTENT:
-            have = 0
-        length = headers.get("Content-Length")
-        total = have + int(length) if length else remote.size
-        if total and total - have > (free := shutil.disk_usage(partial.parent).free):
-            raise FetchError(
-                f"{remote.name} needs {total - have:,} more bytes, and {partial.parent} has "
-                f"{free:,} free.\nMake room, or choose another --output."
-            )
-        task = progress.add_task(Path(remote.name).name, total=total, completed=have)
-        try:
-            with partial.open("ab" if have else "wb") as file:
-                version.write_text(headers.get("ETag") or headers.get("Last-Modified") or "")
-                while block := response.read(_BLOCK_BYTES):
-                    progress.advance(task, file.write(block))
-        finally:
-            progress.remove_task(task)
-    if total and _size(partial) < total:
-        raise ConnectionError(f"the connection closed at byte {_size(partial)} of {total}")
+    if size and size - have > (free := shutil.disk_usage(partial.parent).free):
+        raise FetchError(
+            f"{remote.name} needs {size - have:,} more bytes, and {partial.parent} has "
+            f"{free:,} free.\nMake room, or choose another --output."
+        )
+    version_file.write_text(version)
+    if version:
+        headers["If-Range"] = version
+    with partial.open("ab") as file:
+        if have != size:
+            name = Path(remote.name).name
+            http_get(remote.url, file, resume_size=have, headers=headers, displayed_filename=name)
+
+
+def _size_and_version(url: str, headers: Mapping[str, str]) -> tuple[int | None, str]:
+    """From a GET whose body is left unread, as a signed address allows no HEAD."""
+    with http_stream_backoff("GET", url, headers=headers, timeout=_TIMEOUT_SECONDS) as response:
+        found = response.raise_for_status().headers
+    size = int(found["Content-Length"]) if "Content-Length" in found else None
+    return size, found.get("ETag") or found.get("Last-Modified") or ""
 
 
 def _size(path: Path) -> int:
@@ -230,7 +205,7 @@ def count_rows(path: Path) -> int:
             lines, last = 0, b"\n"
             while block := stream.read(_BLOCK_BYTES):
                 lines, last = lines + block.count(b"\n"), block[-1:]
-            return lines + (last != b"\n")
+            return lines if last == b"\n" else lines + 1
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         raise FetchError(
             f"{path} is cut short or damaged ({error}).\nDelete it and run again."
@@ -240,11 +215,8 @@ def count_rows(path: Path) -> int:
 def fetch(wanted: Wanted, output: Path, check_rows: bool) -> str:
     """Returns what was fetched and checked, in words."""
     paths = [output / file.name for file in wanted.files]
-    columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
-    console = Console(stderr=True)
-    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
-        for file, path in zip(wanted.files, paths, strict=True):
-            download(file, path, progress)
+    for file, path in zip(wanted.files, paths, strict=True):
+        download(file, path)
     place = paths[0] if len(paths) == 1 else paths[0].parent
     rows = wanted.rows if check_rows else None
     if rows and (found := sum(map(count_rows, paths))) != rows:

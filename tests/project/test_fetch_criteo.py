@@ -4,13 +4,16 @@ import gzip
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from huggingface_hub import constants
 
 from scripts import fetch_criteo
 from tests.support import logs
@@ -29,7 +32,11 @@ class Handler(BaseHTTPRequestHandler):
         if path == "/api/datasets/criteo/CriteoClickLogs/tree/main":
             self.answer(200, json.dumps(host.listing).encode())
         elif "/resolve/main/" in path:
-            self.answer(302, Location="/files/" + self.path.split("/resolve/main/")[1])
+            host.tokens.add(self.headers.get("Authorization"))
+            mirror = f"http://localhost:{host.server_port}/files/"  # another origin
+            self.answer(302, Location=mirror + self.path.split("/resolve/main/")[1])
+        elif host.failures:
+            self.answer(host.failures.pop())
         elif name in host.files:
             self.send_file(name, host.files[name])
         else:
@@ -45,7 +52,10 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(416, **{"Content-Range": f"bytes */{len(content)}"})
         else:
             end = max(0, min(host.breaks_at - start, host.most_at_once))
-            self.answer(206 if start else 200, content[start:], end, ETag=tag)
+            headers = {"ETag": tag}
+            if start:
+                headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+            self.answer(206 if start else 200, content[start:], end, **headers)
 
     def answer(self, status, body=b"", end=None, **headers):
         self.send_response(status)
@@ -60,12 +70,14 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def host(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(fetch_criteo, "_PAUSES", (0, 0))
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1000)
     monkeypatch.setattr(fetch_criteo, "ROWS_PER_DAY", (100,) * 24)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.files, server.listing, server.requests = {"day_0.gz": DAY}, [], []
+        server.tokens, server.failures = set(), []
         server.takes_ranges, server.breaks_at, server.most_at_once = True, 2**30, 2**30
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -73,7 +85,9 @@ def host(monkeypatch):
 
 
 @pytest.fixture
-def fetch(host, tmp_path):
+def fetch(host, tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+
     def run(*options):
         url = host.url + "/files/day_{day}.gz"
         return fetch_criteo.main(["--url", url, "--days", "0", "--output", str(tmp_path), *options])
@@ -87,16 +101,19 @@ def starts(host):
 
 def test_days_are_fetched_once_with_the_terms_stated(host, fetch, tmp_path, capsys):
     host.files |= {"day_1.gz": DAY, "day_23.gz": DAY}
-    assert fetch("--days", "0-1,23") == fetch("--days", "1") == 0
+    assert fetch("--days", "0-1,23") == 0
+    assert {token for _, _, token in host.requests} == {None}
+    host.requests.clear()
+    assert fetch("--days", "1") == 0
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == host.files
-    assert len(host.requests) == 3
+    assert not host.requests
     assert "CC BY-NC-SA 4.0" in capsys.readouterr().out
 
 
 def test_dropped_connections_are_resumed(host, fetch, tmp_path):
-    host.most_at_once = 1000
+    host.most_at_once, host.failures = 1000, [503]
     assert fetch("--sha256", hashlib.sha256(DAY).hexdigest()) == 0
-    assert starts(host) == list(range(0, len(DAY), 1000))
+    assert starts(host)[1:] == list(range(0, len(DAY), 1000))  # the first asks for the size
     assert (tmp_path / "day_0.gz").read_bytes() == DAY
 
 
@@ -104,7 +121,8 @@ def test_dropped_connections_are_resumed(host, fetch, tmp_path):
 def test_a_second_run_resumes_only_the_same_file(host, fetch, tmp_path, capsys, change, start):
     host.breaks_at = 1000
     assert fetch() == 2
-    assert "closed at byte 1000" in capsys.readouterr().err
+    assert "run again to resume" in capsys.readouterr().err
+    assert (tmp_path / ".day_0.gz.part").read_bytes() == DAY[:1000]
     assert not (tmp_path / "day_0.gz").exists()
     host.breaks_at, host.takes_ranges = 2**30, change != "no ranges"
     if change == "file":
@@ -135,7 +153,15 @@ def test_wrong_downloads_fail(host, fetch, tmp_path, capsys, content, options, w
     host.files["day_0.gz"] = content
     assert fetch(*options) == 2
     assert words in capsys.readouterr().err
-    assert os.listdir(tmp_path) == ["day_0.gz"] * is_kept
+    assert os.listdir(tmp_path) == (["day_0.gz"] if is_kept else [])
+
+
+def test_a_file_too_large_for_the_disk_is_not_begun(fetch, tmp_path, capsys, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=len(DAY) - 1)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    assert fetch() == 2
+    assert f"needs {len(DAY):,} more bytes" in capsys.readouterr().err
+    assert not os.listdir(tmp_path)
 
 
 @pytest.mark.parametrize("options", [["--days", "24"], ["--days", "3-1"], ["--parts", "1"]])
@@ -175,7 +201,8 @@ def test_hugging_face(host, tmp_path):
     assert "SHA-256 checked, rows not counted" in fetch("--days", "23", "--parts", "1").stdout
     whole = fetch("--days", "23")
     assert "has 100 rows, but day 23 is known to have 178,274,637" in whole.stderr
-    assert [token for _, _, token in host.requests] == [None, None]
+    assert host.tokens == {"Bearer made-up"}
+    assert [token for _, _, token in host.requests] == [None] * 4  # two requests for each file
     assert_rows(source_of(output / "data", format="parquet").read(0, 100), ROWS)
     assert "neither data/day=2015-02-16/ nor day_1.gz" in fetch("--days", "1").stderr
     host.files["day_0.gz"] = DAY[:-1]
