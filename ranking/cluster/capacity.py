@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import ray
-from ray._private.state import state
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from ranking.core.config.settings import ClusterConfig
 from ranking.core.errors import ConfigError, RankingError
+from ranking.ray_runtime.cluster_facts import max_resources
 
 # Ray's CPUs are only bookkeeping. A worker needs one, and leaves the rest of it to its readers.
 WORKER_CPUS = 0.75
@@ -23,13 +23,14 @@ def placement_strategy(cluster: ClusterConfig) -> Any:
 
 
 def refuse_if_too_small(cluster: ClusterConfig) -> None:
-    limits = _limits()
+    limits = max_resources()
     for name, needed in _needs(cluster).items():
         if limits is not None and limits.get(name, 0) < needed:
+            or_cpus = ", or set cluster.use_gpu=false" if name == "GPU" else ""
             raise ConfigError(
                 f"cluster.num_workers={cluster.num_workers} needs {_count(needed, name)}, and the "
                 f"cluster has at most {limits.get(name, 0):g}. Add nodes, use fewer workers"
-                f"{', or set cluster.use_gpu=false' * (name == 'GPU')}."
+                f"{or_cpus}."
             )
 
 
@@ -65,16 +66,6 @@ def _needs(cluster: ClusterConfig) -> dict[str, int]:
     return dict.fromkeys(("GPU", "CPU") if cluster.use_gpu else ("CPU",), cluster.num_workers)
 
 
-def _limits() -> dict[str, float] | None:
-    """The most that the cluster can grow to, where that is known."""
-    present = ray.cluster_resources()
-    if most := state.get_max_resources_from_cluster_config():
-        return {name: max(most.get(name, 0), present.get(name, 0)) for name in ("CPU", "GPU")}
-    # The older autoscaler publishes no limits, but whatever launches nodes for it labels them.
-    is_managed = any("ray.io/node-group" in node["Labels"] for node in ray.nodes())
-    return None if is_managed else present
-
-
 def _shortage(cluster: ClusterConfig) -> str:
     present, free = ray.cluster_resources(), ray.available_resources()
     return " and ".join(
@@ -85,4 +76,4 @@ def _shortage(cluster: ClusterConfig) -> str:
 
 
 def _count(number: int, name: str) -> str:
-    return f"{number} {name}{'s' * (number > 1)}"
+    return f"{number} {name}s" if number > 1 else f"{number} {name}"

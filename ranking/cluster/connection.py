@@ -8,6 +8,7 @@ from ranking.cluster.resources import cluster_address
 from ranking.cluster.runtime_env import runtime_env
 from ranking.core.config.settings import ClusterConfig
 from ranking.core.errors import ConfigError
+from ranking.ray_runtime.auto_start import auto_start_forbidden
 from ranking.ray_runtime.private_ray import private_ray
 
 _CONNECT_SECONDS = 5
@@ -23,22 +24,29 @@ def connected(cluster: ClusterConfig, *users_code: str | None) -> Iterator[None]
     """`users_code` are the dotted names of imported functions and classes that workers need."""
     import ray
 
-    address = cluster_address(cluster)
     if ray.is_initialized():
         yield
-    elif address is None:
-        with private_ray(min_cpus=cluster.num_workers):
+    elif cluster_address(cluster) is None:
+        with auto_start_forbidden(), private_ray(min_cpus=cluster.num_workers):
             yield
     else:
-        check_address(cluster)
-        try:
-            try:
-                ray.init(address=address, runtime_env=runtime_env(*users_code))
-            except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-                raise _cannot_join(cluster, str(error).rstrip(".")) from None
+        with auto_start_forbidden(), _joined(cluster, users_code):
             yield
-        finally:
-            ray.shutdown()
+
+
+@contextmanager
+def _joined(cluster: ClusterConfig, users_code: tuple[str | None, ...]) -> Iterator[None]:
+    import ray
+
+    check_address(cluster)
+    try:
+        try:
+            ray.init(address=cluster_address(cluster), runtime_env=runtime_env(*users_code))
+        except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            raise _cannot_join(cluster, str(error).rstrip(".")) from None
+        yield
+    finally:
+        ray.shutdown()
 
 
 def check_address(cluster: ClusterConfig) -> None:

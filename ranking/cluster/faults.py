@@ -2,9 +2,10 @@
 
 import re
 
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 
 from ranking.core.errors import RankingError
+from ranking.ray_runtime.task_errors import original
 
 # By name, as a run imports only its own framework.
 _TORCH_CLASSES = {"DistNetworkError", "DistStoreError", "DistBackendError"}
@@ -26,13 +27,6 @@ def is_loss(error: BaseException) -> bool:
     library = type(error).__module__.partition(".")[0]
     known = {"torch": _TORCH_CLASSES, "tensorflow": _TENSORFLOW_CLASSES}.get(library, set())
     return isinstance(error, RayError) or bool(classes & known or _BROKEN_LINK.search(str(error)))
-
-
-def original(error: BaseException) -> BaseException:
-    """What a Ray task raised, without Ray's wrapping."""
-    while isinstance(error, RayTaskError):
-        error = error.cause
-    return error
 
 
 def one_line(error: BaseException) -> str:

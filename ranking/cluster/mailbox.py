@@ -8,7 +8,7 @@ from typing import Any
 
 import ray
 
-Event = dict[str, Any]  # as in `training`, which this actor's process is spared from importing
+from ranking.training.events import Event, Failed
 
 _MOST_WAITING = 256
 _POLL_SECONDS = 0.05
@@ -22,7 +22,7 @@ class _Mailbox:
 
     def post(self, event: Event) -> bool:
         self._events.append(event)
-        self._has_error |= event["event"] == "error"
+        self._has_error |= isinstance(event, Failed)
         return self._stop
 
     def collect(self, stop: bool) -> list[Event]:

@@ -9,13 +9,15 @@ from typing import Any
 import ray
 import ray.train
 
-from ranking.cluster.faults import is_loss, one_line, original
+from ranking.cluster.faults import is_loss, one_line
 from ranking.cluster.mailbox import MailboxReporter
 from ranking.cluster.workload import Workload
 from ranking.core.config.users_code import search_also
 from ranking.core.errors import RankingError, StoppedError
 from ranking.core.system.machine import usable_cores
 from ranking.data.loading.ray_feed import RayFeed, start_readers
+from ranking.ray_runtime.task_errors import original
+from ranking.training.events import Failed
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
 
@@ -46,7 +48,7 @@ def work(shared_workload: Any, mailbox: Any, code_folders: list[str]) -> None:
         if is_loss(error):
             time.sleep(_GRACE_SECONDS)
         else:
-            reporter.report(_error_event(original(error), worker, workload))
+            reporter.report(_failure(original(error), worker, workload))
         raise
     finally:
         reporter.flush()
@@ -59,11 +61,11 @@ def _node_cores() -> int:
     return min(usable_cores(), int(cpus))
 
 
-def _error_event(error: BaseException, worker: Worker, workload: Workload) -> dict[str, Any]:
+def _failure(error: BaseException, worker: Worker, workload: Workload) -> Failed:
     if isinstance(error, RankingError):
-        return {"event": "error", "error": error}
+        return Failed(error)
     explained = RankingError(
         f"{workload.name} failed on worker {worker.rank}: {one_line(error)}\n"
         f"The details are in {workload.log}."
     )
-    return {"event": "error", "error": explained, "traceback": traceback.format_exc()}
+    return Failed(explained, traceback.format_exc())

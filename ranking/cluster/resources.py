@@ -17,18 +17,26 @@ def cluster_address(cluster: ClusterConfig) -> str | None:
     return None if address in (None, "", "local") else address
 
 
-def runs_here(config: Config | PrepareConfig) -> bool:
+def runs_here(config: Config | PrepareConfig, has_private_ray: bool = False) -> bool:
+    """`has_private_ray`: the Ray that is running was started for an earlier run of a sweep."""
     is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    return not config.cluster.num_workers or not (is_connected or cluster_address(config.cluster))
+    joins_cluster = cluster_address(config.cluster) or (is_connected and not has_private_ray)
+    return not (config.cluster.num_workers and joins_cluster)
+
+
+def workers_here(config: Config, has_private_ray: bool = False) -> int:
+    """How many share this machine. A run in process is one, and one on a joined cluster none."""
+    return max(1, config.cluster.num_workers) if runs_here(config, has_private_ray) else 0
 
 
 def check_machine(config: Config) -> None:
     for module in _MODULES[config.framework]:
         if importlib.util.find_spec(module) is None:
             raise ConfigError(f"framework={config.framework} needs {module}. Install it.")
-    wanted = max(1, config.cluster.num_workers)
-    if config.cluster.use_gpu and runs_here(config) and (found := gpu_count()) < wanted:
+    wanted = workers_here(config)
+    if config.cluster.use_gpu and wanted and (found := gpu_count()) < wanted:
+        gpus = f"{wanted} GPUs" if wanted > 1 else "1 GPU"
         raise ConfigError(
-            f"cluster.use_gpu=true needs {wanted} GPU{'s' * (wanted > 1)}, one for each worker, "
+            f"cluster.use_gpu=true needs {gpus}, one for each worker, "
             f"and this machine has {found}. Set cluster.use_gpu=false, or use fewer workers."
         )

@@ -1,12 +1,12 @@
 """What the nodes of a joined cluster need from the driver: our code, and access to storage."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
 import ranking
 from ranking.core.config.users_code import source_of
+from ranking.ray_runtime.cluster_facts import job_runtime_env
 
 # Not those that name a profile or a file, which mean nothing on another machine.
 _STORAGE_VARIABLES = (
@@ -29,7 +29,7 @@ def storage_variables() -> dict[str, str]:
 
 def runtime_env(*users_code: str | None) -> dict[str, Any]:
     """Leaves out whatever a surrounding Ray job sets, as Ray refuses to be told twice."""
-    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
+    job = job_runtime_env()
     variables = {k: v for k, v in storage_variables().items() if k not in job.get("env_vars", {})}
     sources = {Path(ranking.__file__).parent}.union(*map(source_of, filter(None, users_code)))
     if "working_dir" in job:

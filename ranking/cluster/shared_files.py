@@ -10,6 +10,8 @@ from ray import cloudpickle
 
 from ranking.core.errors import ConfigError
 from ranking.core.system.storage import Location
+from ranking.data.scan.scan import cache_location
+from ranking.ray_runtime.task_errors import original
 
 _CACHE_KEY = "data.cache_dir"
 _COPY_BYTES = 64 << 20
@@ -28,17 +30,16 @@ class SharedFiles:
 
     @staticmethod
     def of(
-        readers: Mapping[str, Any],
-        written: Mapping[str, Location],
-        cache: Location,
-        copies_cache: bool,
+        readers: Mapping[str, Any], written: Mapping[str, Location], cache_dir: str | None
     ) -> "SharedFiles":
         """`readers` are, by key, objects that hold the `Location` of whatever they read."""
         read: dict[Location, str] = {}
+        cache = cache_location(cache_dir)
         for key, reader in readers.items():
             for file in _locations_in(reader):
                 read.setdefault(file, _CACHE_KEY if file.parent == cache else key)
-        return SharedFiles(read, {folder: key for key, folder in written.items()}, copies_cache)
+        folders = {folder: key for key, folder in written.items()}
+        return SharedFiles(read, folders, copies_cache=cache_dir is None)
 
     def reach_nodes(self, status: Callable[[str], None]) -> dict[str, str]:
         """Returns a label selector for the nodes that were checked, and so for no later one."""
@@ -132,7 +133,7 @@ def _copy(file: Location, node: Any) -> None:
                 _await(_on(node, _append, draft, piece), node)
         _await(_on(node, Location.move_to, draft, file), node)
     except OSError as error:
-        raise _unshared(_CACHE_KEY, file, node, str(getattr(error, "cause", error))) from None
+        raise _unshared(_CACHE_KEY, file, node, str(original(error))) from None
 
 
 def _append(file: Location, piece: bytes) -> None:

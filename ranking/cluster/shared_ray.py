@@ -8,6 +8,7 @@ from ranking.cluster.resources import cluster_address, runs_here
 from ranking.core.config.settings import Config
 from ranking.core.config.users_code import named_code
 from ranking.core.system.machine import usable_cores
+from ranking.ray_runtime.worker_logs import worker_logs_muted
 
 
 class SharedRay:
@@ -18,10 +19,7 @@ class SharedRay:
         self._connection = ExitStack()
         self._between_runs = ExitStack()
         self._made_for: Config | None = None
-        self._is_private = False
-
-    def runs_here(self, config: Config) -> bool:
-        return runs_here(config) or (self._is_private and not cluster_address(config.cluster))
+        self.is_private = False
 
     @contextmanager
     def connected(self, config: Config, status: Callable[[str], None]) -> Iterator[None]:
@@ -30,18 +28,18 @@ class SharedRay:
             self.close()
             is_private = runs_here(config)
             status("Starting Ray" if is_private else "Joining the cluster")
-            self._connection.enter_context(connected(config.cluster, *users_code(config)))
-            self._made_for, self._is_private = config, is_private
+            self._connection.enter_context(connected(config.cluster, *_users_code(config)))
+            self._made_for, self.is_private = config, is_private
         try:
             yield
         finally:
-            if self._outlives_run:
-                self._between_runs.enter_context(_workers_muted())
+            if self._outlives_run:  # and no run redirects Ray's output to its log
+                self._between_runs.enter_context(worker_logs_muted())
             else:
                 self.close()
 
     def close(self) -> None:
-        self._made_for, self._is_private = None, False
+        self._made_for, self.is_private = None, False
         with self._between_runs:
             self._connection.close()
 
@@ -49,24 +47,10 @@ class SharedRay:
         before = self._made_for
         if before is None or cluster_address(before.cluster) != cluster_address(config.cluster):
             return False
-        if self._is_private:
+        if self.is_private:
             return config.cluster.num_workers <= max(before.cluster.num_workers, usable_cores())
-        return users_code(before) == users_code(config)  # which is sent to the cluster on joining
+        return _users_code(before) == _users_code(config)  # which a cluster is sent on joining
 
 
-@contextmanager
-def _workers_muted() -> Iterator[None]:
-    """What Ray's processes print would reach the terminal while no run diverts it to its log."""
-    import ray
-    from ray._private.ray_logging import global_worker_stdstream_dispatcher as dispatcher
-
-    handlers, dispatcher.handlers = dispatcher.handlers, []
-    try:
-        yield
-    finally:
-        if ray.is_initialized():
-            dispatcher.handlers = handlers
-
-
-def users_code(config: Config) -> tuple[str, ...]:
+def _users_code(config: Config) -> tuple[str, ...]:
     return tuple(named_code(config).values())

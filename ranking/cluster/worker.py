@@ -1,7 +1,7 @@
 """Runs a job in this process, importing only the framework that it asks for."""
 
+from ranking.training.events import Reporter
 from ranking.training.job import Job, Worker
-from ranking.training.supervisor import Reporter
 
 
 def run_worker(job: Job, worker: Worker, reporter: Reporter) -> None:

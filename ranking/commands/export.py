@@ -5,8 +5,9 @@ import math
 import traceback
 from pathlib import Path
 
-from ranking.console.quiet import new_log, sigterm_as_ctrl_c
-from ranking.console.terminal import chatter_to, open_terminal
+from ranking.console.logs import new_log, redirected_to
+from ranking.console.signals import sigterm_as_ctrl_c
+from ranking.console.terminal import open_terminal
 from ranking.core.config.scoring import ExportConfig
 from ranking.core.errors import ConfigError, RankingError
 from ranking.core.system.machine import memory_bytes
@@ -38,7 +39,7 @@ def export(config: ExportConfig) -> None:
         terminal.say(f"Model      {run.describe()}")
         terminal.status(f"Exporting as {config.format}")
         log = new_log("export")
-        with chatter_to(log, with_stdout=True), sigterm_as_ctrl_c(), drafting(target) as draft:
+        with redirected_to(log, with_stdout=True), sigterm_as_ctrl_c(), drafting(target) as draft:
             _write_model(run, config.format, draft, log)
             write_description(run, config.format, draft)
         if name := run.config.data.collate_fn:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ranking.cluster.resources import runs_here
+from ranking.cluster.resources import workers_here
 from ranking.console.terminal import Terminal, open_terminal
 from ranking.core.checkpoint.state import SLOTS
 from ranking.core.config.checks import checked_config
@@ -28,11 +28,10 @@ def plan(settings: PlanConfig) -> dict[str, Any]:
         splits = open_splits(config, terminal.status)
         target = settings.output and Output.file("output", settings.output, _IS_PLAN, splits.files)
         job = plan_job(config, splits, Location.of(config.run_dir or "runs"))
-        workers_here = max(1, config.cluster.num_workers) * runs_here(config)
-        facts = _facts(job, memory_for_a_worker(config, workers_here))
+        facts = _facts(job, memory_for_a_worker(config, workers_here(config)))
         _show(facts, job, terminal)
         try:
-            check_fit(config, job.encoding, workers_here)
+            check_fit(config, job.encoding, workers_here(config))
         except ConfigError as refusal:
             terminal.warn(f"train would refuse this: {refusal}")
     if target:

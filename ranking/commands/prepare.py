@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from ranking.cluster.connection import connected
 from ranking.cluster.resources import runs_here
-from ranking.console.quiet import new_log
-from ranking.console.terminal import Terminal, chatter_to, open_terminal
+from ranking.console.logs import new_log, redirected_to
+from ranking.console.terminal import Terminal, open_terminal
 from ranking.core.config.settings import PrepareConfig
 from ranking.core.config.typed import differences, plain
 from ranking.core.errors import ConfigError, DataError, RankingError
@@ -42,7 +42,7 @@ def prepare(config: PrepareConfig) -> None:
 
     with ExitStack() as stack:
         terminal = stack.enter_context(open_terminal())
-        runner = _Runner(config, terminal, stack, runs_here(config))
+        runner = _TaskRunner(config, terminal, stack, runs_here(config))
         splits = open_splits(config, terminal.status, runner.count, inherited)
         splits = splits.ready(config.data.cache_dir)
         introduce_data(splits, terminal)
@@ -60,13 +60,13 @@ def prepare(config: PrepareConfig) -> None:
                 f"cannot write to {root}: {error}.\nRepeat the command to keep the finished shards."
             ) from None
         for name, rows in manifest.shards.items():
-            shards = f"{len(rows):,} {config.format} shard{'s' * (len(rows) > 1)}"
+            shards = f"{len(rows):,} {config.format} {'shards' if len(rows) > 1 else 'shard'}"
             terminal.say(f"Wrote      {sum(rows):,} rows in {shards} to {root / name}")
         terminal.say(f"Train with data={config.format} data.train={root}")
 
 
 @dataclass
-class _Runner:
+class _TaskRunner:
     """Starts Ray at the first task, so that mistakes are refused before."""
 
     config: PrepareConfig
@@ -93,19 +93,17 @@ class _Runner:
         self._connect()
         from ranking.cluster.capacity import wait_for_room
         from ranking.cluster.shared_files import SharedFiles
-        from ranking.data.loading.ray_feed import tasks_on_ray
+        from ranking.data.loading.ray_tasks import tasks_on_ray
 
         wait_for_room(replace(self.config.cluster, num_workers=1, use_gpu=False), self.terminal.say)
-        cache_dir = self.config.data.cache_dir
-        cache = cache_location(cache_dir)
-        files = SharedFiles.of({"input": task}, written, cache, copies_cache=cache_dir is None)
+        files = SharedFiles.of({"input": task}, written, self.config.data.cache_dir)
         return tasks_on_ray(task, arguments, files.reach_nodes(self.terminal.status))
 
     def _connect(self) -> None:
         if self.is_connected:
             return
         self.terminal.status("Starting Ray")
-        self.stack.enter_context(chatter_to(new_log("prepare"), with_stdout=True))
+        self.stack.enter_context(redirected_to(new_log("prepare"), with_stdout=True))
         self.stack.enter_context(connected(self.config.cluster))
         self.is_connected = True
 
@@ -158,9 +156,7 @@ def _begin(planned: Manifest, splits: Splits) -> Manifest:
         )
     for name, content in splits.encoding.files().items():
         (root / name).write_bytes(content)
-    if faults := [
-        f for scan in (splits.train_scan, splits.eval_scan) if scan for f in scan.faults()
-    ]:
+    if faults := splits.faults():
         (root / "_skipped_rows.txt").write_bytes("\n".join([*faults, ""]).encode(errors="replace"))
     return earlier or planned
 

@@ -1,6 +1,5 @@
 """Trains one run after another, each in its own folder, on one start of Ray."""
 
-import sys
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +7,8 @@ from typing import Any
 
 from ranking.cluster.shared_ray import SharedRay
 from ranking.commands.train import train_on
+from ranking.console import messages
+from ranking.console.logs import log_traceback
 from ranking.console.terminal import open_terminal
 from ranking.console.wording import figure
 from ranking.core.config.checks import checked_config
@@ -16,6 +17,7 @@ from ranking.core.redaction import redacted
 from ranking.core.system.outputs import Output, json_with
 from ranking.core.system.storage import Location
 from ranking.training.run_folder import unused_folder
+from ranking.training.saver import how_to_resume
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Sweep:
         self._trials.append(trial)
         with open_terminal() as terminal:
             title = f"Job {number:<6} {' '.join(trial.overrides)}"
-            terminal.say("\n" * bool(number) + title, "bold")
+            terminal.say(f"\n{title}" if number else title, "bold")
         try:
             config = checked_config(values)
             parent = Location.of(config.run_dir) if config.run_dir else self._unnamed
@@ -50,20 +52,17 @@ class Sweep:
             trial.run_dir = _inside(config.run_dir or str(parent), str(number))
             metrics = train_on(replace(config, run_dir=trial.run_dir), self._ray)
         except StoppedError:
-            raise StoppedError(
-                f"stopped in job {number}.\n"
-                f"To go on, repeat the command with resume=true run_dir={parent}"
-            ) from None
+            raise StoppedError(f"stopped in job {number}.\n{how_to_resume(parent)}") from None
         except RankingError as error:
             trial.failure = error
         except Exception as error:  # of a user's code in this process, say
-            traceback.print_exc()
+            log_traceback(traceback.format_exc())
             trial.failure = RankingError(f"{type(error).__name__}: {error}")
         else:
             self.folder = self.folder or parent
-            trial.auc = metrics["eval"] and metrics["eval"]["auc"]
+            trial.auc = metrics["eval"]["auc"] if metrics["eval"] else None
         if trial.failure:
-            print(f"error: job {number} failed: {trial.failure}", file=sys.stderr)
+            messages.error(f"job {number} failed: {trial.failure}")
         return trial
 
     def close(self) -> None:
@@ -86,9 +85,9 @@ class Sweep:
             {
                 "job": trial.number,
                 "overrides": trial.overrides,
-                "run_dir": trial.run_dir and redacted(trial.run_dir),
+                "run_dir": redacted(trial.run_dir) if trial.run_dir else None,
                 "auc": trial.auc,
-                "error": trial.failure and str(trial.failure),
+                "error": str(trial.failure) if trial.failure else None,
             }
             for trial in self._trials
         ]
@@ -97,12 +96,12 @@ class Sweep:
     def _show(self, folder: Location) -> None:
         shared = set.intersection(*(set(trial.overrides) for trial in self._trials))
         ranked = sorted(self._trials, key=lambda trial: (bool(trial.failure), -(trial.auc or 0)))
+        rows = []
+        for trial in ranked:
+            own = " ".join(word for word in trial.overrides if word not in shared)
+            rows.append((str(trial.number), "failed" if trial.failure else figure(trial.auc), own))
         with open_terminal() as terminal:
-            terminal.say(f"\n{'Job':<5}{'AUC':<11}Settings", "bold")
-            for trial in ranked:
-                own = " ".join(word for word in trial.overrides if word not in shared)
-                auc = "failed" if trial.failure else figure(trial.auc)
-                terminal.say(f"{trial.number:<5}{auc:<11}{own}")
+            terminal.table(("Job", "AUC", "Settings"), rows, text_columns=3)
             terminal.say(f"\nTo see them side by side: ranking compare {folder}")
 
 

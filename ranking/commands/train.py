@@ -4,10 +4,12 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from ranking.cluster.connection import check_address
-from ranking.cluster.resources import check_machine
+from ranking.cluster.resources import check_machine, workers_here
 from ranking.cluster.shared_ray import SharedRay
 from ranking.cluster.worker import run_worker
-from ranking.console.terminal import Terminal, chatter_to, open_terminal
+from ranking.cluster.workload import training_workload
+from ranking.console.logs import redirected_to
+from ranking.console.terminal import Terminal, open_terminal
 from ranking.console.wording import caveats
 from ranking.core.config.checks import checked_config
 from ranking.core.config.settings import Config
@@ -21,13 +23,13 @@ from ranking.results.environment import describe_environment
 from ranking.results.report import REPORT_FILE, Report
 from ranking.results.scores import Scores
 from ranking.training import mlperf
+from ranking.training.events import Finished
 from ranking.training.job import Job, Worker, plan_job
 from ranking.training.memory import check_fit
 from ranking.training.monitor import Monitor
 from ranking.training.resuming import resumed
 from ranking.training.run_folder import RunFolder, json_text
 from ranking.training.summary import closing_summary, describe_job, introduce_data
-from ranking.training.supervisor import Event
 
 
 def train(config: Config) -> dict[str, Any]:
@@ -44,8 +46,7 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
     folder = RunFolder(config)
     with open_terminal() as terminal:
         splits = open_splits(config, terminal.status)
-        workers_here = max(1, config.cluster.num_workers) * ray.runs_here(config)
-        check_fit(config, splits.encoding, workers_here)
+        check_fit(config, splits.encoding, workers_here(config, ray.is_private))
         job = plan_job(config, splits.ready(config.data.cache_dir), folder.location)
         with folder.claimed():
             metrics = _train_in(folder, job, splits, terminal, ray)
@@ -83,7 +84,8 @@ def _train_in(
         monitor = Monitor(job, folder, terminal, log, _scan_files(splits, scans))
         _run(job, monitor, folder, terminal, ray)
     splits.check_unchanged()
-    metrics = _metrics(job, splits, monitor.outcome) | labels
+    assert monitor.finished is not None
+    metrics = _metrics(job, splits, monitor.finished) | labels
     folder.write("metrics.json", json_text(metrics))
 
     report = Report(
@@ -111,35 +113,38 @@ def _scan_files(splits: Splits, scans: dict[str, Any]) -> dict[str, str]:
 def _run(job: Job, monitor: Monitor, folder: RunFolder, terminal: Terminal, ray: SharedRay) -> None:
     uses_ray = job.config.cluster.num_workers > 0
     # Without Ray, standard output stays in view for debuggers.
-    with chatter_to(folder.log_file, with_stdout=uses_ray), monitor.handling_signals():
+    with redirected_to(folder.log_file, with_stdout=uses_ray), monitor.handling_signals():
         if not uses_ray:
             terminal.status("Building the model")
             run_worker(job, Worker(), monitor)
             return
-        is_private = ray.runs_here(job.config)
         # Ray replaces the SIGTERM handler as it starts.
         with ray.connected(job.config, terminal.status), monitor.handling_signals():
-            from ranking.cluster.launch import run_on_ray
+            from ranking.cluster.launch import launch
 
             terminal.status("Starting the workers")
-            run_on_ray(job, monitor, is_private)
+            launch(training_workload(job), monitor, ray.is_private)
 
 
-def _metrics(job: Job, splits: Splits, outcome: Event) -> dict[str, Any]:
+def _metrics(job: Job, splits: Splits, finished: Finished) -> dict[str, Any]:
     config = job.config
     metrics = {
         "framework": config.framework,
         "model": config.model.title,
         "synthetic": splits.train_scan is None,
         "train": {
-            "rows": job.order.rows_before(outcome["step"]),
-            "steps": outcome["step"],
+            "rows": job.order.rows_before(finished.step),
+            "steps": finished.step,
             "skipped_rows": splits.train_scan.skipped_rows if splits.train_scan else 0,
-            "examples_per_second": outcome["examples_per_second"],
-            "input_wait_share": outcome["input_wait_share"],
+            "examples_per_second": finished.examples_per_second,
+            "input_wait_share": finished.input_wait_share,
         },
-        "eval": outcome["eval"],
-        **outcome["result"],
+        "eval": finished.eval,
+        "checkpoint_step": finished.checkpoint_step,
+        "ended": finished.ended,
+        "best_step": finished.best_step,
+        "seconds_to_target": finished.seconds_to_target,
+        "test": finished.test,
     }
     if job.eval and isinstance(job.eval.source, SyntheticRows):
         metrics["attainable"] = attainable_aucs(job.eval.source)

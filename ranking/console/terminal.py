@@ -1,12 +1,11 @@
-"""What a person sees of a run: a progress bar, and none of the libraries' chatter."""
+"""What a person sees of a run: lines, tables and a progress bar."""
 
 import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import TextIO
 
 from rich.console import Console
@@ -15,6 +14,8 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
+
+from ranking.console.tables import format_table
 
 _SECONDS_BETWEEN_LINES = 5  # where output is a file or a pipe, and no bar can be redrawn
 
@@ -35,17 +36,15 @@ class Terminal:
     def __exit__(self, *exception: object) -> None:
         self._live.stop()
 
-    def say(self, text: str, style: str | None = None) -> None:
+    def say(self, text: str | Text, style: str | None = None) -> None:
         self._console.print(text, style=style, soft_wrap=True)
 
-    def table(self, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """The first column is of names, and the others of figures."""
-        lines = [heads, *rows]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    def table(
+        self, heads: Sequence[str] | None, rows: Iterable[Sequence[str]], text_columns: int = 1
+    ) -> None:
+        """The first `text_columns` hold names, and the others figures."""
         self.say("")
-        for number, (name, *figures) in enumerate(lines):
-            cells = [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
-            self.say("  ".join(cells).rstrip(), None if number else "bold")
+        self.say(format_table(heads, rows, text_columns))
 
     def warn(self, text: str) -> None:
         self.say(f"warning: {text}", "yellow")
@@ -74,7 +73,7 @@ class Terminal:
 
 @contextmanager
 def open_terminal() -> Iterator[Terminal]:
-    """On its own handle to standard output, which stays in view while that is diverted."""
+    """On its own handle to standard output, which stays in view while that is redirected."""
     with ExitStack() as stack:
         stream: TextIO = sys.stdout
         if sys.__stdout__ is not None and stream is sys.__stdout__:
@@ -84,22 +83,3 @@ def open_terminal() -> Iterator[Terminal]:
                 open(handle, "w", encoding=stream.encoding, errors="replace")
             )
         yield stack.enter_context(Terminal(stream))
-
-
-@contextmanager
-def chatter_to(log_file: Path, *, with_stdout: bool) -> Iterator[None]:
-    """Diverts standard error, of native code and child processes too, and perhaps output."""
-    with ExitStack() as stack:
-        log = stack.enter_context(open(log_file, "a"))
-        streams = [(2, sys.__stderr__, redirect_stderr), (1, sys.__stdout__, redirect_stdout)]
-        for descriptor, stream, redirect in streams[: 1 + with_stdout]:
-            if stream is None:
-                continue
-            stream.flush()
-            original = os.dup(descriptor)
-            stack.callback(os.close, original)
-            stack.callback(os.dup2, original, descriptor)
-            stack.callback(stream.flush)
-            os.dup2(log.fileno(), descriptor)
-            stack.enter_context(redirect(stream))  # a notebook replaces the Python objects
-        yield

@@ -16,8 +16,9 @@ from ranking.core.system.machine import keep_freed_memory
 from ranking.data.loading.to_keras import packed_dataset
 from ranking.keras_backend.learner import KerasLearner
 from ranking.keras_backend.strategy import mirrored_strategy
+from ranking.training.events import Reporter
 from ranking.training.job import Job, Worker
-from ranking.training.supervisor import Reporter, Supervisor
+from ranking.training.supervisor import Supervisor
 
 
 def start_learner(config: Config, features: Features, worker: Worker) -> KerasLearner:

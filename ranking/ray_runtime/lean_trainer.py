@@ -1,13 +1,29 @@
-"""Ray Train's trainer, without the helper processes that have nothing to do here.
+"""Ray Train's trainer, which leaves the driver's thread to us and starts fewer processes.
 
-Each of them spends seconds on its imports, while the run is waiting to start.
+Each helper process spends seconds on its imports, while the run is waiting to start.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+import ray
+from ray.data._internal.cluster_autoscaler.default_autoscaling_coordinator import (
+    get_or_create_autoscaling_coordinator,
+)
+from ray.data._internal.stats import get_or_create_stats_actor
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.constants import get_env_vars_to_propagate
+from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+
+def start_data_actors() -> None:
+    """Those that Ray Data would start at a worker's first read."""
+    # Ray Data ties this to the node that first needs it, which must not be one that we may lose.
+    get_or_create_stats_actor()
+    # Now, so that it starts beside the controller and not after it.
+    get_or_create_autoscaling_coordinator()
 
 
 class _NoSharedDatasets(DatasetsCallback):
@@ -18,7 +34,18 @@ class _NoSharedDatasets(DatasetsCallback):
 
 
 class LeanTrainer(DataParallelTrainer):
-    is_private = False  # a Ray that ends with its driver needs no one to clean up after a kill
+    """`fit` calls `follow` with a reference that is ready once the run has ended.
+
+    Ray's own `fit` blocks and takes Ctrl-C for itself. On a second thread it does neither, but
+    nothing can end that thread, and it crashes the process if Ray is shut down under it.
+    """
+
+    def __init__(
+        self, loop: Callable[[], None], follow: Callable[[Any], None], is_private: bool, **kw: Any
+    ) -> None:
+        super().__init__(loop, **kw)
+        self._follow = follow
+        self._is_private = is_private  # a Ray that ends with its driver needs no cleaner
 
     def _create_default_callbacks(self) -> list[Any]:
         return [
@@ -26,5 +53,18 @@ class LeanTrainer(DataParallelTrainer):
             if isinstance(callback, DatasetsCallback)
             else callback
             for callback in super()._create_default_callbacks()
-            if not (self.is_private and isinstance(callback, PlacementGroupCleanerCallback))
+            if not (self._is_private and isinstance(callback, PlacementGroupCleanerCallback))
         ]
+
+    def _initialize_and_run_controller(self, **arguments: Any) -> Any:
+        # The controller is an async actor that blocks on purpose.
+        variables = {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0"} | get_env_vars_to_propagate()
+        beside_driver = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        actor: Any = ray.remote(
+            num_cpus=0, label_selector=beside_driver, runtime_env={"env_vars": variables}
+        )(TrainController)
+        controller = actor.remote(**arguments)
+        running = controller.run.remote()
+        self._follow(running)
+        ray.get(running)
+        return ray.get(controller.get_result.remote())

@@ -5,18 +5,19 @@ import os
 import secrets
 import shutil
 import site
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from ranking.core.system.machine import usable_cores
+from ranking.ray_runtime.auto_start import forbid_auto_start
+from ranking.ray_runtime.cleanup import shut_down, watchdog
+from ranking.ray_runtime.patches import environment, replaced
 
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: bind to 127.0.0.1 everywhere
@@ -48,12 +49,12 @@ def private_ray(min_cpus: int = 1, *, is_lean: bool = True) -> Iterator[None]:
     """
     others = set(psutil.Process().children(recursive=True))
     with ExitStack() as stack:
-        stack.enter_context(_environment(_PRIVATE | _token()))
+        stack.enter_context(environment(_PRIVATE | _token()))
         import ray
         from ray._private import ray_constants
 
         # Read at import, which may have happened already.
-        stack.enter_context(_replaced(ray_constants, ENABLE_RAY_CLUSTER=False))
+        stack.enter_context(replaced(ray_constants, ENABLE_RAY_CLUSTER=False))
 
         # Ray asks the cloud providers' metadata servers where it runs, even with statistics off,
         # unless it finds this file. Its daemons get a home with one; workers keep the user's.
@@ -62,10 +63,10 @@ def private_ray(min_cpus: int = 1, *, is_lean: bool = True) -> Iterator[None]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         user = {"HOME": str(Path.home())}
         started: set[psutil.Process] = set()
-        stack.callback(_shut_down, started)
+        stack.callback(shut_down, started)
         try:
             with (
-                _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}),
+                environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}),
                 _lean_start() if is_lean else nullcontext(),
             ):
                 ray.init(
@@ -77,7 +78,7 @@ def private_ray(min_cpus: int = 1, *, is_lean: bool = True) -> Iterator[None]:
                 )
         finally:
             started.update(set(psutil.Process().children()) - others)
-        stack.enter_context(_watchdog(started, home))
+        stack.enter_context(watchdog(started, home))
         yield
 
 
@@ -99,14 +100,6 @@ def ensure_ray() -> None:
     stack.enter_context(fitted_trainers())
 
 
-def forbid_auto_start() -> Callable[[], None]:
-    """A call that comes after our Ray's end would start a stock one. The result undoes this."""
-    from ray._private import auto_init_hook
-
-    was_allowed, auto_init_hook.enable_auto_connect = auto_init_hook.enable_auto_connect, False
-    return lambda: setattr(auto_init_hook, "enable_auto_connect", was_allowed)
-
-
 @contextmanager
 def _lean_start() -> Iterator[None]:
     """Saves seconds: one machine needs no autoscaler, and the dashboard would only keep counts."""
@@ -117,18 +110,9 @@ def _lean_start() -> Iterator[None]:
 
     script = str(Path(__file__).with_name("start_worker.py"))
     with (
-        _replaced(node.Node, start_api_server=skip_dashboard, start_monitor=lambda head: None),
-        _replaced(ray_constants, SETUP_WORKER_FILENAME=script),
+        replaced(node.Node, start_api_server=skip_dashboard, start_monitor=lambda head: None),
+        replaced(ray_constants, SETUP_WORKER_FILENAME=script),
     ):
-        yield
-
-
-@contextmanager
-def _replaced(owner: object, **values: object) -> Iterator[None]:
-    with ExitStack() as stack:
-        for name, value in values.items():
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
         yield
 
 
@@ -137,68 +121,3 @@ def _token() -> dict[str, str]:
         return {}
     stored = Path.home() / ".ray" / "auth_token"
     return {"RAY_AUTH_TOKEN_PATH": str(stored)} if stored.exists() else {"RAY_AUTH_TOKEN": _TOKEN}
-
-
-@contextmanager
-def _watchdog(daemons: set[psutil.Process], home: str) -> Iterator[None]:
-    """Cleans up if this process is killed. Ray's agents would outlive it by a minute."""
-    script = 'read -r _; kill -9 "$@"; rm -rf "$0"'  # the read ends when our end of the pipe closes
-    ids = [str(process.pid) for process in _with_descendants(daemons)]
-    with subprocess.Popen(
-        ["sh", "-c", script, home, *ids],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    ) as watchdog:
-        try:
-            yield
-        finally:
-            watchdog.kill()
-
-
-def _with_descendants(daemons: set[psutil.Process]) -> set[psutil.Process]:
-    processes = set(daemons)
-    for daemon in daemons:
-        with suppress(psutil.Error):
-            processes.update(daemon.children(recursive=True))
-    return processes
-
-
-def _shut_down(daemons: set[psutil.Process]) -> None:
-    import ray
-
-    processes = _with_descendants(daemons)
-    try:
-        ray.shutdown()
-    finally:
-        # Workers notice only after a while that their Ray has gone.
-        for process in processes:
-            with suppress(psutil.Error):
-                process.kill()
-        deadline = time.monotonic() + 2
-        while any(map(_is_running, processes)) and time.monotonic() < deadline:
-            time.sleep(0.01)
-        psutil.wait_procs(processes, timeout=0)
-
-
-def _is_running(process: psutil.Process) -> bool:
-    """An orphan stays a zombie for as long as its new parent likes."""
-    try:
-        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
-    except psutil.Error:
-        return False
-
-
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

@@ -9,7 +9,7 @@ from ray.train.v2._internal.callbacks.placement_group_callback import PlacementG
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from ranking.core.errors import ConfigError
-from ranking.ray_runtime.private_ray import _replaced
+from ranking.ray_runtime.patches import replaced
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def fitted_trainers() -> Iterator[None]:
         # The cleaner waits for the dashboard: 12 s and a traceback at the end of every run.
         return [each for each in stock if not isinstance(each, PlacementGroupCleanerCallback)]
 
-    with _replaced(DataParallelTrainer, _create_default_callbacks=callbacks):
+    with replaced(DataParallelTrainer, _create_default_callbacks=callbacks):
         yield
 
 

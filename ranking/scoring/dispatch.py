@@ -7,24 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from ranking.cluster.connection import check_address, connected
-from ranking.cluster.resources import check_machine, runs_here
-from ranking.cluster.shared_ray import users_code
+from ranking.cluster.connection import check_address
+from ranking.cluster.resources import check_machine, workers_here
+from ranking.cluster.shared_ray import SharedRay
 from ranking.cluster.workload import Workload
-from ranking.console.quiet import new_log, sigterm_as_ctrl_c
-from ranking.console.terminal import Terminal, chatter_to
+from ranking.console.logs import new_log, redirected_to
+from ranking.console.signals import sigterm_as_ctrl_c
+from ranking.console.terminal import Terminal
 from ranking.core.config.scoring import ExportConfig, ScoringConfig
 from ranking.core.config.settings import Config
 from ranking.core.config.users_code import import_target
 from ranking.core.errors import ConfigError
-from ranking.data.loading.feeds import load_preprocess
+from ranking.data.loading.preprocess import load_preprocess
 from ranking.data.scan.findings import describe_scan, scan_warnings
 from ranking.scoring.inputs import Rows
 from ranking.scoring.run import TrainedRun
 from ranking.scoring.tasks import ScoringJob
+from ranking.training.events import Event, Message, Predicted, Reporter, Scored
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
-from ranking.training.supervisor import Event, Reporter
+from ranking.training.monitor import show_message
 
 # Below this, starting Ray would take a good part of the time.
 _MOST_ROWS_IN_PROCESS = 10_000_000
@@ -42,7 +44,7 @@ def open_run(config: ScoringConfig | ExportConfig, terminal: Terminal) -> Traine
 def plan_scoring(run: TrainedRun, config: ScoringConfig, rows: Rows) -> ScoringJob:
     settled = settled_config(run, config, rows.split.source.rows)
     check_machine(settled)
-    check_fit(settled, run.encoding, max(1, settled.cluster.num_workers) * runs_here(settled))
+    check_fit(settled, run.encoding, workers_here(settled))
     if settled.cluster.address:
         check_address(settled.cluster)
     if settled.model._target_:
@@ -87,7 +89,8 @@ def introduce(run: TrainedRun, job: ScoringJob, rows: Rows, terminal: Terminal) 
     for warning in (*(scan_warnings(rows.scan) if rows.scan else ()), *rows.notices):
         terminal.warn(warning)
     workers = job.config.cluster.num_workers
-    place = f"on {workers} Ray worker{'s' * (workers > 1)}" if workers else "in this process"
+    on_ray = f"on {workers} Ray workers" if workers > 1 else "on 1 Ray worker"
+    place = on_ray if workers else "in this process"
     terminal.say(f"Model      {run.describe()}, in {job.config.framework} {place}")
 
 
@@ -99,17 +102,16 @@ def run_scoring(
     on_predictions: Callable[[np.ndarray], None] = lambda values: None,
 ) -> dict[str, Any]:
     """Returns the figures that the task reports at its end."""
-    receiver = _Receiver(job.split.source.rows, terminal, on_predictions)
+    receiver = _Receiver(terminal, on_predictions)
     cluster, log = job.config.cluster, new_log("scoring")
-    with chatter_to(log, with_stdout=cluster.num_workers > 0), sigterm_as_ctrl_c():
+    with redirected_to(log, with_stdout=cluster.num_workers > 0), sigterm_as_ctrl_c():
         if not cluster.num_workers:
             terminal.status("Loading the model")
             task(job, Worker(), receiver)
             return receiver.metrics
-        is_private = runs_here(job.config)
-        terminal.status("Starting Ray" if is_private else "Joining the cluster")
+        ray = SharedRay(outlives_run=False)
         # Ray replaces the SIGTERM handler as it starts.
-        with connected(cluster, *users_code(job.config)), sigterm_as_ctrl_c():
+        with ray.connected(job.config, terminal.status), sigterm_as_ctrl_c():
             from ranking.cluster.launch import launch
 
             stored = [run.checkpoint.folder / f["name"] for f in run.checkpoint.manifest["files"]]
@@ -122,34 +124,27 @@ def run_scoring(
                 written={},
                 log=str(log),
             )
-            launch(workload, receiver, is_private)
+            launch(workload, receiver, ray.is_private)
     return receiver.metrics
 
 
 @dataclass
 class _Receiver:
-    rows: int
     terminal: Terminal
     on_predictions: Callable[[np.ndarray], None]
     received: int = 0
     metrics: dict[str, Any] = field(default_factory=dict)
 
     def report(self, event: Event) -> None:
-        kind = event["event"]
-        # Workers that replace lost ones begin again, and repeat what has been written.
-        if kind == "predictions" and event["first"] == self.received:
-            self.on_predictions(event["values"])
-            self.received += len(event["values"])
-        elif kind == "metrics":
-            self.metrics = event["metrics"]
-        elif kind == "progress":
-            self.terminal.status(f"Scoring: {event['rows']:,} of {self.rows:,} rows")
-        elif kind == "status":
-            self.terminal.status(event["text"])
-        elif kind == "waiting":
-            self.terminal.say(event["text"])
-        elif kind == "lost":
-            self.terminal.warn(event["text"])
+        match event:
+            case Message():
+                show_message(event, self.terminal)
+            # Workers that replace lost ones begin again, and repeat what has been written.
+            case Predicted() if event.first_row == self.received:
+                self.on_predictions(event.probabilities)
+                self.received += len(event.probabilities)
+            case Scored():
+                self.metrics = event.metrics
 
     def stop_requested(self) -> bool:
         return False

@@ -15,7 +15,7 @@ from ranking.core.config.scoring import CheckpointChoice, Framework, InputConfig
 from ranking.core.config.settings import ClusterConfig, Column
 from ranking.core.config.typed import build
 from ranking.core.errors import ConfigError, DataError
-from ranking.data.loading.feeds import load_preprocess, preprocessed
+from ranking.data.loading.preprocess import load_preprocess, preprocessed
 from ranking.data.scan.scan import cache_location
 from ranking.scoring.learners import load_learner, probabilities
 from ranking.scoring.run import TrainedRun

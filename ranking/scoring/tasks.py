@@ -9,14 +9,14 @@ from ranking.core.batch import PADDING, Batch
 from ranking.core.checkpoint.files import Checkpoint
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
-from ranking.data.loading.feeds import Preprocess
 from ranking.data.loading.order import Order
+from ranking.data.loading.preprocess import Preprocess
 from ranking.data.loading.steps import Split, Steps
 from ranking.scoring.learners import load_learner, probabilities
 from ranking.training.evaluation import count_unknown_ids, evaluate
+from ranking.training.events import Message, Predicted, Reporter, Scored
 from ranking.training.job import Worker
 from ranking.training.learner import Learner
-from ranking.training.supervisor import Reporter
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,15 @@ class ScoringJob:
         steps = Steps(self.split, order, range(order.steps_per_epoch), lanes)
         for step, batch in enumerate(worker.make_feed(steps, self.preprocess).batches()):
             if worker.rank == 0:
-                reporter.report({"event": "progress", "rows": step * order.batch_size})
+                done = step * order.batch_size
+                reporter.report(Message("status", f"Scoring: {done:,} of {rows:,} rows"))
             yield batch
 
 
 def evaluate_rows(job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
     result = evaluate(job.learner(worker), job.batches(worker, reporter), job.split.encoding)
     if worker.rank == 0:
-        reporter.report({"event": "metrics", "metrics": result.metrics})
+        reporter.report(Scored(result.metrics))
 
 
 def predict_rows(job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
@@ -61,8 +62,8 @@ def predict_rows(job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
         logits = learner.gather(np.column_stack([batch["row"][real], logits]))[:, 1]
         values = probabilities(logits, first)
         if worker.rank == 0:
-            reporter.report({"event": "predictions", "first": first, "values": values})
+            reporter.report(Predicted(first, values))
         first += len(values)
     unknown = int(learner.gather(np.array([[float(unknown)]])).sum())
     if worker.rank == 0:
-        reporter.report({"event": "metrics", "metrics": {"unknown_ids": unknown}})
+        reporter.report(Scored({"unknown_ids": unknown}))

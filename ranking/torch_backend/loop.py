@@ -17,8 +17,9 @@ from ranking.torch_backend.cuda.copy_ahead import copied_ahead
 from ranking.torch_backend.cuda.graph import Tensors
 from ranking.torch_backend.embeddings.engines import Warn
 from ranking.torch_backend.step import TorchLearner
+from ranking.training.events import Message, Reporter
 from ranking.training.job import Job, Worker
-from ranking.training.supervisor import Reporter, Supervisor
+from ranking.training.supervisor import Supervisor
 
 
 def start_learner(
@@ -33,7 +34,7 @@ def start_learner(
 def train(job: Job, worker: Worker, reporter: Reporter) -> None:
     def warn(text: str) -> None:
         if worker.rank == 0:
-            reporter.report({"event": "warning", "text": text})
+            reporter.report(Message("warning", text))
 
     keep_freed_memory()
     learner = start_learner(job.config, job.features, worker, warn)
@@ -51,7 +52,7 @@ def train(job: Job, worker: Worker, reporter: Reporter) -> None:
 
 
 def _batches(job: Job, worker: Worker, first_step: int, device: torch.device) -> Iterator[Tensors]:
-    batches = job.train_feed(worker, first_step).torch_batches(torch.device("cpu"))
+    batches = job.train_feed(worker, first_step).torch_batches()
     if device.type == "cuda":
         batches = copied_ahead(batches, device)
     yield from repeat(*batches) if job.config.trainer.cached_batch else batches

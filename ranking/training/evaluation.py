@@ -29,13 +29,13 @@ class Evaluation:
         return Scores.of(learner.gather(self.kept))
 
 
-class KeptBatches:
+class BatchCache:
     """Spares later evaluations the start of a reading job, if the rows are few."""
 
     def __init__(self) -> None:
         self._kept: list[Batch] | None = None
 
-    def or_else(self, reading: Iterable[Batch]) -> Iterator[Batch]:
+    def replay_or_read(self, reading: Iterable[Batch]) -> Iterator[Batch]:
         if self._kept is not None:
             yield from self._kept
             return

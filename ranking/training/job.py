@@ -21,8 +21,9 @@ from ranking.core.schedule import Rates, learning_rate
 from ranking.core.system.storage import Location
 from ranking.data.encoding.differences import encoding_differences
 from ranking.data.encoding.encoding import Encoding
-from ranking.data.loading.feeds import Feed, LocalFeed, Preprocess, load_preprocess
+from ranking.data.loading.feeds import Feed, LocalFeed
 from ranking.data.loading.order import Order
+from ranking.data.loading.preprocess import Preprocess, load_preprocess
 from ranking.data.loading.steps import Split, Steps
 from ranking.data.splits.older_rule import encoding_of
 from ranking.data.splits.splits import Splits

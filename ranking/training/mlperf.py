@@ -12,8 +12,8 @@ from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError
 from ranking.core.features import MLPERF_BAG_SIZES, MLPERF_VOCAB_SIZES
 from ranking.data.splits.splits import Splits
+from ranking.training.events import Evaluated, Evaluating, Finished, Started, StepEvent
 from ranking.training.job import Job
-from ranking.training.supervisor import Event
 
 _PUBLISHED_ROWS = (4_195_197_692, 89_137_319)
 # What the rules fix. The batch size and the learning rate are free.
@@ -83,27 +83,28 @@ class MlperfLog:
         self._init_ms = self._eval_ms = _now_ms()
         self._has_started = self._is_over = False
 
-    def record(self, event: Event) -> None:
-        kind, rows = event["event"], self._job.order.rows_before(event["step"])
+    def record(self, event: StepEvent) -> None:
+        rows = self._job.order.rows_before(event.step)
         progress = {"epoch_num": rows / self._job.order.rows, "samples_count": rows}
         if self._is_over:
             return
-        if kind == "start" and not self._has_started:  # new workers do not stop the clock
+        if isinstance(event, Started) and not self._has_started:  # a restart keeps the clock going
             self._has_started = True
-            self._is_over = event["is_final"] and self._file.exists()
+            self._is_over = event.is_final and self._file.exists()
             if not self._is_over:
                 self._start(progress)
-        elif kind == "evaluating":
+        elif isinstance(event, Evaluating):
             self._eval_ms = _now_ms()
-        elif kind == "eval":
+        elif isinstance(event, Evaluated):
+            auc = event.metrics["auc"]
             self._log.start("eval_start", metadata=progress, time_ms=self._eval_ms)
-            if event["auc"] is not None:
-                self._log.event("eval_accuracy", event["auc"], progress)
+            if auc is not None:
+                self._log.event("eval_accuracy", auc, progress)
             self._log.end("eval_stop", metadata=progress)
             target = self._job.config.trainer.target_auc
-            if target and (event["auc"] or 0) >= target:  # before the checkpoint is saved
+            if target and (auc or 0) >= target:  # before the checkpoint is saved
                 self._stop("success", progress)
-        elif kind == "finish":
+        elif isinstance(event, Finished):
             self._stop("aborted", progress)
 
     def close(self) -> None:
@@ -111,7 +112,7 @@ class MlperfLog:
         for handler in self._logger.handlers:
             handler.close()
 
-    def _start(self, progress: Event) -> None:
+    def _start(self, progress: dict[str, Any]) -> None:
         self._logger.addHandler(logging.FileHandler(self._file, "w"))
         self._log.event("cache_clear", False, time_ms=self._init_ms)
         self._log.start("init_start", time_ms=self._init_ms)
@@ -122,7 +123,7 @@ class MlperfLog:
         self._log.start("run_start")
         self._log.start("block_start", metadata=progress)
 
-    def _stop(self, status: str, progress: Event) -> None:
+    def _stop(self, status: str, progress: dict[str, Any]) -> None:
         self._log.end("block_stop", metadata=progress)
         self._log.end("run_stop", metadata={"status": status, **progress})
         self.close()

@@ -8,9 +8,14 @@ import numpy as np
 
 from ranking.core.checkpoint.files import Checkpoint
 from ranking.core.errors import DataError, DivergedError, RankingError
+from ranking.core.system.storage import Location
 from ranking.data.scan.stamps import Stamps
 from ranking.training.job import Job
 from ranking.training.learner import Learner
+
+
+def how_to_resume(run_dir: Location) -> str:
+    return f"To go on, repeat the command with resume=true run_dir={run_dir}"
 
 
 class Saver:
@@ -54,9 +59,6 @@ class Saver:
             return "No checkpoint had been saved."
         return f"The checkpoint of step {self.saved_step} is intact."
 
-    def how_to_resume(self) -> str:
-        return f"To go on, repeat the command with resume=true run_dir={self._job.run_dir}"
-
     def diverged(self, finding: object, step: int) -> DivergedError:
         return DivergedError(
             f"{finding} at step {step}, so training stopped. {self.last_checkpoint()}\n"
@@ -85,6 +87,6 @@ class Saver:
             if "failed" in outcome:
                 raise RankingError(
                     f"cannot save step {step} in {self._job.run_dir}: {outcome['failed']}.\n"
-                    f"{self.last_checkpoint()} {self.how_to_resume()}"
+                    f"{self.last_checkpoint()} {how_to_resume(self._job.run_dir)}"
                 )
         return [outcome["result"] for outcome in outcomes]

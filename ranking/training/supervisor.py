@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Protocol, SupportsFloat
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -16,24 +16,24 @@ from ranking.core.schedule import Rates
 from ranking.data.loading.steps import Split
 from ranking.data.scan.stamps import Stamps
 from ranking.results.scores import SCORES_FILE, Scores
-from ranking.training.evaluation import Evaluation, KeptBatches, evaluate
+from ranking.training.early_stopping import EarlyStopping
+from ranking.training.evaluation import BatchCache, Evaluation, evaluate
+from ranking.training.events import (
+    Evaluated,
+    Evaluating,
+    Finished,
+    Reporter,
+    Saved,
+    Started,
+    StepEvent,
+    Trained,
+)
 from ranking.training.job import Job, Worker
 from ranking.training.learner import Learner
 from ranking.training.profiling import Tracer, traced
-from ranking.training.saver import Saver
-from ranking.training.standing import Standing
-
-Event = dict[str, Any]
+from ranking.training.saver import Saver, how_to_resume
 
 _WARM_UP_STEPS = 3  # they compile, trace and wait for the first block
-
-
-class Reporter(Protocol):
-    """The first worker's line to whoever started the run."""
-
-    def report(self, event: Event) -> None: ...
-
-    def stop_requested(self) -> bool: ...
 
 
 @dataclass
@@ -46,11 +46,13 @@ class _Timing:
         self.rows, self.seconds = self.rows + rows, self.seconds + seconds
         self.waited += waited
 
-    def speeds(self) -> dict[str, float | None]:
-        return {
-            "examples_per_second": self.rows / self.seconds if self.rows else None,
-            "input_wait_share": min(1.0, self.waited / self.seconds) if self.rows else None,
-        }
+    @property
+    def examples_per_second(self) -> float:
+        return self.rows / self.seconds
+
+    @property
+    def input_wait_share(self) -> float:
+        return min(1.0, self.waited / self.seconds)
 
 
 class Supervisor:
@@ -72,18 +74,16 @@ class Supervisor:
         notes = checkpoint.manifest if checkpoint else {}
         self.step = self._first_step = notes.get("step", 0)
         self._saver = Saver(job, worker.rank, learner, notes.get("step"), stamps)
-        self._standing = Standing(**notes.get("standing", {}))
+        self._stopping = EarlyStopping(**notes.get("standing", {}))
         self._has_new_eval_rows = bool(checkpoint) and notes.get("eval_rows") != job.eval_rows
         if self._has_new_eval_rows:
-            self._standing = Standing(rate_factor=self._standing.rate_factor)
+            self._stopping = EarlyStopping(rate_factor=self._stopping.rate_factor)
         self._warm = _Timing(**notes.get("timing", {}))
         self._cold, self._recent = _Timing(), _Timing()
         self._losses: list[SupportsFloat] = []
         self._evaluation: Evaluation | None = None  # of this very step
-        self._eval_batches = KeptBatches()
-        self._report("start", is_final=self.is_over)
-        if self._has_new_eval_rows:
-            self._report("new_eval_rows")
+        self._eval_batches = BatchCache()
+        self._report(Started(self.step, self.is_over, self._has_new_eval_rows))
         self._since = time.perf_counter()
         self._began = self._since - notes.get("seconds", 0.0)
 
@@ -95,11 +95,11 @@ class Supervisor:
 
     @property
     def is_over(self) -> bool:
-        return self.step == self._job.total_steps or bool(self._standing.ending(self._trainer))
+        return self.step == self._job.total_steps or bool(self._stopping.stop_reason(self._trainer))
 
     def rates(self) -> Rates:
         """Of the coming step."""
-        return self._job.rates(self.step, self._standing.rate_factor)
+        return self._job.rates(self.step, self._stopping.rate_factor)
 
     def after_step(self, loss: SupportsFloat, waited: float) -> None:
         """`loss` is read only every few steps, so that a GPU need not be waited for."""
@@ -127,12 +127,12 @@ class Supervisor:
                 self._save()
             if stops:
                 raise StoppedError(
-                    f"stopped and saved at step {self.step}.\n{self._saver.how_to_resume()}"
+                    f"stopped and saved at step {self.step}.\n{how_to_resume(self._job.run_dir)}"
                 )
         self._since = time.perf_counter()
 
     def finish(self) -> None:
-        job, trainer, standing = self._job, self._trainer, self._standing
+        job, trainer, stopping = self._job, self._trainer, self._stopping
         self._tracing.close()
         if self._evaluation is None:
             self._evaluate()
@@ -145,23 +145,26 @@ class Supervisor:
             best.load(weights_of(self._learner.state()))
             if trainer.patience and job.eval:
                 evaluation, described_step = self._score(job.eval), best.step
-        test = job.test and self._score(job.test)
-        scores, file = evaluation and evaluation.scores(self._learner), job.run_dir / SCORES_FILE
+        test = self._score(job.test) if job.test else None
+        scores = evaluation.scores(self._learner) if evaluation else None
+        file = job.run_dir / SCORES_FILE
         self._saver.on_first_worker(
             self.step, lambda: scores.write(job.run_dir) if scores else file.delete()
         )
-        ended = standing.ending(trainer) or "steps"
+        ended = stopping.stop_reason(trainer) or "steps"
+        timing = self._warm if self._warm.rows else self._cold
         self._report(
-            "finish",
-            **(self._warm if self._warm.rows else self._cold).speeds(),
-            eval=evaluation and evaluation.metrics,
-            result={
-                "checkpoint_step": described_step,
-                "ended": ended,
-                "best_step": standing.best_step,
-                "seconds_to_target": standing.seconds if ended == "target" else None,
-                "test": test and test.metrics,
-            },
+            Finished(
+                self.step,
+                examples_per_second=timing.examples_per_second if timing.rows else None,
+                input_wait_share=timing.input_wait_share if timing.rows else None,
+                eval=evaluation.metrics if evaluation else None,
+                test=test.metrics if test else None,
+                checkpoint_step=described_step,
+                ended=ended,
+                best_step=stopping.best_step,
+                seconds_to_target=stopping.seconds if ended == "target" else None,
+            )
         )
 
     def _is_due(self, interval: int | str) -> bool:
@@ -170,27 +173,31 @@ class Supervisor:
     def _seconds(self) -> float:
         return float(time.perf_counter() - self._began)
 
-    def _report(self, kind: str, **values: Any) -> None:
+    def _report(self, event: StepEvent) -> None:
         if self._worker.rank == 0:
-            self._reporter.report({"event": kind, "step": self.step, **values})
+            self._reporter.report(event)
 
-    def _position(self) -> Event:
-        order = self._job.order
-        return {"epoch": order.rows_before(self.step) / order.rows, "seconds": self._seconds()}
+    def _epoch(self) -> float:
+        return self._job.order.rows_before(self.step) / self._job.order.rows
 
     def _log(self, losses: Sequence[float]) -> None:
         for step, loss in enumerate(losses, self.step - len(losses) + 1):
             if not math.isfinite(loss):
                 raise self._saver.diverged(f"the loss is {loss}", step)
-        rates = self._job.rates(self.step - 1, self._standing.rate_factor)
+        rates = self._job.rates(self.step - 1, self._stopping.rate_factor)
+        timing = self._recent if self._recent.rows else self._cold
         self._report(
-            "train",
-            rows=self._job.order.rows_before(self.step),
-            **self._position(),
-            loss=sum(losses) / len(losses),
-            embedding_learning_rate=rates.embedding,
-            dense_learning_rate=rates.dense,
-            **(self._recent if self._recent.rows else self._cold).speeds(),
+            Trained(
+                self.step,
+                rows=self._job.order.rows_before(self.step),
+                epoch=self._epoch(),
+                seconds=self._seconds(),
+                loss=sum(losses) / len(losses),
+                embedding_learning_rate=rates.embedding,
+                dense_learning_rate=rates.dense,
+                examples_per_second=timing.examples_per_second,
+                input_wait_share=timing.input_wait_share,
+            )
         )
         self._losses, self._recent = [], _Timing()
 
@@ -209,17 +216,21 @@ class Supervisor:
         if self._job.eval is None:
             return False
         self._evaluation = evaluation = self._score(self._job.eval)
-        auc, is_regular = evaluation.metrics["auc"], self._is_due(self._trainer.eval_every)
-        is_best = self._standing.note(self.step, auc, self._seconds(), self._trainer, is_regular)
-        position = self._position() | {"seconds": self._standing.seconds}
-        self._report("eval", **evaluation.metrics, **position, is_constant=evaluation.is_constant)
+        metrics, stopping = evaluation.metrics, self._stopping
+        is_regular = self._is_due(self._trainer.eval_every)
+        is_best = stopping.update(
+            self.step, metrics["auc"], self._seconds(), self._trainer, is_regular
+        )
+        self._report(
+            Evaluated(self.step, metrics, self._epoch(), stopping.seconds, evaluation.is_constant)
+        )
         return is_best
 
     def _score(self, split: Split) -> Evaluation:
-        self._report("evaluating")
+        self._report(Evaluating(self.step))
         batches = self._job.eval_feed(self._worker, split).batches()
         if split is self._job.eval:
-            batches = self._eval_batches.or_else(batches)
+            batches = self._eval_batches.replay_or_read(batches)
         try:
             stride = Scores.stride(split.source.rows)
             return evaluate(self._learner, batches, split.encoding, stride)
@@ -228,13 +239,13 @@ class Supervisor:
 
     def _save(self) -> None:
         self._saver.save(self.step, self._notes())
-        self._report("checkpoint")
+        self._report(Saved(self.step))
 
     def _notes(self) -> dict[str, Any]:
         return {
-            "auc": self._evaluation and self._evaluation.metrics["auc"],
+            "auc": self._evaluation.metrics["auc"] if self._evaluation else None,
             "eval_rows": self._job.eval_rows,
             "timing": vars(self._warm),
             "seconds": self._seconds(),
-            "standing": vars(self._standing),
+            "standing": vars(self._stopping),
         }

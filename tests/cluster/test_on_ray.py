@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray
-import torch
 
 from ranking import DataError, DivergedError, RankingError
 from ranking.commands import train as train_command
@@ -49,7 +48,7 @@ def test_each_format_gives_the_same_shuffled_batches_as_in_process(tmp_path, mon
     logs.write_tfrecord(tmp_path / "tfrecord", [logs.garden_record(row, 2) for row in rows])
     settings |= {"data.train": tmp_path / format, "data.format": format.replace("gzip", "tsv")}
     assert_same_batches(batches_of(settings, ON_RAY), expected)
-    tensors = job_of(settings).train_feed(ON_RAY, 40).torch_batches(torch.device("cpu"))
+    tensors = job_of(settings).train_feed(ON_RAY, 40).torch_batches()
     arrays = [{name: tensor.numpy() for name, tensor in batch.items()} for batch in tensors]
     assert_same_batches(arrays, expected[40:])
 

@@ -182,7 +182,7 @@ def test_a_job_outlives_a_node_and_ends_as_one_worker_would(cluster, tmp_path, f
 def test_a_joined_driver_ships_its_code_holds_its_folder_and_takes_its_workers_along(cluster):
     for node in (cluster.head, cluster.second):
         (node.disk / "worker").unlink(missing_ok=True)
-    shutil.copy(ROOT / "tests" / "user_code.py", cluster.head.disk / "only_here.py")
+    shutil.copy(ROOT / "tests" / "support" / "user_code.py", cluster.head.disk / "only_here.py")
     key, secret = S3_ACCESS["AWS_ACCESS_KEY_ID"], S3_ACCESS["AWS_SECRET_ACCESS_KEY"]
     options = f"?endpoint_override={HEAD}:8333&scheme=http&region=us-east-1"
     overrides = [

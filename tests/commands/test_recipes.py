@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from ranking import ConfigError, TrainerConfig, cli
 from ranking.core.batch import PADDING
-from ranking.training.standing import Standing
+from ranking.training.early_stopping import EarlyStopping
 from tests.support import logs, oracle
 from tests.support.runs import (
     SMALL_MODEL,
@@ -120,10 +120,10 @@ def test_a_plateau_cuts_the_rate_then_stops_and_the_best_is_tested(tmp_path, fra
 
 
 def test_an_evaluation_that_only_ends_a_run_does_not_count_as_a_plateau_later():
-    standing, trainer = Standing(), TrainerConfig(plateau_factor=0.1)
+    stopping, trainer = EarlyStopping(), TrainerConfig(plateau_factor=0.1)
     for step, auc in ((100, 0.70), (150, 0.75), (200, 0.72)):
-        standing.note(step, auc, 0.0, trainer, is_regular=step % 100 == 0)
-    assert (standing.rate_factor, standing.stale, standing.best_step) == (1, 0, 150)
+        stopping.update(step, auc, 0.0, trainer, is_regular=step % 100 == 0)
+    assert (stopping.rate_factor, stopping.stale, stopping.best_step) == (1, 0, 150)
 
 
 def test_one_file_is_cut_8_1_1_unless_the_test_rows_have_their_own(tmp_path):

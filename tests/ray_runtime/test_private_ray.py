@@ -6,10 +6,8 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 from contextlib import suppress
-from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -167,28 +165,3 @@ def test_ctrl_c_while_starting_ends_everything(start, moment):
     os.killpg(run.process.pid, signal.SIGINT)
     assert run.finish()[1] == "error: interrupted.\n"
     assert run.process.returncode == 130
-
-
-def test_a_fit_that_outlives_its_ray_starts_no_stock_one(monkeypatch):
-    import ray
-    from ray._private import auto_init_hook
-
-    from ranking.cluster import launch
-
-    started, may_go_on, has_called = [], threading.Event(), threading.Event()
-    monkeypatch.setattr(auto_init_hook, "enable_auto_connect", True)
-    monkeypatch.setattr(ray, "init", lambda: started.append("a stock Ray"))
-    monkeypatch.setattr(ray, "is_initialized", lambda: False)
-    monkeypatch.setattr(ray, "kill", lambda mailbox: None)
-
-    def fit():
-        may_go_on.wait()
-        auto_init_hook.auto_init_ray()  # as every call to Ray does first
-        has_called.set()
-
-    reporter = Mock(stop_requested=Mock(side_effect=KeyboardInterrupt))
-    with pytest.raises(KeyboardInterrupt):
-        launch._fit(Mock(fit=fit), Mock(), reporter, is_private=True)
-    may_go_on.set()
-    assert has_called.wait(10)
-    assert not started

@@ -7,6 +7,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from ranking.core.system.storage import Location
 from ranking.results.tensorboard import EventFile
+from ranking.training.events import Evaluated, Started
 from ranking.training.monitor import Monitor
 from tests.support.runs import history, train
 from tests.support.tiny import TINY
@@ -66,9 +67,10 @@ def test_new_workers_repeat_no_step(tmp_path, monkeypatch):
 
     def report_and_go_back(self, event):
         report(self, event)
-        since_step_8.extend([event] * (event["step"] > 8))
-        if (event["event"], event["step"]) == ("eval", 12):
-            for again in [{"event": "start", "step": 8, "is_final": False}, *since_step_8]:
+        if event.step > 8:
+            since_step_8.append(event)
+        if isinstance(event, Evaluated) and event.step == 12:
+            for again in [Started(8, is_final=False), *since_step_8]:
                 report(self, again)
 
     monkeypatch.setattr(Monitor, "report", report_and_go_back)

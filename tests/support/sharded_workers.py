@@ -37,7 +37,7 @@ class Witness:
         self.sent = []
 
     def report(self, event):
-        self.seen["events"].append(event)
+        self.seen["events"].append({"event": type(event).__name__, **vars(event)})
 
     def stop_requested(self):
         return False

@@ -141,7 +141,8 @@ def test_a_step_takes_a_fixed_few_collectives(runs, name, count):
 def test_a_run_saved_on_two_workers_resumes_on_three_or_on_one_in_keras(tmp_path, runs):
     seen, folder = runs
     train(tmp_path, BASE)
-    assert seen["2 then 3"][0]["events"][0] == {"event": "start", "step": 9, "is_final": False}
+    first = seen["2 then 3"][0]["events"][0]
+    assert (first["event"], first["step"], first["is_final"]) == ("Started", 9, False)
     assert_same_weights(tmp_path, folder / "2 then 3", tolerance=1e-4)
     (folder / "2 then 1" / "config.yaml").touch()
     train(folder / "2 then 1", BASE | {"framework": "keras", "resume": True})

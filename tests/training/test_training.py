@@ -17,6 +17,7 @@ from ranking.core.checkpoint import files as checkpoint
 from ranking.core.checkpoint import state
 from ranking.core.config.checks import checked_config
 from ranking.core.system.storage import Location
+from ranking.training.events import Trained
 from ranking.training.monitor import Monitor
 from ranking.training.run_folder import RunFolder
 from tests.support import logs, oracle
@@ -154,7 +155,7 @@ def test_a_signal_saves_and_then_stops(tmp_path, monkeypatch, framework, number)
 
     def report_then_signal(self, event):
         report(self, event)
-        if event["event"] == "train" and event["step"] == 10:
+        if isinstance(event, Trained) and event.step == 10:
             signal.raise_signal(number)
 
     monkeypatch.setattr(Monitor, "report", report_then_signal)

@@ -12,8 +12,8 @@ from ray.data import Dataset
 
 from ranking.core.errors import ConfigError
 from ranking.data.api.column_paths import SPARSE_PARTS, Path, column_name, with_paths
-from ranking.data.loading.splitting import keeping_every_row
 from ranking.ray_runtime.private_ray import ensure_ray
+from ranking.ray_runtime.splitting import keeping_every_row
 
 _BLOCK_BYTES = 16 << 20
 _BLOCK_BATCHES = 1024  # small batches take more memory than their values do

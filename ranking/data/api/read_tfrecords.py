@@ -17,7 +17,7 @@ from ranking.data.formats.tfrecord.example_file import ExampleFile, Span, infer_
 from ranking.data.formats.tfrecord.example_table import examples_table
 from ranking.data.formats.tfrecord.examples import decode_examples
 from ranking.data.formats.tfrecord.schema import load_schema
-from ranking.data.loading.ray_feed import read_blocks
+from ranking.data.loading.ray_tasks import read_blocks
 from ranking.data.scan.paths import PathsLike, find_files
 from ranking.data.scan.scan import cache_location
 from ranking.ray_runtime.private_ray import ensure_ray

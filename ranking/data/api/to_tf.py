@@ -14,7 +14,6 @@ from ranking.core.batch import NO_ID
 from ranking.core.errors import ConfigError, DataError
 from ranking.data.api.column_paths import SPARSE_PARTS, nested, paths_of
 from ranking.data.loading.arrow import BAG_SIZES, Flat, bag_sizes_of, flattened
-from ranking.data.loading.shards import unpadded_tables
 from ranking.data.loading.to_keras import (
     KerasBatch,
     keras_dataset,
@@ -23,6 +22,7 @@ from ranking.data.loading.to_keras import (
     replica_count,
 )
 from ranking.ray_runtime.private_ray import ensure_ray
+from ranking.ray_runtime.shards import unpadded_tables
 
 Bags = Literal["dense", "ragged", "sparse"]
 

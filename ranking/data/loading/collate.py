@@ -9,7 +9,7 @@ from ray.data.collate_fn import ArrowBatchCollateFn
 
 from ranking.core.batch import Batch
 from ranking.data.loading.arrow import to_arrays
-from ranking.data.loading.feeds import Preprocess, preprocessed
+from ranking.data.loading.preprocess import Preprocess, preprocessed
 from ranking.data.loading.to_torch import to_tensors
 
 

@@ -1,6 +1,6 @@
 """A worker's steps, decoded by Ray Data tasks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -8,17 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 import ray
-from ray.data import Dataset, Datasource, ReadTask
-from ray.data.block import BlockMetadata
+from ray.data import Dataset
 
 from ranking.core.batch import Batch, split_batch
-from ranking.core.errors import RankingError
 from ranking.core.kernels.hashing import permutation
 from ranking.data.loading.arrow import to_arrays, to_table
-from ranking.data.loading.feeds import Preprocess, preprocessed
-from ranking.data.loading.splitting import keeping_every_row
+from ranking.data.loading.preprocess import Preprocess, preprocessed
+from ranking.data.loading.ray_tasks import read_blocks
 from ranking.data.loading.steps import Steps
-from ranking.ray_runtime.pacing import pace
 
 # Ray plans all of a data set's tasks at once, so a long run is a series of data sets.
 _BLOCKS_PER_DATASET = 1024
@@ -26,57 +23,6 @@ _PREFETCH_BATCHES = 4
 _ROWS_AT_ONCE = 32_768
 # What each worker leaves of its CPU, so that reading goes on in a cluster that is full of them.
 _READER_CPUS = 0.25
-
-
-class _Tasks(Datasource):
-    def __init__(self, tasks: list[ReadTask]) -> None:
-        super().__init__()
-        self._tasks = tasks
-
-    def get_name(self) -> str:
-        return "Rows"
-
-    def estimate_inmemory_data_size(self) -> int | None:
-        return None
-
-    def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
-        return self._tasks
-
-
-def read_blocks(
-    reader: Callable[[Any], pa.Table],
-    blocks: Sequence[tuple[Any, int | None]],
-    **options: Any,
-) -> Dataset:
-    """One task, in order, for each (argument of `reader`, rows that it gives)."""
-    shared = ray.put(reader)  # it holds the index, which is too large to send with each task
-    tasks = [
-        ReadTask(
-            partial(_read, shared, block),
-            BlockMetadata(num_rows=rows, size_bytes=None, input_files=None, exec_stats=None),
-        )
-        for block, rows in blocks
-    ]
-    dataset = ray.data.read_datasource(_Tasks(tasks), override_num_blocks=len(tasks), **options)
-    dataset.context.execution_options.preserve_order = True
-    pace(dataset)
-    return keeping_every_row(dataset)
-
-
-def tasks_on_ray(
-    task: Callable[[Any], pa.Table], arguments: Sequence[Any], nodes: dict[str, str] | None = None
-) -> Iterator[pa.Table]:
-    """A `RunTasks` that is a Ray Data job."""
-    dataset = read_blocks(task, [(argument, None) for argument in arguments], label_selector=nodes)
-    dataset.context.enable_progress_bars = False
-    try:
-        yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")
-    except RankingError as error:
-        raise getattr(error, "cause", error) from None
-
-
-def _read(shared: Any, block: Any) -> list[pa.Table]:
-    return [ray.get(shared)(block)]
 
 
 def _read_steps(steps: Steps, block: range) -> pa.Table:
@@ -114,7 +60,7 @@ class RayFeed:
                 for batch in split_batch(rows, self._steps.batch_size):
                     yield preprocessed(batch, self._preprocess)
 
-    def torch_batches(self, device: Any) -> Iterator[dict[str, Any]]:
+    def torch_batches(self) -> Iterator[dict[str, Any]]:
         from ranking.data.loading.collate import CompletingCollate
 
         size = self._steps.batch_size
@@ -128,8 +74,7 @@ class RayFeed:
                     self._preprocess, self._steps.split.encoding.expand_late
                 ),
                 prefetch_batches=_PREFETCH_BATCHES if rows == size else 1,
-                device=device,
-                pin_memory=device.type == "cuda",
+                device="cpu",  # the loop copies to a GPU, on a stream of its own
             ):
                 if rows == size:
                     yield tensors

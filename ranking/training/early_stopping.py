@@ -1,4 +1,4 @@
-"""What the evaluations so far mean for the rest of a run. Checkpoints hold it."""
+"""What the evaluations so far decide: the best step, a lower learning rate, an early end."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,9 @@ from ranking.core.config.settings import TrainerConfig
 
 
 @dataclass
-class Standing:
+class EarlyStopping:
+    """Its fields are stored by name, as a checkpoint's `standing`."""
+
     evaluated_step: int | None = None
     auc: float | None = None  # of that step
     seconds: float = 0.0  # of training, evaluating and saving, up to that step
@@ -17,7 +19,7 @@ class Standing:
     stale: int = 0  # evaluations since that one
     rate_factor: float = 1.0
 
-    def note(
+    def update(
         self, step: int, auc: float | None, seconds: float, trainer: TrainerConfig, is_regular: bool
     ) -> bool:
         """Says whether this is the best so far."""
@@ -37,7 +39,7 @@ class Standing:
             self.best_auc, self.best_step = auc, step
         return is_best
 
-    def ending(self, trainer: TrainerConfig) -> str | None:
+    def stop_reason(self, trainer: TrainerConfig) -> str | None:
         """Why the run should end before its last step."""
         if trainer.target_auc and self.auc is not None and self.auc >= trainer.target_auc:
             return "target"

@@ -13,7 +13,7 @@ from ray.data.iterator import _IterableFromIterator
 from ray.train.utils import _in_ray_train_worker
 
 from ranking.core.errors import DataError
-from ranking.data.loading.lockstep import in_lockstep
+from ranking.ray_runtime.lockstep import in_lockstep
 
 _PADDING_ROWS = 2  # batch norm refuses one
 

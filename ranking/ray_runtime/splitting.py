@@ -14,8 +14,8 @@ from ray.data._internal.iterator.iterator_impl import DataIteratorImpl
 from ray.data._internal.iterator.stream_split_iterator import StreamSplitDataIterator
 from ray.data.dataset import MaterializedDataset
 
-from ranking.data.loading.shards import Shard
 from ranking.ray_runtime.remainder import keeping_remainder
+from ranking.ray_runtime.shards import Shard
 
 
 class _Rows(Dataset):
