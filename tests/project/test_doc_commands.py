@@ -7,8 +7,9 @@ import shutil
 from pathlib import Path
 
 from ranking import cli
-from tests.project.test_docs import PAGES, ROOT
 from tests.support import logs
+from tests.support.manual import PAGES
+from tests.support.paths import ROOT
 
 PROGRAMS = {
     "ranking ": "",
