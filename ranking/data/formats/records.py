@@ -1,5 +1,6 @@
 """What the formats that are a stream of records, text and TFRecord, have in common."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -43,6 +44,21 @@ class Decoded:
     faults: list[Fault]  # the first MAX_LISTED_FAULTS of them
     rewritten_tokens: int = 0  # by a spreadsheet, or rounded as floats
     first_rewritten: int = 0  # record
+
+    @staticmethod
+    def join(parts: Sequence["Decoded"]) -> "Decoded":
+        """Of consecutive parts, which all count records and offsets from the same start."""
+        if len(parts) == 1:
+            return parts[0]
+        return Decoded(
+            RawRows.join([part.rows for part in parts]),
+            np.concatenate([part.offsets for part in parts]),
+            parts[-1].records,
+            sum(part.bad_rows for part in parts),
+            [fault for part in parts for fault in part.faults][:MAX_LISTED_FAULTS],
+            sum(part.rewritten_tokens for part in parts),
+            next((part.first_rewritten for part in parts if part.rewritten_tokens), 0),
+        )
 
 
 class FramingError(Exception):
