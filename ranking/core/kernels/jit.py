@@ -1,10 +1,10 @@
 """Numba compilation, cached in the user's cache folder."""
 
-import ast
 import functools
 import os
+import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,9 @@ Kernel = Callable[..., Any]
 _NUMBA: Any = numba.config  # whose attributes are made at import
 _ROOT = Path(__file__).parents[3]
 _LOCATORS = f"{__name__}._Locator,InTreeCacheLocator,UserWideCacheLocator"
+# It may match more than the imports that a kernel can see, which only costs a compilation.
+# Parsing the modules would cost each process a tenth of a second or more.
+_IMPORT = re.compile(r"^ *(?:from (\S+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def _sources(module: str) -> list[bytes]:
@@ -40,22 +43,14 @@ def _read_module(root: Path, module: str) -> tuple[bytes, list[str]]:
     if not file.is_file():
         return b"", []
     text, package = file.read_bytes(), ".".join(file.parent.relative_to(root).parts)
-    names = []
-    for node in _statements(ast.parse(text)):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), package)
-            names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    return text, [name for name in names if name.split(".")[0] == module.split(".")[0]]
-
-
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    """But not those in functions: compiled code sees only a module's globals."""
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.FunctionDef | ast.ClassDef | ast.expr):
-            yield child
-            yield from _statements(child)
+    imported = []
+    for origin, listed in _IMPORT.findall(re.sub("#.*", "", text.decode())):
+        names = re.findall(r"[\w.]+", listed)
+        if origin:
+            parent = resolve_name(origin, package)
+            names = [parent, *(f"{parent}.{name}" for name in names)]
+        imported += names
+    return text, [name for name in imported if name.split(".")[0] == module.split(".")[0]]
 
 
 def _cache_dir(module: str) -> str:
