@@ -1,8 +1,10 @@
 """Shows runs side by side."""
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ranking.console.tables import format_table
 from ranking.console.terminal import Terminal, open_terminal
 from ranking.console.wording import caveats, setting
 from ranking.core.config.typed import flatten
@@ -55,7 +57,7 @@ def _show_table(facts: dict[str, Any], terminal: Terminal) -> None:
     if facts["settings"]:
         lines.append([""] * len(lines[0]))
     lines += [[key, *_cells(values)] for key, values in facts["settings"].items()]
-    for columns in _blocks(lines):
+    for columns in _column_groups(lines):
         heads, *rows = ([line[0], *(line[at] for at in columns)] for line in lines)
         terminal.table(heads, rows)
     if not facts["settings"]:
@@ -66,55 +68,57 @@ def _cells(values: Sequence[Any]) -> list[str]:
     """Of long values, such as paths and table sizes, the part where they begin to differ."""
     texts = [setting(value) for value in values]
     long = [text for text in texts if len(text) > _CELL_WIDTH]
-    alike = next((at for at, c in enumerate(zip(*long, strict=False)) if len(set(c)) > 1), None)
-
-    def cut(text: str) -> str:
-        last_start = len(text) - _CELL_WIDTH
-        start = last_start if alike is None else min(last_start, max(0, alike - _CELL_WIDTH // 2))
-        return "…" * (start > 0) + text[start : start + _CELL_WIDTH] + "…" * (start < last_start)
-
-    return [cut(text) if text in long else text for text in texts]
+    shared = len(os.path.commonprefix(long))  # noqa: RUF071  # of any text, by character
+    return [_excerpt(text, around=shared) if text in long else text for text in texts]
 
 
-def _blocks(lines: list[list[str]]) -> Iterator[list[int]]:
+def _excerpt(text: str, around: int) -> str:
+    start = min(len(text) - _CELL_WIDTH, max(0, around - _CELL_WIDTH // 2))
+    stop = start + _CELL_WIDTH
+    before = "…" if start > 0 else ""
+    after = "…" if stop < len(text) else ""
+    return before + text[start:stop] + after
+
+
+def _column_groups(lines: list[list[str]]) -> Iterator[list[int]]:
     """The runs' columns, as many at a time as fit beside the first."""
     first, *widths = (max(map(len, column)) + 2 for column in zip(*lines, strict=True))
-    block: list[int] = []
+    group: list[int] = []
     used = first
     for column, width in enumerate(widths, 1):
-        if block and used + width > _LINE_WIDTH:
-            yield block
-            block, used = [], first
-        block.append(column)
+        if group and used + width > _LINE_WIDTH:
+            yield group
+            group, used = [], first
+        group.append(column)
         used += width
-    yield block
+    yield group
 
 
 def _show_differences(facts: dict[str, Any], terminal: Terminal) -> None:
     first, pairs = facts["runs"][0], facts["auc_differences"]
     terminal.say(f"\nAUC less that of {first['name']}", "bold")
-    width = max(len(pair["run"]) for pair in pairs)
-    for pair in pairs:
-        if pair["reason"]:
-            text = f"no interval: {pair['reason']}"
-        else:
-            verdict = (
-                "better"
-                if pair["low"] > 0
-                else "worse"
-                if pair["high"] < 0
-                else "no clear difference"
-            )
-            text = (
-                f"{pair['difference']:+.5f}, {facts['confidence']:.0%} interval "
-                f"{pair['low']:+.5f} to {pair['high']:+.5f}: {verdict}"
-            )
-        terminal.say(f"{pair['run'].ljust(width)}  {text}")
+    lines = [(pair["run"], _describe_difference(pair, facts["confidence"])) for pair in pairs]
+    terminal.say(format_table(None, lines, text_columns=2).plain)
     if rows := next((pair["rows"] for pair in pairs if not pair["reason"]), None):
         total = first["metrics"]["eval"]["rows"]
-        part = f" of the {total:,}" * (rows < total)
+        part = f" of the {total:,}" if rows < total else ""
         terminal.say(
             f"\nThe interval is paired, on the same {rows:,}{part} evaluation rows. It covers the "
             "sampling of rows,\nnot the luck of a seed: repeat with other seeds before trusting a "
             "small difference."
         )
+
+
+def _describe_difference(pair: dict[str, Any], confidence: float) -> str:
+    if pair["reason"]:
+        return f"no interval: {pair['reason']}"
+    if pair["low"] > 0:
+        verdict = "better"
+    elif pair["high"] < 0:
+        verdict = "worse"
+    else:
+        verdict = "no clear difference"
+    return (
+        f"{pair['difference']:+.5f}, {confidence:.0%} interval "
+        f"{pair['low']:+.5f} to {pair['high']:+.5f}: {verdict}"
+    )

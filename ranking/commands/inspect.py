@@ -1,5 +1,6 @@
 """Says what a data set is and whether it is sound."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,8 @@ from ranking.data.scan.schema import is_unedited_schema, schema_of
 from ranking.data.splits.raw_files import read_settings, scan_progress
 
 _KEYS = ("format", "rows", "clicks", "files", "dense", "sparse", "warnings", "skipped")
-_MOST_LISTED = 30
+_MOST_FILES = 30
+_MOST_FAULTS = 10
 
 
 def inspect(config: InspectConfig) -> dict[str, Any]:
@@ -23,13 +25,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     if data.format == "synthetic":
         raise ConfigError("inspect reads files, not data=synthetic. Give input=PATH.")
     files, shards = find_input(data.train or (), "input", ["train", "eval"])
-    inputs = [*files, *([Location.of(data.schema)] if data.schema else [])]
-    facts_file = config.output and Output.file("output", config.output, json_with(_KEYS), inputs)
-    if facts_file and config.schema_output:
-        inputs.append(facts_file.location)
-    schema_file = config.schema_output and Output.file(
-        "schema_output", config.schema_output, is_unedited_schema, inputs
-    )
+    facts_file, schema_file = _outputs(config, files)
 
     settings = (
         shards[0].manifest.read_settings() if shards else read_settings(data, config.features)
@@ -39,7 +35,7 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         cache, progress = cache_location(data.cache_dir), scan_progress(terminal.status)
         scan = scan_files(files, settings, cache, data.max_rows, on_file=progress)
         report = scan_report(scan) | {"encoding": shards[0].manifest.encoding if shards else None}
-        terminal.say(describe_scan(scan) + ", prepared" * bool(shards))
+        terminal.say(f"{describe_scan(scan)}, prepared" if shards else describe_scan(scan))
         _show(report, terminal)
     schema = schema_of(scan, cache) if schema_file else ""
     if facts_file:
@@ -47,6 +43,22 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     if schema_file:
         schema_file.write(schema)
     return report
+
+
+def _outputs(
+    config: InspectConfig, files: Sequence[Location]
+) -> tuple[Output | None, Output | None]:
+    """The files for the facts and for the schema. Neither may be an input, or the other."""
+    taken = list(files)
+    if config.data.schema:
+        taken.append(Location.of(config.data.schema))
+    facts_file = schema_file = None
+    if config.output:
+        facts_file = Output.file("output", config.output, json_with(_KEYS), taken)
+        taken.append(facts_file.location)
+    if config.schema_output:
+        schema_file = Output.file("schema_output", config.schema_output, is_unedited_schema, taken)
+    return facts_file, schema_file
 
 
 def _show(report: dict[str, Any], terminal: Terminal) -> None:
@@ -58,11 +70,11 @@ def _show(report: dict[str, Any], terminal: Terminal) -> None:
         ("file", "rows", "clicks", "click rate"),
         (
             (f["path"], f"{f['rows']:,}", shown(f["clicks"], ","), shown(f["click_rate"], ".2%"))
-            for f in files[:_MOST_LISTED]
+            for f in files[:_MOST_FILES]
         ),
     )
-    if len(files) > _MOST_LISTED:
-        terminal.say(f"and {len(files) - _MOST_LISTED:,} more; output=F.json lists them all")
+    if len(files) > _MOST_FILES:
+        terminal.say(f"and {len(files) - _MOST_FILES:,} more; output=F.json lists them all")
     terminal.table(
         ("dense", "missing", "min", "max"),
         (
@@ -70,8 +82,9 @@ def _show(report: dict[str, Any], terminal: Terminal) -> None:
             for f in report["dense"]
         ),
     )
+    largest_id = "largest id" if report["encoded"] else ""
     terminal.table(
-        ("sparse", "missing", "distinct (±2%)", "largest id" * report["encoded"], "bag size"),
+        ("sparse", "missing", "distinct (±2%)", largest_id, "bag size"),
         (
             (
                 f["name"],
@@ -84,7 +97,7 @@ def _show(report: dict[str, Any], terminal: Terminal) -> None:
         ),
     )
     terminal.say("")
-    for fault in report["skipped"][:10]:
+    for fault in report["skipped"][:_MOST_FAULTS]:
         terminal.say(f"skipped {fault}")
     for warning in report["warnings"]:
         terminal.warn(warning)

@@ -26,7 +26,9 @@ def plan(settings: PlanConfig) -> dict[str, Any]:
     )
     with open_terminal() as terminal:
         splits = open_splits(config, terminal.status)
-        target = settings.output and Output.file("output", settings.output, _IS_PLAN, splits.files)
+        target = None
+        if settings.output:
+            target = Output.file("output", settings.output, _IS_PLAN, splits.files)
         job = plan_job(config, splits, Location.of(config.run_dir or "runs"))
         facts = _facts(job, memory_for_a_worker(config, workers_here(config)))
         _show(facts, job, terminal)
@@ -64,7 +66,7 @@ def _facts(job: Job, available: int | None) -> dict[str, Any]:
             for shard in own
             if shard.feature == feature
         ]
-        kind = ("replicated", "whole", "split")[min(2, len(shards))]
+        kind = {0: "replicated", 1: "whole"}.get(len(shards), "split")
         tables.append({"feature": feature, "rows": size, "placement": kind, "shards": shards})
     in_tables = sum(rows * width for rows, width in zip(sizes, budget.widths, strict=True))
     return {
@@ -100,7 +102,7 @@ def _show(facts: dict[str, Any], job: Job, terminal: Terminal) -> None:
     def place(table: dict[str, Any]) -> str:
         workers = [str(shard["worker"]) for shard in table["shards"]]
         where = " ".join(workers) if len(workers) <= 8 else f"{len(workers)} workers"
-        return table["placement"] + f" on {where}" * bool(workers)
+        return f"{table['placement']} on {where}" if workers else str(table["placement"])
 
     terminal.table(
         ("table", "rows", "placement"),

@@ -37,7 +37,7 @@ def ending(metrics: Mapping[str, Any], target_auc: float | None) -> str | None:
     if metrics["eval"] and step not in (None, metrics["train"]["steps"]):
         facts.append(f"the scores are those of step {step:,}")
     elif metrics["eval"] and metrics.get("best_step") not in (None, step):
-        tested = ", whose checkpoint scored the test rows" * bool(metrics.get("test"))
+        tested = ", whose checkpoint scored the test rows" if metrics.get("test") else ""
         facts.append(f"the best AUC was at step {metrics['best_step']:,}{tested}")
     return "; ".join(facts) or None
 
@@ -77,13 +77,13 @@ def evaluation_warnings(evals: Sequence[Mapping[str, Any]], stops_early: bool) -
 
 
 def _worsening(earlier: Sequence[Mapping[str, Any]], last: Mapping[str, Any]) -> str | None:
-    for key, words, sign in (("auc", "AUC fell", 1), ("log_loss", "log loss rose", -1)):
+    for key, change, sign in (("auc", "AUC fell", 1), ("log_loss", "log loss rose", -1)):
         merits = [(sign * e[key], e["step"]) for e in earlier if e[key] is not None]
         if merits and last[key] is not None:
             best, step = max(merits)
             if best - sign * last[key] > _NOTABLE_CHANGE[key]:
                 return (
-                    f"{words} from {figure(sign * best)} at step {step:,} "
+                    f"{change} from {figure(sign * best)} at step {step:,} "
                     f"to {figure(last[key])} at step {last['step']:,}"
                 )
     return None

@@ -69,13 +69,17 @@ def compare_runs(runs: Sequence[Run]) -> dict[str, Any]:
             {"name": name, "run_dir": str(run.folder), "metrics": run.metrics}
             for name, run in zip(names, runs, strict=True)
         ],
-        "settings": {key: row for key, row in values.items() if row.count(row[0]) < len(row)},
+        "settings": {key: row for key, row in values.items() if _differ(row)},
         "confidence": CONFIDENCE,
         "auc_differences": [
             {"run": name, "baseline": names[0], **_difference(runs[0], baseline, run)}
             for name, run in zip(names[1:], runs[1:], strict=True)
         ],
     }
+
+
+def _differ(values: Sequence[Any]) -> bool:
+    return any(value != values[0] for value in values)
 
 
 def _short_names(runs: Sequence[Run]) -> list[str]:

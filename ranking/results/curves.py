@@ -23,10 +23,10 @@ class RankedScores:
     """The weight of clicks and of non-clicks at each distinct score, rising."""
 
     def __init__(self, scores: Scores) -> None:
-        counts = scores.weight > 0
-        weight, label = scores.weight[counts].astype(np.float64), scores.label[counts]
+        is_counted = scores.weight > 0
+        weight, label = scores.weight[is_counted].astype(np.float64), scores.label[is_counted]
         self._rows = len(weight)
-        self._logits, rank = np.unique(scores.logit[counts], return_inverse=True)
+        self._logits, rank = np.unique(scores.logit[is_counted], return_inverse=True)
         self._clicks = np.bincount(rank, weight * label)
         self._others = np.bincount(rank, weight * (1 - label))
 

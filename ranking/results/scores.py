@@ -1,5 +1,6 @@
 """The evaluation rows' scores, as a run keeps them for its report and for comparisons."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +25,7 @@ class Scores:
 
     @staticmethod
     def stride(rows: int) -> int:
-        return -(-rows // _MOST_ROWS)
+        return math.ceil(rows / _MOST_ROWS)
 
     @staticmethod
     def of(table: np.ndarray) -> "Scores":

@@ -39,8 +39,8 @@ def test_the_yaml_defaults_are_the_typed_defaults(composed, tmp_path):
 @pytest.mark.parametrize("choice", sorted(CHOICES))
 def test_each_choice_of_each_group_composes(composed, choice):
     group, name = choice.split("=")
-    needs_path = group == "data" and name != "synthetic"
-    config = composed(choice, *["data.train=somewhere"] * needs_path)
+    path = ["data.train=somewhere"] if group == "data" and name != "synthetic" else []
+    config = composed(choice, *path)
     is_default = name in ("synthetic", "criteo", "dcn_v2", "local")
     assert (config == ranking.Config()) == is_default
 
