@@ -25,6 +25,10 @@ class EmptyFileError(DataError):
         return DataError, (str(self),)
 
 
+class IdColumnError(Exception):
+    """Its text goes on from "the id column NAME"."""
+
+
 @dataclass(frozen=True)
 class ReadSettings:
     """All that decides which rows a file gives. It is part of the scan cache's key."""
