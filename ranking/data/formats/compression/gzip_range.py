@@ -30,7 +30,7 @@ def inflate_range(
     try:
         window = isal_zlib.decompress(packed_window)
         content = _inflate(_byte_aligned(packed, unread_bits), file, window, stop - offset)
-    except (igzip_lib.IsalError, igzip.BadGzipFile, EOFError) as error:
+    except (igzip_lib.IsalError, igzip.BadGzipFile, EOFError) as error:  # type: ignore[misc]
         cause = f"the gzip data is cut short or damaged ({error})"
         raise DamagedGzipError(f"after byte {position}: {cause}") from None
     if len(content) < stop - offset:
