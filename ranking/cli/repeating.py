@@ -68,7 +68,7 @@ def _settings_of(run: str) -> Config:
     from ranking.core.checkpoint.files import Checkpoints
     from ranking.core.config.users_code import code_notice, named_code, search_also
     from ranking.core.system.storage import Location
-    from ranking.data.splits.older_rule import scan_reports
+    from ranking.data.splits.stored_run import scan_reports
     from ranking.training.stored_config import holds_run, read_config
 
     folder = Location.of(run)

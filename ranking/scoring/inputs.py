@@ -7,23 +7,21 @@ from ranking.core.config.scoring import InputConfig
 from ranking.core.config.typed import differences
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.storage import Location
+from ranking.data.encoding.as_trained import scan_as_trained
 from ranking.data.encoding.differences import encoding_differences
-from ranking.data.encoding.later_rows import position_warnings, scan_for
+from ranking.data.encoding.same_kind import position_warnings
+from ranking.data.encoding.token_rule import rule_to_read_by
 from ranking.data.loading.steps import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import find_input, scan_of_shards
 from ranking.data.scan.paths import PathsLike
 from ranking.data.scan.scan import Scan, cache_location
-from ranking.data.splits import older_rule
-from ranking.data.splits.inherited import Inherited
+from ranking.data.splits.earlier_run import EarlierRun
 from ranking.data.splits.raw_files import Status, scan_progress
 from ranking.data.splits.splits import Splits, open_splits, split_of
 from ranking.data.splits.warnings import unseen_change_warnings
 from ranking.data.views import first_rows
-from ranking.scoring.matching import (
-    asked_settings,
-    is_foreign_text,
-)
+from ranking.scoring.read_settings import asked_settings
 from ranking.scoring.run import TrainedRun
 
 _COLUMN_KEYS = ("label_column", "weight_column", "dense_columns", "sparse_columns")
@@ -47,24 +45,30 @@ def open_rows(
     if shards:
         manifest = shards[0].manifest
         check_prepared(run, manifest, manifest.root)
-        scan, encoding = (
-            scan_of_shards(shards, cache, data.max_rows),
-            manifest.reading(run.encoding),
-        )
+        scan = scan_of_shards(shards, cache, data.max_rows)
+        encoding = manifest.reading(run.encoding)
     else:
         asked, encoding = asked_settings(run, data, needs_label=needs_label), run.encoding
-        scan = scan_for(encoding, files, asked, cache, data.max_rows, scan_progress(status))
-        older_rule.check_scan(encoding, scan, run.met_ids, is_foreign_text(run, data))
+        scan = scan_as_trained(
+            encoding,
+            files,
+            asked,
+            cache,
+            data.max_rows,
+            scan_progress(status),
+            seen_ids=run.seen_ids,
+        )
         notices = position_warnings(encoding, {f.file: f.reader.detected for f in scan.files})
     split = split_of(scan, encoding.with_bag_tables(cache), data.max_rows)
-    return Rows(split, scan, files, scan.stamps.check, notices)
+    return Rows(split, scan, files, scan.snapshot.check_unchanged, notices)
 
 
 def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
     """The rows that the run was evaluated on."""
     trained = run.config.data
     about_input = replace(data, max_rows=None, cache_dir=None, collate_fn=None, on_bad_rows=None)
-    for key, _, _ in differences(vars(InputConfig()), vars(about_input)):
+    if given := differences(vars(InputConfig()), vars(about_input)):
+        key, _, _ = given[0]
         raise ConfigError(f"data.{key} says how to read input, and none is given. Add input=PATH.")
     if run.scans.get("eval"):
         limit = min(filter(None, (data.max_rows, trained.max_eval_rows)), default=None)
@@ -84,7 +88,7 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
         test_fraction=0.0 if trained.test else trained.test_fraction,
     )
     again = replace(run.config, data=trained)
-    splits = open_splits(again, status, inherited=_as_in_training(run)).ready(data.cache_dir)
+    splits = open_splits(again, status, earlier=_as_in_training(run)).ready(data.cache_dir)
     if splits.eval is None:
         raise ConfigError(f"{run.folder} held no rows out, so evaluate needs input=PATH.")
     if not _is_as_trained(run, splits):
@@ -97,13 +101,13 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
     return Rows(split, None, splits.files, splits.check_unchanged, notices)
 
 
-def _as_in_training(run: TrainedRun) -> Inherited:
+def _as_in_training(run: TrainedRun) -> EarlierRun:
     """With its own encoding, so that no tokens are counted again."""
     encoding = run.encoding
     if run.config.init_from is None:  # then its keys alone chose the columns
-        rule = "v1" if encoding.rule == "v1_text" else encoding.rule
+        rule = rule_to_read_by(encoding.rule)
         encoding = replace(encoding, rule=rule, origin=replace(encoding.origin, columns=None))
-    return Inherited(encoding=encoding)
+    return EarlierRun(encoding=encoding)
 
 
 def _is_as_trained(run: TrainedRun, splits: Splits) -> bool:

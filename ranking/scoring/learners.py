@@ -33,7 +33,8 @@ def empty_learner(config: Config, features: Features, worker: Worker) -> Any:
 
 def probabilities(logits: np.ndarray, first_row: int) -> np.ndarray:
     """float32 [N]. `first_row` is for the message."""
-    for row in np.flatnonzero(np.isnan(logits)):
+    if np.isnan(logits).any():
+        row = np.isnan(logits).argmax()
         raise DivergedError(
             f"the prediction for row {first_row + row}, from 0, is not a number. Its dense values "
             "may be far larger than any in training."

@@ -13,14 +13,8 @@ from ranking.core.config.users_code import code_notice, named_code
 from ranking.core.errors import ConfigError
 from ranking.core.system.storage import Location
 from ranking.data.encoding.encoding import Encoding
-from ranking.data.splits.older_rule import (
-    MetIds,
-    encoding_of,
-    is_of_shards,
-    met_by_checkpoint,
-    scan_reports,
-    with_config,
-)
+from ranking.data.encoding.seen_ids import SeenIds
+from ranking.data.splits.stored_run import encoding_of, is_of_shards, scan_reports, with_config
 from ranking.training.stored_config import read_config
 
 _STEP_FOLDER = re.compile(r"step-(\d+)")
@@ -67,12 +61,13 @@ class TrainedRun:
         return notices
 
     @functools.cached_property
-    def met_ids(self) -> MetIds:
-        return met_by_checkpoint(self.checkpoint, self.encoding)
+    def seen_ids(self) -> SeenIds:
+        has_own_scan = "train" in self.scans and not self.is_from_shards
+        return SeenIds.in_checkpoint(self.encoding, self.checkpoint, is_format_known=has_own_scan)
 
     @property
     def is_from_shards(self) -> bool:
-        return "train" in self.scans and is_of_shards(self.scans["train"], self.encoding)
+        return "train" in self.scans and is_of_shards(self.scans["train"], self.encoding.encoded)
 
     def for_scoring(self, framework: Framework | None = None) -> Config:
         """With plain SGD, a learner has no optimizer state to hold or to load."""

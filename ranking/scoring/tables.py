@@ -11,28 +11,20 @@ import pyarrow as pa
 from ranking.core.batch import Batch
 from ranking.core.config.scoring import InputConfig
 from ranking.core.errors import DataError
+from ranking.data.encoding.as_trained import settings_as_trained
 from ranking.data.encoding.encoding import Encoding
-from ranking.data.encoding.later_rows import (
-    check_looks,
-    check_rounded,
-    for_looks,
-    position_warnings,
-    settings_for,
-)
-from ranking.data.formats.cells import MISSING_SPELLINGS
+from ranking.data.encoding.same_kind import check_first_rows, check_rounded, position_warnings
+from ranking.data.encoding.token_rule import rule_for_table, with_hex_reading
+from ranking.data.formats.cells import MISSING_SPELLINGS, TokenRule
 from ranking.data.formats.columnar.parquet_detection import detect_columns
 from ranking.data.formats.columnar.prepared_mark import attributes_in, mark_of
-from ranking.data.formats.columns.appearance import HEX_TOKEN
 from ranking.data.formats.columns.roles import LayoutError
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.table import TableLayout
 from ranking.data.prepared.manifest import Manifest
-from ranking.data.rows import RawRows
-from ranking.data.scan.looks import Looks
 from ranking.data.scan.scan import refuse_tokens_for_ids
-from ranking.data.splits import older_rule
 from ranking.scoring.inputs import check_prepared
-from ranking.scoring.matching import asked_settings
+from ranking.scoring.read_settings import asked_settings
 from ranking.scoring.run import TrainedRun
 
 _SAMPLE_ROWS = 128
@@ -84,7 +76,7 @@ def encode_table(
 ) -> Iterator[Batch]:
     """The rows in order, without labels or weights, which a prediction does not need."""
     table = as_arrow(given)
-    settings = settings_for(encoding, asked_settings(run, asked, needs_label=False))
+    settings = settings_as_trained(encoding, asked_settings(run, asked, needs_label=False))
     if not len(table):
         return
     mark = mark_of(getattr(given, "attrs", None) or attributes_in(table.schema))
@@ -95,8 +87,10 @@ def encode_table(
         settings = manifest.read_settings()
         encoding = manifest.reading(encoding)
     layout, schema, detected = _detect(run, table, settings)
-    if asked.encoded is None and _has_misread_hex(run, table, layout, schema, detected):
-        layout = replace(layout, rule="v1_text")
+    is_vouched, sample = asked.encoded is not None, table[:_SAMPLE_ROWS]
+    rule = layout.rule if is_vouched else _token_rule(run, sample, layout, schema, detected)
+    if rule != layout.rule:  # its numbers were text, so none can have been rounded in training
+        layout = replace(layout, rule=rule)
         encoding = replace(encoding, origin=replace(encoding.origin, had_rounded_tokens=False))
 
     for first in range(0, len(table), batch_size):
@@ -108,9 +102,12 @@ def encode_table(
             check_rounded(encoding, f"the table's row {first + decoded.first_rewritten}, from 0")
         rows, numbers = decoded.rows, first + np.arange(len(decoded.rows))
         if not first and not is_prepared:
-            looks = Looks.of(rows)
-            _check_first_rows(run, asked, detected, rows, looks)
-            encoding = for_looks(encoding, [looks], "the table")
+            profile = check_first_rows(
+                encoding, "the table", detected, rows, run.seen_ids, is_vouched=is_vouched
+            )
+            for notice in position_warnings(encoding, {"the table": detected}):
+                warnings.warn(notice, stacklevel=3)
+            encoding = with_hex_reading(encoding, [profile], "the table")
         for_rows = encoding.for_bags(rows.lengths.min(0), rows.lengths.max(0), "the table")
         yield for_rows.encode(rows, numbers) | {"row": numbers}
 
@@ -138,30 +135,14 @@ def _plain(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def _check_first_rows(
-    run: TrainedRun, asked: InputConfig, detected: Detected, rows: RawRows, looks: Looks
-) -> None:
-    encoding = run.encoding
-    check_looks(encoding, "the table", detected, looks, is_vouched=asked.encoded is not None)
-    older_rule.check_rows(encoding, "the table", detected, rows, run.met_ids)
-    for notice in position_warnings(encoding, {"the table": detected}):
-        warnings.warn(notice, stacklevel=4)
+def _token_rule(
+    run: TrainedRun, sample: pa.Table, layout: TableLayout, schema: pa.Schema, detected: Detected
+) -> TokenRule:
+    def gives_known_tokens(rule: TokenRule) -> bool:
+        rows = replace(layout, rule=rule).decode(_plain(sample, schema)).rows
+        return run.seen_ids.mistyped_feature(detected, rows, is_vouched=False) is None
 
-
-def _has_misread_hex(
-    run: TrainedRun, table: pa.Table, layout: TableLayout, schema: pa.Schema, detected: Detected
-) -> bool:
-    """To version 1, numbers beside Criteo's tokens were such tokens, as pandas reads them."""
-    if layout.rule != "v1":
-        return False
-    cells = []
-    for name in layout.columns.names_of(layout.columns.sparse):
-        cells += [c for c in table[name][:_SAMPLE_ROWS].to_pylist() if c and isinstance(c, str)]
-    if not (cells and all(map(HEX_TOKEN.fullmatch, cells))):
-        return False
-    rows = replace(layout, rule="v1_text").decode(_plain(table[:_SAMPLE_ROWS], schema)).rows
-    try:
-        older_rule.check_rows(run.encoding, "the table", detected, rows, run.met_ids)
-    except DataError:
-        return False  # training had them as numbers too
-    return True
+    names = layout.columns.names_of(layout.columns.sparse)
+    cells = (cell for name in names for cell in sample[name].to_pylist())
+    texts = (cell for cell in cells if cell and isinstance(cell, str))
+    return rule_for_table(layout.rule, texts, gives_known_tokens)

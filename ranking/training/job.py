@@ -25,8 +25,8 @@ from ranking.data.loading.feeds import Feed, LocalFeed
 from ranking.data.loading.order import Order
 from ranking.data.loading.preprocess import Preprocess, load_preprocess
 from ranking.data.loading.steps import Split, Steps
-from ranking.data.splits.older_rule import encoding_of
 from ranking.data.splits.splits import Splits
+from ranking.data.splits.stored_run import encoding_description
 
 _Optimizer = TypeVar("_Optimizer", EmbeddingOptimizerConfig, DenseOptimizerConfig)
 
@@ -238,7 +238,7 @@ def _initial_weights(config: Config, splits: Splits) -> Checkpoint | None:
     if checkpoint is None:
         return None
     model = checkpoint.manifest["run"]["model"]
-    encodings = encoding_of(checkpoint).description(), splits.encoding.description()
+    encodings = encoding_description(checkpoint), splits.encoding.description()
     changes = [
         f"  {key}: was {before}, is now {now}\n"
         for key, before, now in (

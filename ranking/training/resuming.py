@@ -8,10 +8,10 @@ from ranking.core.checkpoint.files import Checkpoint
 from ranking.core.config.typed import differences
 from ranking.core.errors import ConfigError, DataError
 from ranking.data.encoding.differences import encoding_differences
-from ranking.data.encoding.encoding import Origin
+from ranking.data.encoding.origin import Origin
 from ranking.data.scan.findings import scan_report
-from ranking.data.splits.older_rule import encoding_of, scan_reports
 from ranking.data.splits.splits import Splits
+from ranking.data.splits.stored_run import encoding_description, scan_reports
 from ranking.training.job import Job, objective_of
 from ranking.training.stored_config import holds_run, read_config
 
@@ -40,9 +40,9 @@ def _check_same_run(checkpoint: Checkpoint, job: Job) -> None:
         stored_config = read_config(job.run_dir) if holds_run(job.run_dir) else job.config
         before["objective"] = objective_of(stored_config)
     # The content's digest shows that the features are the same, whatever they are called now.
-    stored = replace(encoding_of(checkpoint), origin=Origin())
+    stored = encoding_description(checkpoint) | {"origin": Origin().description()}
     del before["encoding"]
-    changes = encoding_differences(stored.description(), now.pop("encoding"), "features.")
+    changes = encoding_differences(stored, now.pop("encoding"), "features.")
     changes += differences(before, now)
     if changes:
         lines = (f"  {k.removeprefix('objective.')}: was {a}, is now {b}\n" for k, a, b in changes)

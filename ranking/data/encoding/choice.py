@@ -7,10 +7,10 @@ import numpy as np
 from ranking.core.config.settings import DenseTransform, FeaturesConfig
 from ranking.core.errors import ConfigError
 from ranking.core.features import per_feature
-from ranking.data.encoding.encoding import Encoding, Origin
+from ranking.data.encoding.encoding import Encoding
 from ranking.data.encoding.vocabulary import Vocabulary
 from ranking.data.formats.cells import TokenRule
-from ranking.data.scan.scan import Scan
+from ranking.data.scan.profile import positions_where
 from ranking.data.scan.statistics import Statistics
 
 _ROWS_PER_TOKEN = 8  # a token then shares its row with another one time in eight, or less
@@ -55,7 +55,9 @@ def choose_encoding(
     if transform == "auto":
         transform = automatic_transform(statistics, encoded, features.count_transform)
     is_plain = rule == "plain"
-    are_marked = encoded & ~(statistics.has_lower_than_minus_one & is_plain)
+    marked = tuple(range(features.num_dense)) if encoded else ()
+    if encoded and is_plain:
+        marked = positions_where(~statistics.has_lower_than_minus_one)
     encoding = Encoding(
         features.num_dense,
         transform,
@@ -66,16 +68,12 @@ def choose_encoding(
         vocabulary=vocabulary,
         dense_as=features.dense_as,
         rule=rule,
-        minus_one_is_missing=_positions(are_marked),
-        bag_features=_positions(statistics.bag_max > 1) if is_plain else None,
+        minus_one_is_missing=marked,
+        bag_features=positions_where(statistics.bag_max > 1) if is_plain else None,
     )
     stored = encoding.stored_bag_sizes(statistics.bag_min, statistics.bag_max)
     encoding = replace(encoding, bag_sizes=stored)
     return with_expansion(encoding, features)
-
-
-def _positions(are_chosen: np.ndarray) -> tuple[int, ...]:
-    return tuple(np.flatnonzero(are_chosen).tolist())
 
 
 def with_expansion(encoding: Encoding, features: FeaturesConfig) -> Encoding:
@@ -92,12 +90,3 @@ def with_expansion(encoding: Encoding, features: FeaturesConfig) -> Encoding:
             "leave the key out to use the bags as they are."
         )
     return replace(encoding, bag_sizes=bag_sizes, expansion=features.multi_hot_expansion)
-
-
-def origin_of(scan: Scan) -> Origin:
-    return Origin(
-        scan.detected.columns,
-        next(file.index.looks for file in scan.files if file.rows),
-        any(file.index.findings.rewritten_tokens for file in scan.files),
-        scan.detected.is_prepared,
-    )

@@ -3,7 +3,9 @@
 from typing import Any
 
 from ranking.core.config.typed import differences
-from ranking.data.encoding.encoding import Origin, completed
+from ranking.data.encoding.encoding import completed
+from ranking.data.encoding.origin import Origin
+from ranking.data.encoding.token_rule import rule_to_read_by
 from ranking.data.formats.columns.matching import own_names
 
 Change = tuple[str, Any, Any]
@@ -15,14 +17,15 @@ def encoding_differences(
     """Of two descriptions. Where one is of version 1, only what that changes for these rows."""
     both = [completed(one), completed(other)]
     origins = [Origin.from_description(each.pop("origin")) for each in both]
-    is_hex = any(origin.looks and origin.looks.are_all_hex for origin in origins)
+    is_hex = any(origin.profile and origin.profile.are_all_hex for origin in origins)
     has_buckets = any(each["dense_as"] != "numbers" for each in both)
     has_old_bags = any(each["bag_features"] is None for each in both)
     named = [origin.columns for origin in origins if origin.columns and origin.columns.is_named]
     are_both_old = all(each["bag_features"] is None for each in both)
     for each in both:
-        each["rule"] = None if each["encoded"] or is_hex else each["rule"].removesuffix("_text")
-        each["missing_is_zero"] &= has_buckets and not are_both_old
+        each["rule"] = None if each["encoded"] or is_hex else rule_to_read_by(each["rule"])
+        if are_both_old or not has_buckets:
+            each["missing_is_zero"] = False
         if has_old_bags:
             del each["bag_features"]
     changes = differences(*both)

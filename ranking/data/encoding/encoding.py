@@ -17,33 +17,14 @@ from ranking.data.encoding.bags import expand_bags
 from ranking.data.encoding.dense import BUCKETS, bucket_ids, transform_dense, with_buckets
 from ranking.data.encoding.ids import table_rows
 from ranking.data.encoding.mlperf_bags import MlperfBags
+from ranking.data.encoding.origin import Origin
 from ranking.data.encoding.vocabulary import VOCABULARY_FILE, Vocabulary
 from ranking.data.formats.arrow_cells import to_tokens
 from ranking.data.formats.cells import TokenRule
-from ranking.data.formats.columns.roles import Columns
 from ranking.data.rows import RawRows
-from ranking.data.scan.looks import Looks, with_tuples
+from ranking.data.scan.profile import with_tuples
 
 _UNSTORED = ("bag_tables", "reads_hex_as_numbers")
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The first training file, with which later rows are matched. It changes no batch."""
-
-    columns: Columns | None = None
-    looks: Looks | None = None
-    had_rounded_tokens: bool = False
-    was_prepared: bool = False  # a shard outside its folder, and so taken for any other file
-
-    @staticmethod
-    def from_description(fields: dict[str, Any]) -> "Origin":
-        columns, looks = fields["columns"], fields["looks"]
-        return replace(
-            Origin(**fields),
-            columns=columns and Columns(**with_tuples(columns)),
-            looks=looks and Looks.from_description(looks),
-        )
 
 
 @dataclass(frozen=True)
@@ -80,7 +61,9 @@ class Encoding:
     def description(self) -> dict[str, Any]:
         """As manifests store it."""
         fields = {name: value for name, value in vars(self).items() if name not in _UNSTORED}
-        return dict(plain(fields | {"vocabulary": self.vocabulary and self.vocabulary.identity}))
+        fields["vocabulary"] = self.vocabulary and self.vocabulary.identity
+        fields["origin"] = self.origin.description()
+        return dict(plain(fields))
 
     def files(self) -> dict[str, bytes]:
         """What the description refers to."""
@@ -198,6 +181,6 @@ def completed(description: dict[str, Any]) -> dict[str, Any]:
         "minus_one_is_missing": marked,
         "missing_is_zero": False,
         "bag_features": None,
-        "origin": plain(Origin()),
+        "origin": Origin().description(),
     }
     return absent | description

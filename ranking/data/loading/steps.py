@@ -9,8 +9,8 @@ import numpy as np
 from ranking.core.batch import NO_ID, PADDING, Batch
 from ranking.core.features import offsets_of
 from ranking.data.encoding.encoding import Encoding
-from ranking.data.loading.gathering import copy_rows, copy_runs, plan_reads
 from ranking.data.loading.order import Order
+from ranking.data.loading.read_plan import copy_rows, copy_runs, plan_reads
 from ranking.data.rows import Source
 
 _BLOCK_ROWS = 65_536

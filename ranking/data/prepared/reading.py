@@ -17,7 +17,7 @@ from ranking.data.prepared.manifest import Manifest
 from ranking.data.scan.file_index import FileIndex, IndexedFile
 from ranking.data.scan.paths import PathsLike, find_files
 from ranking.data.scan.scan import Scan, scan_files
-from ranking.data.scan.stamps import Stamps
+from ranking.data.scan.snapshot import FileSnapshot
 
 
 @dataclass(frozen=True)
@@ -88,13 +88,13 @@ def find_input(
 
 def scan_of_shards(shards: Sequence[Shard], cache: Location, max_rows: int | None) -> Scan:
     """Of as many as hold `max_rows`."""
-    files, rows, stamps = [], 0, Stamps.of(shard.file for shard in shards)
+    files, rows, snapshot = [], 0, FileSnapshot.of(shard.file for shard in shards)
     for shard in shards:
         files.append(shard.open(cache))
         rows += files[-1].rows
         if max_rows and rows >= max_rows:
             break
-    return Scan(tuple(files), (), stamps)
+    return Scan(tuple(files), (), snapshot)
 
 
 def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:

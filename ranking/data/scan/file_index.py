@@ -20,12 +20,12 @@ from ranking.core.system.storage import Location
 from ranking.data.formats.reader import Piece, Reader
 from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, FramingError
 from ranking.data.rows import RawRows
-from ranking.data.scan.looks import Looks
+from ranking.data.scan.profile import ValueProfile
 from ranking.data.scan.statistics import Statistics
 
 FORMAT_VERSION = 2
 _ROWS_PER_MARK = 512
-_NO_LOOKS = Looks()  # one for all files, which is then pickled once
+_NO_PROFILE = ValueProfile()  # one for all files, which is then pickled once
 _ARRAYS = ("marks", "seek_points", "checksums")
 
 
@@ -46,10 +46,10 @@ class FileIndex:
     seek_points: np.ndarray
     # The CRC-32 of all before each mark: [M, 1] of the bytes, or [M, 5] of the rows' arrays.
     checksums: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    looks: Looks = field(default_factory=Looks)
+    profile: ValueProfile = field(default_factory=ValueProfile)
 
     def without_sketches(self) -> "FileIndex":
-        return replace(self, statistics=self.statistics.without_sketches(), looks=_NO_LOOKS)
+        return replace(self, statistics=self.statistics.without_sketches(), profile=_NO_PROFILE)
 
     def to_bytes(self) -> bytes:
         values = vars(self.statistics)
@@ -60,7 +60,7 @@ class FileIndex:
                 "format_version": FORMAT_VERSION,
                 "statistics": scalars,
                 "findings": vars(self.findings),
-                "looks": vars(self.looks),
+                "looks": vars(self.profile),
             }
         )
         stored: dict[str, Any] = {name: getattr(self, name) for name in _ARRAYS} | arrays
@@ -84,7 +84,7 @@ class FileIndex:
             return FileIndex(
                 Statistics(**notes["statistics"], **arrays),
                 Findings(**notes["findings"]),
-                looks=Looks.from_description(notes.get("looks", {})),
+                profile=ValueProfile.from_description(notes.get("looks", {})),
                 **own,
             )
         except (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile):
@@ -169,7 +169,7 @@ def index_file(
     """
     statistics, findings, marks, end = start, Findings(), [], 0
     seek_points: list[list[int]] = []
-    checksums, looks = _Checksums(), Looks()
+    checksums, profile = _Checksums(), ValueProfile()
 
     def decode(piece: Piece, limit: int = NO_LIMIT) -> tuple[Piece, Decoded, Statistics]:
         decoded = reader.decode(piece.data, 0, limit)
@@ -207,7 +207,7 @@ def index_file(
                     edges = pairwise([0, *range(len(decoded.rows))[marked], len(decoded.rows)])
                     checksums.add([*vars(decoded.rows.slice(a, b)).values()] for a, b in edges)
                 if not statistics.rows:
-                    looks = Looks.of(decoded.rows)
+                    profile = ValueProfile.of(decoded.rows)
                 statistics, end = statistics.then(summary), piece.stop
                 if statistics.rows == max_rows:
                     break
@@ -218,7 +218,7 @@ def index_file(
             ) from None
     marks.append(np.array([[end, statistics.clicks]]))
     arrays = np.concatenate(marks), np.array(seek_points, np.int64), checksums.of_marks()
-    return FileIndex(statistics, findings, *arrays, looks)
+    return FileIndex(statistics, findings, *arrays, profile)
 
 
 class _Checksums:

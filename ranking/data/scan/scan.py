@@ -15,7 +15,8 @@ from ranking.data.formats.columns.appearance import Appearance
 from ranking.data.formats.detection import open_reader
 from ranking.data.formats.reader import Detected, EmptyFileError, Reader, ReadSettings, SelfIndexed
 from ranking.data.scan.file_index import FileIndex, IndexedFile, index_file
-from ranking.data.scan.stamps import Stamps
+from ranking.data.scan.profile import ValueProfile
+from ranking.data.scan.snapshot import FileSnapshot, size_and_time
 from ranking.data.scan.statistics import Statistics
 from ranking.data.views import Joined
 
@@ -30,7 +31,7 @@ _SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_FILE = 262_144, 1024
 class Scan:
     files: tuple[IndexedFile, ...]
     empty_files: tuple[Location, ...]
-    stamps: Stamps  # from before the scan
+    snapshot: FileSnapshot  # from before the scan
 
     @functools.cached_property
     def statistics(self) -> Statistics:
@@ -39,6 +40,11 @@ class Scan:
     @property
     def detected(self) -> Detected:
         return self.files[0].reader.detected
+
+    @property
+    def profiles(self) -> list[ValueProfile]:
+        """Of the files that have rows."""
+        return [file.index.profile for file in self.files if file.rows]
 
     @property
     def skipped_rows(self) -> int:
@@ -77,7 +83,7 @@ def scan_files(
     sample_rows = None
     if headers_only and not settings.skip_bad_rows:
         sample_rows = max(_MIN_SAMPLE_ROWS_PER_FILE, _SAMPLE_ROWS // len(files))
-    stamps = Stamps.of(files)
+    snapshot = FileSnapshot.of(files)
     with ThreadPoolExecutor(threads) as decoders:
         scanner = _Scanner(settings, cache, decoders, threads, sample_rows)
         results: list[IndexedFile | None] = []
@@ -85,7 +91,7 @@ def scan_files(
             results.append(result)
             on_file(len(results), len(files))
     empty = tuple(file for file, result in zip(files, results, strict=False) if not result)
-    scan = Scan(tuple(result for result in results if result), empty, stamps)
+    scan = Scan(tuple(result for result in results if result), empty, snapshot)
     if not scan.files or not scan.statistics.rows:
         raise DataError(f"no usable rows were found. The first fault: {scan.faults()[0]}.")
     return scan
@@ -152,8 +158,9 @@ class _Scanner:
     def _open(self, file: Location, max_rows: int | None) -> tuple[Reader, Location]:
         settings = self._settings_of(file)
         try:
-            stamps = [(info.size, info.mtime_ns) for info in map(Location.info, parts_of(file))]
-            identity = repr((_READER_VERSION, str(file), stamps, max_rows))
+            # Not the snapshot's: a file replaced since then must not be cached as the old one.
+            versions = list(map(size_and_time, parts_of(file)))
+            identity = repr((_READER_VERSION, str(file), versions, max_rows))
             # Of the settings, only the columns can change what a reader unpacks.
             sidecar = self.cache / _digest(identity, ReadSettings(settings.columns))
             reader = open_reader(file, settings, sidecar)

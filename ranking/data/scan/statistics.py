@@ -31,7 +31,7 @@ class Statistics:
     bag_min: np.ndarray
     bag_max: np.ndarray
     sketches: np.ndarray  # uint8 [F, 2^_SKETCH_BITS]
-    # If not, only `rows` and `bag_sizes` hold for all the rows; the rest is of each file's first.
+    # If not, only `rows` and the bag sizes are of all the rows; the rest is of each file's first.
     is_complete: bool = True
     # Beside encoded ids, a dense -1 counts as missing above. [D], or 0 in a scan of version 1.
     dense_minus_ones: np.ndarray | int = 0
@@ -40,8 +40,9 @@ class Statistics:
 
     @staticmethod
     def of(rows: RawRows, encoded: bool = False) -> "Statistics":
-        are_marks = (rows.dense == -1) & encoded
+        are_marks = np.zeros(rows.dense.shape, bool)
         if encoded:
+            are_marks = rows.dense == -1
             rows = replace(rows, dense=np.where(are_marks, np.float32("nan"), rows.dense))
         hashes = np.empty(len(rows), np.int64)
         features = rows.lengths.shape[1]
@@ -112,12 +113,6 @@ class Statistics:
     def has_lower_than_minus_one(self) -> np.ndarray:
         """bool [D]. There -1 is a value like the others, and not Model Garden's mark."""
         return np.asarray(self.dense_min < -1)
-
-    @property
-    def bag_sizes(self) -> tuple[int, ...] | None:
-        """None where some feature's bags differ in length."""
-        is_fixed = (self.bag_min == self.bag_max).all() and self.bag_min.all()
-        return tuple(self.bag_max.tolist()) if is_fixed else None
 
     def cardinalities(self) -> list[int]:
         """Each feature's number of distinct tokens, estimated."""

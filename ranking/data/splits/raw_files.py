@@ -1,23 +1,28 @@
 """Scans the raw files of a run as its config asks, and settles their encoding."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
+from ranking.core.checkpoint.files import Checkpoint
 from ranking.core.config.settings import DataConfig, FeaturesConfig
 from ranking.core.features import per_feature
 from ranking.core.system.storage import Location
-from ranking.data.encoding.choice import choose_encoding, origin_of
+from ranking.data.encoding.as_trained import scan_as_trained
+from ranking.data.encoding.choice import choose_encoding
 from ranking.data.encoding.encoding import Encoding
-from ranking.data.encoding.later_rows import check_files, rule_for, scan_for
+from ranking.data.encoding.origin import Origin
+from ranking.data.encoding.same_kind import check_files
+from ranking.data.encoding.seen_ids import SeenIds
 from ranking.data.encoding.token_counts import build_vocabulary
+from ranking.data.encoding.token_rule import rule_for_new_rows, rule_to_store
+from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columns.roles import ColumnChoice, Columns
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.tfrecord.schema import load_schema
 from ranking.data.rows import Source
 from ranking.data.scan.scan import Scan, cache_location, scan_files
-from ranking.data.splits import older_rule
-from ranking.data.splits.inherited import Inherited, for_new_files, unlike_inherited, with_names
+from ranking.data.splits.earlier_run import EarlierRun, mismatch_error, with_names
 from ranking.data.tasks import RunTasks
 
 Status = Callable[[str], None]
@@ -50,95 +55,114 @@ def scan_progress(status: Status) -> Callable[[int, int], None]:
     return lambda done, total: status(f"Scanning the data: {done} of {total} files")
 
 
-@dataclass
+@dataclass(frozen=True)
 class RawFiles:
     data: DataConfig
     features: FeaturesConfig
     status: Status
-    inherited: Inherited
 
-    @property
-    def cache(self) -> Location:
-        return cache_location(self.data.cache_dir)
+    def scan_anew(self, files: list[Location], earlier: EarlierRun) -> Scan:
+        """Of training files, from which `choose_encoding` is to settle the encoding."""
+        asked, progress = self._settings, scan_progress(self.status)
+        encoded = earlier.encoded if asked.encoded is None else asked.encoded
 
-    @property
-    def _headers_only(self) -> bool:
-        features = self.features
-        needs_counts = features.vocab_sizes == "auto" or features.min_count
-        return not (needs_counts or self.data.negative_sample_rate < 1)
+        def scan_by(rule: TokenRule) -> Scan:
+            settings, most = replace(asked, encoded=encoded, rule=rule), self.data.max_rows
+            return scan_files(
+                files, settings, self._cache, most, progress, headers_only=self._headers_only
+            )
 
-    def _inherit_feature_counts(self) -> None:
-        if encoding := self.inherited.encoding:
-            features = self.features
-            if features.num_dense == FeaturesConfig.num_dense:
-                features = replace(features, num_dense=encoding.num_dense)
-            if features.num_sparse == FeaturesConfig.num_sparse:
-                features = replace(features, num_sparse=len(encoding.vocab_sizes))
-            self.features = features
+        scan = scan_by(earlier.rule)
+        # The first file may show that the numbers in later ones are the values of hex tokens.
+        rule = rule_for_new_rows(earlier.rule, scan.profiles[0], self.data.encoded is False)
+        has_numbers = any(profile.many_number_features for profile in scan.profiles)
+        return scan_by(rule) if rule == "hex_values" and has_numbers else scan
 
-    def scan_training(self, files: list[Location]) -> Scan:
-        self._inherit_feature_counts()
-        settings, inherited = read_settings(self.data, self.features), self.inherited
-        rest = self.cache, self.data.max_rows, scan_progress(self.status)
-        encoding = inherited.encoding
-        if encoding is None:
-            encoded = inherited.encoded if settings.encoded is None else settings.encoded
-            settings = replace(settings, encoded=encoded, rule=inherited.rule)
-            scan_by = partial(scan_files, files, headers_only=self._headers_only)
-            scan = scan_by(settings, *rest)
-            # The first file may show that the numbers in later ones are the values of hex tokens.
-            rule = rule_for(inherited.rule, origin_of(scan).looks, self.data.encoded is False)
-            has_numbers = any(file.index.looks.many_number_features for file in scan.files)
-            is_again = rule == "hex_values" and has_numbers
-            return scan_by(replace(settings, rule=rule), *rest) if is_again else scan
+    def choose_encoding(
+        self, scan: Scan, source: Source, earlier: EarlierRun, run: RunTasks
+    ) -> Encoding:
+        """`source` is the scan's rows that are trained on."""
+        features, vocabulary = self.features, None
+        rule = rule_to_store(earlier.rule, (file.reader.detected.format for file in scan.files))
+        if features.min_count:
+            self.status("Counting tokens")
+            vocabulary = build_vocabulary(source, scan.statistics, features, self._cache, run)
+        encoding = choose_encoding(
+            features, scan.statistics, scan.detected.encoded, vocabulary, rule
+        )
+        columns = with_names(scan.detected.columns, earlier.columns)
+        encoding = replace(encoding, origin=replace(Origin.of(scan), columns=columns))
+        if rule == "plain":  # the later files must be like the first
+            check_files(encoding, scan, None, is_vouched=self.data.encoded is False)
+        return self._with_schemas_bags(encoding, scan.detected.columns)
+
+    def scan_for_encoding(
+        self, files: list[Location], encoding: Encoding, weights: Checkpoint | None
+    ) -> Scan:
+        """Of training files, to be read with the encoding of an earlier run."""
         counts = self.features.num_dense, self.features.num_sparse
-        is_contradicted = settings.encoded not in (None, encoding.encoded)
+        is_contradicted = self._settings.encoded not in (None, encoding.encoded)
         if is_contradicted or counts != (encoding.num_dense, len(encoding.vocab_sizes)):
-            raise unlike_inherited(encoding, files[0])
+            raise mismatch_error(encoding, files[0])
         # Rows have weights only where this run asks for them.
         if columns := encoding.origin.columns:
             origin = replace(encoding.origin, columns=replace(columns, weight=None))
             encoding = replace(encoding, origin=origin)
-        scan = scan_for(encoding, files, settings, *rest, self._headers_only)
-        if inherited.weights:
-            met = older_rule.met_by_checkpoint(inherited.weights, encoding)
-            older_rule.check_scan(encoding, scan, met)
-        return scan
+        seen_ids = SeenIds.in_checkpoint(encoding, weights) if weights else None
+        return self._scan_as_trained(encoding, files, self._settings, self.data.max_rows, seen_ids)
 
-    def scan_scored(
-        self, files: list[Location], most: int | None, encoding: Encoding, are_keys_for_them: bool
+    def scan_held_out(
+        self,
+        files: list[Location],
+        max_rows: int | None,
+        encoding: Encoding,
+        seen_ids: SeenIds,
+        are_keys_for_them: bool,
     ) -> Scan:
         """The column keys describe the training files, unless those are prepared."""
-        settings = read_settings(self.data, self.features)
+        settings = self._settings
         choice = settings.columns if are_keys_for_them else settings.columns.without_keys()
         # Ids beyond their tables are left out and counted here, so they are not bad rows.
         settings = replace(
             settings, columns=replace(choice, may_lack=("weight",)), format=None, id_limits=None
         )
-        progress = scan_progress(self.status)
-        return scan_for(encoding, files, settings, self.cache, most, progress, self._headers_only)
+        return self._scan_as_trained(encoding, files, settings, max_rows, seen_ids)
 
-    def choose_encoding(self, scan: Scan, source: Source, run: RunTasks) -> Encoding:
-        if self.inherited.encoding:
-            return for_new_files(self.inherited.encoding, scan)
-        features, rule, vocabulary = self.features, self.inherited.rule, None
-        if rule == "v1" and all(file.reader.detected.format == "tsv" for file in scan.files):
-            rule = "v1_text"
-        if features.min_count:
-            self.status("Counting tokens")
-            vocabulary = build_vocabulary(source, scan.statistics, features, self.cache, run)
-        encoding = choose_encoding(
-            features, scan.statistics, scan.detected.encoded, vocabulary, rule
+    @functools.cached_property
+    def _settings(self) -> ReadSettings:
+        return read_settings(self.data, self.features)
+
+    @property
+    def _cache(self) -> Location:
+        return cache_location(self.data.cache_dir)
+
+    @property
+    def _headers_only(self) -> bool:
+        needs_counts = self.features.vocab_sizes == "auto" or self.features.min_count
+        return not (needs_counts or self.data.negative_sample_rate < 1)
+
+    def _scan_as_trained(
+        self,
+        encoding: Encoding,
+        files: list[Location],
+        asked: ReadSettings,
+        max_rows: int | None,
+        seen_ids: SeenIds | None,
+    ) -> Scan:
+        return scan_as_trained(
+            encoding,
+            files,
+            asked,
+            self._cache,
+            max_rows,
+            scan_progress(self.status),
+            seen_ids=seen_ids,
+            headers_only=self._headers_only,
         )
-        columns = with_names(scan.detected.columns, self.inherited.columns)
-        encoding = replace(encoding, origin=replace(origin_of(scan), columns=columns))
-        if rule == "plain":  # the later files must be like the first
-            check_files(encoding, scan, is_vouched=self.data.encoded is False)
-        return self._with_schemas_bags(encoding, scan.detected.columns)
 
     def _with_schemas_bags(self, encoding: Encoding, columns: Columns) -> Encoding:
         """A feature to which the schema gives no size is a bag, whatever the rows have shown."""
-        specs = read_settings(self.data, self.features).schema or ()
+        specs = self._settings.schema or ()
         unsized = {spec.name for spec in specs if spec.count is None}
         bags = {at for at, name in enumerate(columns.names_of(columns.sparse)) if name in unsized}
         is_one_list = len(columns.sparse) < self.features.num_sparse

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 from ranking.core.checkpoint.files import Checkpoint
-from ranking.core.config.settings import Config, DataConfig, PrepareConfig
+from ranking.core.config.settings import Config, DataConfig, FeaturesConfig, PrepareConfig
 from ranking.core.errors import ConfigError
 from ranking.core.system.storage import Location
 from ranking.data.encoding.encoding import Encoding
-from ranking.data.encoding.later_rows import for_looks
+from ranking.data.encoding.seen_ids import SeenIds
+from ranking.data.encoding.token_rule import with_hex_reading
 from ranking.data.loading.steps import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import (
@@ -17,14 +18,13 @@ from ranking.data.prepared.reading import (
     scan_of_shards,
     stored_encoding,
 )
-from ranking.data.rows import Source
 from ranking.data.scan.scan import Scan, cache_location
-from ranking.data.splits import older_rule
-from ranking.data.splits.inherited import Inherited
+from ranking.data.splits.earlier_run import EarlierRun, for_new_files
+from ranking.data.splits.hold_out import Parts, hold_out
 from ranking.data.splits.raw_files import RawFiles, Status
 from ranking.data.splits.synthetic import synthetic_splits
 from ranking.data.tasks import RunTasks, tasks_in_threads
-from ranking.data.views import DownSampled, Sliced, first_rows
+from ranking.data.views import DownSampled, first_rows
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Splits:
 
     def check_unchanged(self) -> None:
         for scan in self.scans.values():
-            scan.stamps.check()
+            scan.snapshot.check_unchanged()
 
     def ready(self, cache_dir: str | None) -> "Splits":
         """Ready to be read. For MLPerf's expansion, that makes gigabytes of tables."""
@@ -77,75 +77,94 @@ def open_splits(
     config: Config | PrepareConfig,
     status: Status = lambda text: None,
     run: RunTasks = tasks_in_threads,
-    inherited: Inherited | None = None,
+    earlier: EarlierRun | None = None,
 ) -> Splits:
     """`run` is used only to count tokens for a vocabulary."""
     data = config.data
-    inherited = inherited or (Inherited.by(config) if isinstance(config, Config) else Inherited())
+    if earlier is None:
+        earlier = EarlierRun.of(config) if isinstance(config, Config) else EarlierRun()
     if data.format == "synthetic":
-        train, held_out, test = synthetic_splits(data, config.features, inherited.rule)
+        train, held_out, test = synthetic_splits(data, config.features, earlier.rule)
         splits = Splits(train.encoding, train, held_out, test=test)
     else:
-        key = "data.train" if isinstance(config, Config) else "input"
-        splits = _FileOpener(data, RawFiles(data, config.features, status, inherited)).open(
-            key, run
-        )
+        opener = _FileOpener(data, config.features, earlier, status, run)
+        splits = opener.open("data.train" if isinstance(config, Config) else "input")
     source = splits.train.source
     if data.negative_sample_rate < 1:
         source = DownSampled(source, data.negative_sample_rate, config.seed)
         if not source.rows:
             raise ConfigError("data.negative_sample_rate leaves no training row. Raise it.")
     train = Split(source, splits.train.encoding, data.class_weights)
-    return replace(splits, train=train, initial_weights=inherited.weights)
+    return replace(splits, train=train, initial_weights=earlier.weights)
 
 
-@dataclass
+@dataclass(frozen=True)
 class _FileOpener:
     data: DataConfig
-    raw: RawFiles
+    features: FeaturesConfig
+    earlier: EarlierRun
+    status: Status
+    run: RunTasks
 
-    def open(self, key: str, run: RunTasks) -> Splits:
-        data, raw = self.data, self.raw
+    def open(self, key: str) -> Splits:
+        data = self.data
         files, shards = find_input(data.train or (), key, ["train"])
         eval_files, eval_shards = self._find_eval(key, shards)
         test_files, test_shards = (
             ([], []) if data.test is None else find_input(data.test, "data.test", ["eval"])
         )
         if shards:
-            manifest = shards[0].manifest
             if len(eval_files + test_files) == len(eval_shards + test_shards):
-                _refuse_column_keys(data, manifest)
-            encoding = stored_encoding(manifest, raw.features)
-            raw.features = replace(
-                raw.features, num_dense=encoding.num_dense, num_sparse=len(encoding.vocab_sizes)
-            )
-            scan = scan_of_shards(shards, raw.cache, data.max_rows)
+                _refuse_column_keys(data, shards[0].manifest)
+            splits = self._from_shards(shards, bool(eval_files))
         else:
-            scan = raw.scan_training(files)
+            splits = self._from_raw_files(files, bool(eval_files))
+        if eval_files:
+            split, scan = self._open_held_out(splits, eval_files, eval_shards, data.max_eval_rows)
+            splits = replace(splits, eval=split, eval_scan=scan)
+        if test_files:
+            split, scan = self._open_held_out(splits, test_files, test_shards, None)
+            splits = replace(splits, test=split, test_scan=scan)
+        return splits
 
-        source, test_tail = self._hold_out_test(first_rows(scan.source(), data.max_rows))
-        source, eval_tail = self._hold_out(source, bool(eval_files))
-        if not shards:
-            encoding = raw.choose_encoding(scan, source, run)
-        train = Split(source, manifest.reading(encoding) if shards else _for_files(encoding, scan))
+    def _from_shards(self, shards: list[Shard], has_eval_files: bool) -> Splits:
+        manifest = shards[0].manifest
+        encoding = stored_encoding(manifest, self.features)
+        scan = scan_of_shards(shards, cache_location(self.data.cache_dir), self.data.max_rows)
+        parts = hold_out(scan, self.data, has_eval_files)
+        splits = _of_parts(parts, scan, encoding, manifest.reading(encoding))
+        return replace(splits, is_prepared=True)
 
-        def held_out(
-            tail: Source | None, files: list[Location], own: list[Shard], most: int | None
-        ) -> tuple[Split | None, Scan | None]:
-            if not files:
-                return Split(tail, train.encoding) if tail else None, None
-            if own:
-                found = scan_of_shards(own, raw.cache, most)
-                return split_of(found, _reading_for_eval(own[0].manifest, encoding), most), found
-            found = raw.scan_scored(files, most, encoding, are_keys_for_them=bool(shards))
-            older_rule.check_scan(encoding, found, older_rule.met_by_split(train))
-            return split_of(found, encoding, most), found
+    def _from_raw_files(self, files: list[Location], has_eval_files: bool) -> Splits:
+        earlier = self.earlier
+        raw = RawFiles(self.data, earlier.with_feature_counts(self.features), self.status)
+        if earlier.encoding:
+            scan = raw.scan_for_encoding(files, earlier.encoding, earlier.weights)
+            parts = hold_out(scan, self.data, has_eval_files)
+            encoding = for_new_files(earlier.encoding, scan)
+        else:
+            scan = raw.scan_anew(files, earlier)
+            parts = hold_out(scan, self.data, has_eval_files)
+            encoding = raw.choose_encoding(scan, parts.train, earlier, self.run)
+        return _of_parts(parts, scan, encoding, _for_files(encoding, scan))
 
-        evaluated = held_out(eval_tail, eval_files, eval_shards, data.max_eval_rows)
-        tested = held_out(test_tail, test_files, test_shards, None)
-        return Splits(
-            encoding, train, evaluated[0], scan, evaluated[1], *tested, source.rows, bool(shards)
+    def _open_held_out(
+        self, splits: Splits, files: list[Location], shards: list[Shard], max_rows: int | None
+    ) -> tuple[Split, Scan]:
+        encoding = splits.encoding
+        if shards:
+            manifest = shards[0].manifest
+            scan = scan_of_shards(shards, cache_location(self.data.cache_dir), max_rows)
+            refuse_differences(manifest.differences_from(encoding), manifest, "the training data")
+            return split_of(scan, manifest.reading(encoding), max_rows), scan
+        features = replace(
+            self.features, num_dense=encoding.num_dense, num_sparse=len(encoding.vocab_sizes)
         )
+        seen_ids = SeenIds.in_rows(encoding, splits.train.source, splits.train.encoding)
+        scan = RawFiles(self.data, features, self.status).scan_held_out(
+            files, max_rows, encoding, seen_ids, are_keys_for_them=splits.is_prepared
+        )
+        return split_of(scan, encoding, max_rows), scan
 
     def _find_eval(self, key: str, shards: list[Shard]) -> tuple[list[Location], list[Shard]]:
         """`data.eval`, or else the evaluation split of a prepared folder."""
@@ -158,34 +177,21 @@ class _FileOpener:
             return [shard.file for shard in own], own
         return [], []
 
-    def _hold_out(self, source: Source, has_eval_files: bool) -> tuple[Source, Source | None]:
-        data = self.data
-        if has_eval_files or not (data.eval_rows or data.eval_fraction):
-            return source, None
-        # The fraction is of all rows, the test rows among them.
-        total = source.rows / (1 if data.test else 1 - data.test_fraction)
-        count = data.eval_rows or round(total * data.eval_fraction)
-        kept, tail = self._cut(source, count, "eval_rows" if data.eval_rows else "eval_fraction")
-        return kept, first_rows(tail, data.max_eval_rows)
 
-    def _hold_out_test(self, source: Source) -> tuple[Source, Source | None]:
-        if self.data.test is not None or not self.data.test_fraction:
-            return source, None
-        return self._cut(source, round(source.rows * self.data.test_fraction), "test_fraction")
-
-    def _cut(self, source: Source, count: int, key: str) -> tuple[Source, Source]:
-        kept = source.rows - max(1, count)
-        if kept < 1:
-            raise ConfigError(
-                f"data.{key}={getattr(self.data, key)} of {source.rows} rows leaves none to train "
-                f"on. Lower it, or give data.{key.partition('_')[0]}."
-            )
-        return first_rows(source, kept), Sliced(source, kept, source.rows - kept)
+def _of_parts(parts: Parts, scan: Scan, encoding: Encoding, reading: Encoding) -> Splits:
+    return Splits(
+        encoding,
+        train=Split(parts.train, reading),
+        eval=parts.eval and Split(parts.eval, reading),
+        test=parts.test and Split(parts.test, reading),
+        train_scan=scan,
+        kept_rows=parts.train.rows,
+    )
 
 
 def _for_files(encoding: Encoding, scan: Scan) -> Encoding:
-    looks = (file.index.looks for file in scan.files if file.rows)
-    return for_looks(encoding, looks, f"{scan.files[0].file}, with the files after it,")
+    source = f"{scan.files[0].file}, with the files after it,"
+    return with_hex_reading(encoding, scan.profiles, source)
 
 
 def split_of(scan: Scan, encoding: Encoding, max_rows: int | None) -> Split:
@@ -202,8 +208,3 @@ def _refuse_column_keys(data: DataConfig, manifest: Manifest) -> None:
                 f"data.{name} is set, but the columns of {manifest.root} were chosen when it was "
                 "prepared. Leave the key out, or give it to prepare."
             )
-
-
-def _reading_for_eval(manifest: Manifest, encoding: Encoding) -> Encoding:
-    refuse_differences(manifest.differences_from(encoding), manifest, "the training data")
-    return manifest.reading(encoding)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ranking.core.checkpoint.files import MANIFEST, Checkpoint
 from ranking.data.encoding.choice import automatic_transform
-from ranking.data.encoding.later_rows import position_warnings
+from ranking.data.encoding.same_kind import position_warnings
 from ranking.data.loading.steps import Split
 from ranking.data.scan.scan import Scan
 from ranking.data.scan.statistics import SAMPLED_ROWS
@@ -47,7 +47,7 @@ def unseen_change_warnings(splits: Splits, checkpoint: Checkpoint) -> list[str]:
         file
         for scan in splits.scans.values()
         if not scan.statistics.is_complete
-        for file in scan.stamps.newer_than(saved_at)
+        for file in scan.snapshot.newer_than(saved_at)
     ]
     return [
         f"{file} was written after the run's checkpoint, and only its first rows and their "

@@ -13,7 +13,6 @@ import torch
 
 from ranking.core.errors import ConfigError, DataError
 from ranking.data import Collate, read_tsv, to_tf
-from ranking.data.api import click_logs as datasets
 from ranking.data.loading.arrow import to_table
 from ranking.data.loading.to_keras import packed_dataset
 from tests.support.logs import encoded_rows, parse_rows, raw_rows, write_tsv
@@ -34,7 +33,7 @@ RAGGED = {
 
 @pytest.fixture
 def log(tmp_path, monkeypatch):
-    monkeypatch.setattr(datasets, "_BLOCK_ROWS", 30)
+    monkeypatch.setattr("ranking.data.api.read_tsv._BLOCK_ROWS", 30)
     return write_tsv(tmp_path / "log.tsv", ROWS)
 
 

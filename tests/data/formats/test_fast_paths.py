@@ -11,7 +11,7 @@ from ranking.data.formats.text.decoder import TextLayout
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.decoder import ANY_COUNT, TFRecordLayout
 from ranking.data.formats.tfrecord.example_writer import encode_examples
-from ranking.data.loading.gathering import plan_reads
+from ranking.data.loading.read_plan import plan_reads
 
 ODD_CELLS = (
     *("", "0", "1", "-1", "-0", "-", "+5", "1.0", "0.", ".5", "-.5", "1.5.2", "1e3", "2.42E+05"),

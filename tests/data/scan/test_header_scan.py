@@ -39,7 +39,7 @@ def test_a_late_bad_row_is_found_when_it_is_read(tmp_path, kind):
     for _ in ("scanned", "cached"):
         scan = scan_of(path, SETTINGS, tmp_path / "cache", headers_only=True)
         statistics = scan.statistics
-        assert (statistics.rows, statistics.bag_sizes) == (ROWS, (2,))
+        assert (statistics.rows, *statistics.bag_min, *statistics.bag_max) == (ROWS, 2, 2)
         assert not statistics.is_complete
     assert bags_of(scan.source().read(290_000, 292_048)) == ids[290_000:292_048, None].tolist()
     with pytest.raises(DataError, match=f"row 299001: .* has the id {ROWS}, beyond its table"):

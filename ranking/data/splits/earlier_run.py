@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ranking.core.checkpoint.files import Checkpoint, Checkpoints
-from ranking.core.config.settings import Config
+from ranking.core.config.settings import Config, FeaturesConfig
 from ranking.core.errors import ConfigError
 from ranking.core.system.storage import Location
 from ranking.data.encoding.encoding import Encoding, completed
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columns.roles import Columns
 from ranking.data.scan.scan import Scan
-from ranking.data.splits.older_rule import encoding_of
+from ranking.data.splits.stored_run import encoding_of
 
 
 @dataclass(frozen=True)
-class Inherited:
+class EarlierRun:
     """How to read the training files. By default, as they look and under today's rule."""
 
     rule: TokenRule = "plain"
@@ -26,36 +26,46 @@ class Inherited:
     encoding: Encoding | None = None
 
     @staticmethod
-    def by(config: Config) -> "Inherited":
+    def of(config: Config) -> "EarlierRun":
         own = None
         if config.resume and config.run_dir:
             own = Checkpoints(Location.of(config.run_dir) / "checkpoints").latest()
         if config.init_from is not None:
             # A run that has a checkpoint of its own no longer needs the other run.
             weights = own or Checkpoint.of_run(Location.of(config.init_from), "init_from")
-            return Inherited(weights=weights, encoding=encoding_of(weights))
+            return EarlierRun(weights=weights, encoding=encoding_of(weights))
         if own is None:
-            return Inherited()
-        same = Inherited.like(own.manifest["run"]["encoding"])
+            return EarlierRun()
+        same = EarlierRun.of_description(own.manifest["run"]["encoding"])
         return replace(same, columns=encoding_of(own).origin.columns)
 
     @staticmethod
-    def like(description: dict[str, Any]) -> "Inherited":
+    def of_description(description: dict[str, Any]) -> "EarlierRun":
         """So that the same files give this encoding again."""
-        return Inherited(completed(description)["rule"], description["encoded"])
+        return EarlierRun(completed(description)["rule"], description["encoded"])
+
+    def with_feature_counts(self, features: FeaturesConfig) -> FeaturesConfig:
+        """Those of `init_from`, where the config leaves them open."""
+        if self.encoding is None:
+            return features
+        if features.num_dense == FeaturesConfig.num_dense:
+            features = replace(features, num_dense=self.encoding.num_dense)
+        if features.num_sparse == FeaturesConfig.num_sparse:
+            features = replace(features, num_sparse=len(self.encoding.vocab_sizes))
+        return features
 
 
 def for_new_files(encoding: Encoding, scan: Scan) -> Encoding:
-    """An inherited encoding, which from now on knows the columns as these files have them."""
+    """An earlier run's encoding, which from now on knows the columns as these files have them."""
     statistics = scan.statistics
     stored = encoding.unexpanded().bag_sizes
     if stored not in (None, encoding.stored_bag_sizes(statistics.bag_min, statistics.bag_max)):
-        raise unlike_inherited(encoding, scan.files[0].file)
+        raise mismatch_error(encoding, scan.files[0].file)
     columns = with_names(scan.detected.columns, encoding.origin.columns)
     return replace(encoding, origin=replace(encoding.origin, columns=columns))
 
 
-def unlike_inherited(encoding: Encoding, file: Location) -> ConfigError:
+def mismatch_error(encoding: Encoding, file: Location) -> ConfigError:
     stored = encoding.unexpanded().bag_sizes
     kind = "encoded ids" if encoding.encoded else "raw tokens"
     return ConfigError(

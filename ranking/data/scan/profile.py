@@ -1,7 +1,7 @@
 """What the first rows of a file look like, whatever its format.
 
-Training settles how values are read. Looks show that rows are of another kind altogether, whose
-predictions would seem sound and mean nothing, and what a user who vouches for them can mean.
+Training settles how values are read. A profile shows that rows are of another kind altogether,
+whose predictions would seem sound and mean nothing, and what a user who vouches for them can mean.
 """
 
 from collections.abc import Callable, Iterable
@@ -24,7 +24,7 @@ _LARGEST_LOG, _ROUNDING = 7, 2e-3
 
 
 @dataclass(frozen=True)
-class Looks:
+class ValueProfile:
     # Sparse features by their tokens: many like Criteo's, many whole numbers, any of those, none.
     hex_features: tuple[int, ...] = ()
     many_number_features: tuple[int, ...] = ()
@@ -38,31 +38,33 @@ class Looks:
     transformed: dict[str, list[int]] = field(default_factory=dict)
 
     @staticmethod
-    def of(rows: RawRows) -> "Looks":
+    def of(rows: RawRows) -> "ValueProfile":
         rows = rows.slice(0, _ROWS)
         cells = rows.tokens_by_feature()
         features = list(map(np.unique, cells))
         tokens = np.concatenate(features)
         are_long = (tokens >= 16**8) & (tokens < 16**10)
         fractions = [_fractions(values) for values in rows.dense.T]
-        return Looks(
-            hex_features=_where(len(own) >= _ENOUGH and _are_hex(own) for own in features),
-            many_number_features=_where(map(_are_numbers, features)),
-            number_features=_where(map(_are_numbers, cells)),
-            word_features=_where(len(own) and _has_letter(own).all() for own in features),
+        return ValueProfile(
+            hex_features=positions_where(len(own) >= _ENOUGH and _are_hex(own) for own in features),
+            many_number_features=positions_where(map(_are_numbers, features)),
+            number_features=positions_where(map(_are_numbers, cells)),
+            word_features=positions_where(
+                len(own) > 0 and _has_letter(own).all() for own in features
+            ),
             are_all_hex=bool(len(tokens)) and all(map(_can_be_hex, filter(len, features))),
             are_mostly_hex=bool(len(tokens)) and _are_hex(tokens),
             are_hashes=bool(2 * are_long.sum() > len(tokens) and not _has_letter(tokens).any()),
-            count_features=_where(not len(own) for own in fractions),
+            count_features=positions_where(len(own) == 0 for own in fractions),
             transformed={
-                name: list(_where(_are_of_counts(own, inverse) for own in fractions))
+                name: list(positions_where(_are_of_counts(own, inverse) for own in fractions))
                 for name, inverse in _INVERSES.items()
             },
         )
 
     @staticmethod
-    def from_description(fields: dict[str, Any]) -> "Looks":
-        return Looks(**with_tuples(fields))
+    def from_description(fields: dict[str, Any]) -> "ValueProfile":
+        return ValueProfile(**with_tuples(fields))
 
 
 def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
@@ -100,5 +102,5 @@ def _are_of_counts(fractions: np.ndarray, inverse: Callable[[np.ndarray], np.nda
     return bool(is_near.all() and np.count_nonzero(np.unique(np.round(values))) >= _ENOUGH_COUNTS)
 
 
-def _where(conditions: Iterable[object]) -> tuple[int, ...]:
+def positions_where(conditions: Iterable[object]) -> tuple[int, ...]:
     return tuple(at for at, holds in enumerate(conditions) if holds)

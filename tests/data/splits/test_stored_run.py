@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 
 import ranking
 from ranking import DataError, cli
-from ranking.data.splits.older_rule import is_of_shards
+from ranking.data.splits.stored_run import is_of_shards
 from tests.support.paths import STORED
 from tests.support.runs import history, job_of, train
 from tests.support.scoring import close, command, exported, predicted
@@ -114,10 +113,9 @@ def test_a_folder_of_another_tool_is_not_taken_for_prepared(stored):
     report = stored / "run" / "data.json"
     scans = json.loads(report.read_text())["train"] | {"encoded": True}
     scans["files"][0]["path"] = str(stored / "theirs/train/part-00000.parquet")
-    on_ids = replace(ranking.load(stored / "run")._run.encoding, encoded=True)
-    assert not is_of_shards(scans, on_ids)
+    assert not is_of_shards(scans, takes_ids=True)
     scans["files"][0]["path"] = str(stored / "prepared/train/part-00000.parquet")
-    assert is_of_shards(scans, on_ids)
+    assert is_of_shards(scans, takes_ids=True)
 
 
 def test_text_is_refused_for_a_run_on_integers_even_in_one_row(stored, capsys):

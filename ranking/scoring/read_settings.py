@@ -45,9 +45,3 @@ def _choice(run: TrainedRun, data: InputConfig, needs_label: bool) -> ColumnChoi
     label, weight, row_id, dense, sparse = keys
     counts = encoding.num_dense, len(encoding.vocab_sizes)
     return ColumnChoice(*counts, label, weight, row_id, dense, sparse, tuple(may_lack))
-
-
-def is_foreign_text(run: TrainedRun, data: InputConfig) -> bool:
-    """Whether text is another format than a run of version 1 was trained on."""
-    is_known = "train" in run.scans and not run.is_from_shards
-    return is_known and run.encoding.rule == "v1" and data.encoded is None
