@@ -19,10 +19,10 @@ from ranking.data.formats.cells import MISSING_SPELLINGS, TokenRule
 from ranking.data.formats.columnar.parquet_detection import detect_columns
 from ranking.data.formats.columnar.prepared_mark import attributes_in, mark_of
 from ranking.data.formats.columns.roles import LayoutError
+from ranking.data.formats.columns.tokens_or_ids import refuse_tokens_for_ids
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.table import TableLayout
 from ranking.data.prepared.manifest import Manifest
-from ranking.data.scan.scan import refuse_tokens_for_ids
 from ranking.scoring.inputs import check_prepared
 from ranking.scoring.read_settings import asked_settings
 from ranking.scoring.run import TrainedRun

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ranking.core.errors import DataError
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.formats.cells import TokenRule
-from ranking.data.formats.columns.appearance import HEX_TOKEN
+from ranking.data.formats.columns.tokens_or_ids import HEX_TOKEN
 from ranking.data.scan.profile import ValueProfile
 
 

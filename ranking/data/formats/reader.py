@@ -8,8 +8,8 @@ import numpy as np
 
 from ranking.core.errors import DataError
 from ranking.data.formats.cells import TokenRule
-from ranking.data.formats.columns.appearance import Appearance
 from ranking.data.formats.columns.roles import ColumnChoice, Columns
+from ranking.data.formats.columns.tokens_or_ids import Appearance
 from ranking.data.formats.feature_spec import FeatureSpec
 from ranking.data.formats.records import NO_LIMIT, Decoded
 
@@ -98,7 +98,3 @@ class SelfIndexed(Protocol):
     @property
     def stated_rows(self) -> int | None:
         """The header's count, if bag sizes are fixed and `fetch` works without `pieces`."""
-
-
-def settle_encoded(settings: ReadSettings, appearance: Appearance | None) -> bool:
-    return appearance == "encoded" if settings.encoded is None else settings.encoded

@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ranking.core.errors import DataError
-from ranking.data.formats.columns.appearance import appearance_of, spelled_numbers
+from ranking.data.formats.columns.tokens_or_ids import appearance_of, holds_ids, spelled_numbers
 from ranking.data.formats.compression.content import HEAD_BYTES, Content
 from ranking.data.formats.reader import (
     Detected,
     EmptyFileError,
     Piece,
     ReadSettings,
-    settle_encoded,
 )
 from ranking.data.formats.records import NO_LIMIT, Decoded, RecordLayout
 from ranking.data.formats.text.detection import detect_text
@@ -82,7 +81,7 @@ def open_text(content: Content, head: bytes, settings: ReadSettings) -> RecordFi
     if len(head) < HEAD_BYTES and not head[layout.header_bytes :].strip():
         raise EmptyFileError(content.file)
     appearance = appearance_of(sparse_cells)
-    encoded = settle_encoded(settings, appearance)
+    encoded = holds_ids(settings.encoded, appearance)
     details = (
         _DELIMITER_NAMES[layout.delimiter],
         f"rows from line {layout.header_lines + 1}" if layout.header_lines else "no header",

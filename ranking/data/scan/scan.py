@@ -11,7 +11,7 @@ from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.machine import usable_cores
 from ranking.core.system.storage import Location, user_cache_dir
 from ranking.data.formats.columnar.npy_days import parts_of
-from ranking.data.formats.columns.appearance import Appearance
+from ranking.data.formats.columns.tokens_or_ids import check_decided, refuse_tokens_for_ids
 from ranking.data.formats.detection import open_reader
 from ranking.data.formats.reader import Detected, EmptyFileError, Reader, ReadSettings, SelfIndexed
 from ranking.data.scan.file_index import FileIndex, IndexedFile, index_file
@@ -167,11 +167,7 @@ class _Scanner:
         except OSError as error:
             raise DataError(f"cannot read {file}: {error}") from None
         detected = reader.detected
-        if settings.encoded is None and detected.appearance == "either":
-            raise DataError(
-                f"{file}: the sparse features could be hex or decimal.\n"
-                "Say which with data.encoded=false (raw tokens) or data.encoded=true (ids)."
-            )
+        check_decided(file, settings.encoded, detected.appearance)
         if settings.columns.trained:
             refuse_tokens_for_ids(file, detected.encoded, detected.appearance)
         self.first = self.first or (file, detected)
@@ -204,15 +200,6 @@ class _Scanner:
                 "If the cache is at fault, set data.cache_dir to a writable folder with room."
             ) from None
         return index
-
-
-def refuse_tokens_for_ids(source: object, encoded: bool, appearance: Appearance | None) -> None:
-    """Else each row would be called bad, with the advice to skip it."""
-    if encoded and appearance == "raw":
-        raise DataError(
-            f"{source} holds raw tokens, but the model is trained on encoded ids.\n"
-            "Give ids like those, or train with data.encoded=false to take all as tokens."
-        )
 
 
 def _digest(identity: str, settings: ReadSettings) -> str:

@@ -14,8 +14,9 @@ from ranking.data.formats.columnar.npy_array import StoredArray, array_in, array
 from ranking.data.formats.columnar.npy_days import Day, day_of
 from ranking.data.formats.columns.list_columns import required_bag_sizes
 from ranking.data.formats.columns.roles import Columns, LayoutError, listed
+from ranking.data.formats.columns.tokens_or_ids import holds_ids
 from ranking.data.formats.compression.content import Content
-from ranking.data.formats.reader import Detected, Piece, ReadSettings, settle_encoded
+from ranking.data.formats.reader import Detected, Piece, ReadSettings
 from ranking.data.formats.records import NO_LIMIT, Decoded, Fault
 from ranking.data.formats.table import TableLayout
 
@@ -115,7 +116,7 @@ def open_npy(content: Content, head: bytes, settings: ReadSettings) -> NpyReader
         sparse=positions[first_sparse:],
         is_named=False,
     )
-    encoded = settle_encoded(settings, "encoded")
+    encoded = holds_ids(settings.encoded, "encoded")
     layout = TableLayout(
         columns, choice.num_dense, bag_sizes, encoded, settings.limits, settings.rule
     )

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from ranking.data.formats.arrow_cells import flattened, is_list, is_text, plain_type
-from ranking.data.formats.columns.appearance import Appearance, appearance_of
 from ranking.data.formats.columns.list_columns import columns_with_lists, required_bag_sizes
 from ranking.data.formats.columns.roles import LayoutError
-from ranking.data.formats.reader import ReadSettings, settle_encoded
+from ranking.data.formats.columns.tokens_or_ids import Appearance, appearance_of_table, holds_ids
+from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.table import TableLayout
 from ranking.data.formats.tfrecord.decoder import ANY_COUNT
 
@@ -57,7 +57,7 @@ def detect_columns(
         columns,
         settings.columns.num_dense,
         bag_sizes,
-        settle_encoded(settings, appearance),
+        holds_ids(settings.encoded, appearance),
         settings.limits,
         settings.rule,
         settings.bag_features,
@@ -72,14 +72,11 @@ def _size_by_type(kind: pa.DataType, name: str, has_nulls: Callable[[str], bool]
 
 
 def _appearance(features: Sequence[pa.Array]) -> Appearance | None:
-    """Whole numbers are taken for ids, and the rest is judged as in a text file."""
     texts, numbers = [], []
     for cells in features:
         values = [cell for cell in cells[:_SAMPLED_CELLS].to_pylist() if cell is not None]
         if is_text(cells.type):
             texts.append([cell.decode(errors="replace") for cell in values])
         else:
-            numbers.append([str(cell if cell % 1 > 0 else 0) for cell in values])
-    if appearance_of(numbers) == "raw":  # for their fractions
-        return "raw"
-    return appearance_of(texts) or (None if texts else "encoded")
+            numbers.append(values)
+    return appearance_of_table(texts, numbers)

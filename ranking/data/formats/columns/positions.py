@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 
 from ranking.data.formats.cells import MISSING_SPELLINGS
-from ranking.data.formats.columns.appearance import NUMBER
 from ranking.data.formats.columns.roles import (
     BINARY,
     ColumnChoice,
@@ -15,6 +14,7 @@ from ranking.data.formats.columns.roles import (
     is_key,
     is_label_name,
 )
+from ranking.data.formats.columns.tokens_or_ids import NUMBER
 
 Sample = Sequence[Sequence[str]]  # the first rows' cells, where the file is text
 Role = str | int  # "label", "weight", "id", "spare", or a feature's number, the dense ones first

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from ranking.data.formats.columns.appearance import HEX_TOKEN, NUMBER
 from ranking.data.formats.columns.matching import matched_columns
 from ranking.data.formats.columns.roles import (
     ColumnChoice,
@@ -18,6 +17,7 @@ from ranking.data.formats.columns.roles import (
     is_known_name,
     position_names,
 )
+from ranking.data.formats.columns.tokens_or_ids import HEX_TOKEN, NUMBER
 from ranking.data.formats.text.decoder import TextLayout
 from ranking.data.formats.text.kernel import MAX_LINE_BYTES
 

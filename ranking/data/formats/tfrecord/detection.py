@@ -10,13 +10,13 @@ import numpy as np
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.system.storage import Location
-from ranking.data.formats.columns.appearance import Appearance, appearance_of
 from ranking.data.formats.columns.list_columns import columns_with_lists, required_bag_sizes
 from ranking.data.formats.columns.matching import unmentioned
 from ranking.data.formats.columns.roles import ColumnChoice, Columns, LayoutError
+from ranking.data.formats.columns.tokens_or_ids import appearance_of, holds_ids
 from ranking.data.formats.compression.content import HEAD_BYTES, Content
 from ranking.data.formats.feature_spec import BYTES
-from ranking.data.formats.reader import Detected, ReadSettings, settle_encoded
+from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.records import GOOD, FramingError
 from ranking.data.formats.table import TableLayout
@@ -84,10 +84,9 @@ def open_tfrecord(
         if specs
         else sample.has_bytes
     )
-    appearance: Appearance = "numbers" if has_bytes and not packed else "encoded"
-    if not packed and appearance_of(list(map(sample.cells, columns.sparse))) == "raw":
-        appearance = "raw"
-    encoded = settle_encoded(settings, appearance)
+    cells = [] if packed else list(map(sample.cells, columns.sparse))
+    appearance = appearance_of(cells, "bytes" if has_bytes and not packed else "numbers")
+    encoded = holds_ids(settings.encoded, appearance)
     usual = (np.median(sample.counts[:, list(columns.sparse)], axis=0) / max(1, rows)).tolist()
     details = [f"{rows:,} rows to a record"] * (rows > 1) + [str(content.packing)]
     detected = Detected("tfrecord", ", ".join(filter(None, details)), columns, encoded, appearance)
