@@ -34,6 +34,8 @@ class FileSnapshot:
                     "trusted.\nRestore it, or wait until it is complete, and run again."
                 )
 
+    check = check_unchanged
+
 
 def size_and_time(file: Location) -> SizeAndTime:
     info = file.info()
