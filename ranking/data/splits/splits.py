@@ -182,8 +182,8 @@ def _of_parts(parts: Parts, scan: Scan, encoding: Encoding, reading: Encoding) -
     return Splits(
         encoding,
         train=Split(parts.train, reading),
-        eval=parts.eval and Split(parts.eval, reading),
-        test=parts.test and Split(parts.test, reading),
+        eval=Split(parts.eval, reading) if parts.eval else None,
+        test=Split(parts.test, reading) if parts.test else None,
         train_scan=scan,
         kept_rows=parts.train.rows,
     )
