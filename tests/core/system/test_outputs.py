@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from ranking import ConfigError, DataError, cli
+from ranking.cli.tasks import TASKS
 from ranking.core.system.storage import Location
 from tests.support import logs, runs
 from tests.support.scoring import raw, trained
@@ -49,20 +50,39 @@ def write(name, target):
     return cli.main([word.format(target) for word in WRITERS[name]])
 
 
+def compose_once(name, monkeypatch):
+    """Hydra takes far longer than a refusal, so later calls reuse its values with a new target."""
+    command = WRITERS[name][0]
+    if command not in TASKS:
+        return
+    task, values = TASKS[command], {}
+    with monkeypatch.context() as patch:
+        patch.setitem(TASKS, command, task._replace(run=values.update))
+        assert write(name, "unused") == 0
+
+    def run_without_hydra(command, words):
+        key, target = words[-1].split("=")
+        task.run(values | {key: target})
+
+    monkeypatch.setattr("ranking.cli.composing.run_with_hydra", run_without_hydra)
+
+
 @pytest.mark.parametrize("name", WRITERS)
-def test_no_output_replaces_a_file_of_the_users(home, name):
+def test_no_output_replaces_a_file_of_the_users(home, name, monkeypatch, capsys):
     Path("link.csv").symlink_to("train.csv")
     Path("input-link.csv").symlink_to("new.csv")
     Path("run-link").symlink_to("run")
     Path("notes.csv").write_text('{"rows": 3, "auc": 0.5}')
     assert write("plan" if name != "plan" else "inspect", "others.csv") == 0
     before = snapshot(home)
+    compose_once(name, monkeypatch)
     for target in (
         *("train.csv", "link.csv", "new.csv", "input-link.csv", "notes.csv", "others.csv"),
         *("run/metrics.json", "run-link/checkpoints/new.csv"),
         *("shards/manifest.json", "shards/train/new.csv"),
     ):
         assert write(name, target) == 2, target
+        assert target in capsys.readouterr().err
     assert snapshot(home) == before
 
 
