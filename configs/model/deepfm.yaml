@@ -1,1 +1,3 @@
 name: deepfm
+_declares_:
+  first_order: true

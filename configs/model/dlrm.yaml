@@ -1,1 +1,3 @@
 name: dlrm
+_declares_:
+  equal_widths: true

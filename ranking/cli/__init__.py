@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import ranking
 from ranking.console import messages
@@ -26,12 +25,6 @@ _USAGE = "\n".join(
         "\n`ranking COMMAND --help` shows a command's keys, and `ranking --version` the version.",
     ]
 )
-
-
-def config_dir() -> Path:
-    """Inside the package where it is installed, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

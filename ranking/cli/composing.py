@@ -12,11 +12,11 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ranking.cli import config_dir
 from ranking.cli.multirun import Multirun, is_multirun
-from ranking.cli.overrides import explained, split_words
+from ranking.cli.overrides import explained, note_named_features, split_words
 from ranking.cli.repeating import config_from, refuse_hidden_config, without_from
 from ranking.cli.tasks import TASKS
+from ranking.core.config.folder import config_dir
 from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError, RankingError
 
@@ -38,6 +38,7 @@ def run_with_hydra(command: str, words: Sequence[str]) -> None:
     def task(settings: DictConfig) -> Any:
         with _errors_past_hydra():
             values = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+            note_named_features(values, overrides)
             return multirun.train(values) if command == "train" and is_multirun() else run(values)
 
     with closing(Multirun()) as multirun, multirun.summed_up():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from ranking.core.config.typed import unknown_key
 from ranking.core.errors import ConfigError
@@ -38,6 +39,13 @@ def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
         if f"{group}=null" in overrides:
             raise ConfigError(f"{group} is null; expected one of the choices that --help lists.")
     return overrides, options
+
+
+def note_named_features(values: Any, overrides: Sequence[str]) -> None:
+    """The composed values do not tell a key that was set to its default from one left alone."""
+    keys = (re.match(r"\+*features\.(\w+)=", override) for override in overrides)
+    if (named := [key[1] for key in keys if key]) and "features" in values:
+        values["features"]["_named"] = named
 
 
 def _quote_path(override: str) -> str:

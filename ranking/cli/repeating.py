@@ -10,8 +10,8 @@ from typing import Any
 import yaml
 from hydra.core.config_store import ConfigStore
 
-from ranking.cli import config_dir
 from ranking.console import messages
+from ranking.core.config.folder import config_dir
 from ranking.core.config.settings import Config
 from ranking.core.config.typed import plain, with_texts
 from ranking.core.errors import ConfigError
@@ -50,9 +50,11 @@ def refuse_hidden_config(options: Sequence[str], default_name: str) -> None:
 
 def config_from(run: str, overrides: Sequence[str]) -> str:
     """Gives Hydra the run's settings as a config, and returns its name."""
-    settings = plain(_settings_of(run))
+    config = _settings_of(run)
     if any(word.startswith("model=") for word in overrides):
-        settings["model"] |= {"_target_": None, "arguments": None}
+        shared = replace(config.model, _target_=None, arguments=None, own_settings={})
+        config = replace(config, model=shared)
+    settings = plain(config)
     own = yaml.safe_load((config_dir() / "config.yaml").read_text())
     # A group that is chosen on the command line still comes after, and so wins.
     defaults = [

@@ -59,10 +59,11 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
 def _train_in(
     folder: RunFolder, job: Job, splits: Splits, terminal: Terminal, ray: SharedRay
 ) -> dict[str, Any]:
-    job, first_step = resumed(job, splits)
+    job, checkpoint = resumed(job, splits)
+    first_step = checkpoint.step if checkpoint else 0
     folder.claim_for(job)
     warnings = introduce_data(splits, terminal)
-    if checkpoint := job.checkpoints.latest():
+    if checkpoint:
         for warning in unseen_change_warnings(splits, checkpoint):
             terminal.warn(warning)
             warnings.append(warning)

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from ranking.console.wording import caveats, duration, ending, figure, setting
-from ranking.core.config.typed import flatten
+from ranking.core.config.applicable import applicable_settings
+from ranking.core.config.settings import Config
+from ranking.core.config.typed import build
 from ranking.core.redaction import redacted
 from ranking.results.charts import Axis, Series, chart
 from ranking.results.curves import Curve, RankedScores, averaged
@@ -59,7 +61,9 @@ class Report:
     def _cards(self) -> list[str]:
         metrics, train, cards = self.metrics, self.metrics["train"], []
         if scores := metrics["eval"]:
-            rows = f"on {scores['rows']:,} rows" + " of one class" * (scores["auc"] is None)
+            rows = f"on {scores['rows']:,} rows"
+            if scores["auc"] is None:
+                rows += " of one class"
             entropy = f"normalized entropy {figure(scores['normalized_entropy'])}"
             cards += [
                 ("AUC", figure(scores["auc"]), rows),
@@ -147,13 +151,13 @@ class Report:
         return "".join(parts)
 
     def _settings(self) -> str:
-        groups = {name: group for name, group in self.settings.items() if isinstance(group, dict)}
-        rest = {name: value for name, value in self.settings.items() if name not in groups}
+        sections: dict[str, dict[str, str]] = defaultdict(dict)
+        for key, value in applicable_settings(build(Config, self.settings)).items():
+            section, name = key.split(".", 1) if "." in key else ("run", key)
+            sections[section][name] = setting(value)
         return "\n".join(
-            f"<div><h3>{_text(name)}</h3>"
-            + _facts({key: setting(v) for key, v in flatten(group).items() if v is not None})
-            + "</div>"
-            for name, group in {"run": rest, **groups}.items()
+            f"<div><h3>{_text(section)}</h3>{_facts(facts)}</div>"
+            for section, facts in sections.items()
         )
 
 
@@ -186,7 +190,9 @@ def _with_diagonal(name: str, curve: Curve | None) -> list[Series]:
 def _text(text: str) -> str:
     """Every word that came from a user passes through here."""
     text = redacted(text)
-    return html.escape(text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS))
+    if len(text) > _MOST_CHARACTERS:
+        text = text[:_MOST_CHARACTERS] + "…"
+    return html.escape(text)
 
 
 def _number(value: float | None) -> str:

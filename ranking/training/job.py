@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from ranking.core.checkpoint.files import Checkpoint, Checkpoints
+from ranking.core.config.model import model_differences
 from ranking.core.config.settings import (
     Config,
     DenseOptimizerConfig,
@@ -13,7 +14,7 @@ from ranking.core.config.settings import (
     EmbeddingOptimizerConfig,
     TrainerConfig,
 )
-from ranking.core.config.typed import differences, plain
+from ranking.core.config.typed import plain
 from ranking.core.config.users_code import code_folders, import_target
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
@@ -36,8 +37,6 @@ _DENSE_RATES = {"sgd": 0.1, "adagrad": 0.01, "adam": 0.001}
 # magnifies the rounding that differs between frameworks, and buys no accuracy.
 _EPSILON, _ADAM_EPSILON = 1e-4, 1e-6
 _MIN_EVAL_BATCH = 2048
-# Weights can be taken over from a model that differs in these.
-_TRAINING_ONLY = ("dropout", "embedding_init", "embedding_init_scale", "dense_init", "cross_init")
 
 
 @dataclass(frozen=True)
@@ -219,9 +218,12 @@ def _check_model(config: Config, features: Features) -> None:
 
 
 def _check_stopping(trainer: TrainerConfig, splits: Splits) -> None:
-    is_set = {"target_auc": trainer.target_auc, "patience": trainer.patience}
-    is_set["plateau_factor"] = trainer.plateau_factor < 1
-    for name in filter(is_set.get, is_set):
+    is_set = {
+        "target_auc": trainer.target_auc is not None,
+        "patience": trainer.patience is not None,
+        "plateau_factor": trainer.plateau_factor < 1,
+    }
+    for name in (name for name in is_set if is_set[name]):
         if splits.eval is None:
             raise ConfigError(
                 f"trainer.{name} needs evaluation rows. Give data.eval or data.eval_fraction."
@@ -237,17 +239,17 @@ def _initial_weights(config: Config, splits: Splits) -> Checkpoint | None:
     checkpoint = splits.initial_weights
     if checkpoint is None:
         return None
-    model = checkpoint.manifest["run"]["model"]
     encodings = encoding_description(checkpoint), splits.encoding.description()
+    of_model = [
+        change
+        for change in model_differences(checkpoint.manifest["run"]["model"], config.model)
+        if not config.model.is_training_only(change[0].removeprefix("model."))
+    ]
     changes = [
         f"  {key}: was {before}, is now {now}\n"
-        for key, before, now in (
-            *differences({"model": model}, {"model": plain(config.model)}),
-            *encoding_differences(*encodings, "features."),
-        )
-        if key.removeprefix("model.") not in _TRAINING_ONLY
+        for key, before, now in (*of_model, *encoding_differences(*encodings, "features."))
         # Files that are read with the inherited encoding have been matched with its columns.
-        and (key != "features.columns" or splits.is_prepared)
+        if key != "features.columns" or splits.is_prepared
     ]
     if changes:
         raise ConfigError(

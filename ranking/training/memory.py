@@ -113,8 +113,8 @@ def check_fit(config: Config, encoding: Encoding, workers_here: int) -> None:
     if encoding.encoded and config.data.format != "synthetic":
         remedies.append("hash large ids with data.encoded=false")
     width = max(budget.widths)
-    most = "up to " * (min(budget.widths) < width)
-    sharing = "framework=torch and " * (config.framework == "keras")
+    most = "up to " if min(budget.widths) < width else ""
+    sharing = "framework=torch and " if config.framework == "keras" else ""
     raise ConfigError(
         f"the embeddings need {needed / GIB:,.2f} GiB on a worker ({max(budget.rows()):,} rows × "
         f"({most}{width} weights + {budget.state_width(width)} of optimizer state) × 4 "

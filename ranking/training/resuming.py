@@ -1,11 +1,14 @@
 """Whether a job goes on with the run that is in its folder."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ranking.core.checkpoint.files import Checkpoint
-from ranking.core.config.typed import differences
+from ranking.core.config.model import model_differences
+from ranking.core.config.settings import Config
+from ranking.core.config.typed import differences, flatten, plain
 from ranking.core.errors import ConfigError, DataError
 from ranking.data.encoding.differences import encoding_differences
 from ranking.data.encoding.origin import Origin
@@ -18,11 +21,11 @@ from ranking.training.stored_config import holds_run, read_config
 _TAIL_KEYS = ("eval_fraction", "eval_rows", "max_eval_rows", "test_fraction")
 
 
-def resumed(job: Job, splits: Splits) -> tuple[Job, int]:
-    """The job to run, and the step that it starts from. Refuses one that is another run."""
+def resumed(job: Job, splits: Splits) -> tuple[Job, Checkpoint | None]:
+    """The job to run, and the checkpoint that it starts from. Refuses one that is another run."""
     checkpoint = job.checkpoints.latest()
     if checkpoint is None:
-        return job, 0
+        return job, None
     _check_same_run(checkpoint, job)
     if checkpoint.step > job.total_steps:
         raise ConfigError(
@@ -31,7 +34,7 @@ def resumed(job: Job, splits: Splits) -> tuple[Job, int]:
         )
     if checkpoint.manifest.get("eval_rows") is None and _evaluates_as_reported(job, splits):
         job = replace(job, eval_rows=None)  # as its earlier checkpoints say
-    return job, checkpoint.step
+    return job, checkpoint
 
 
 def _check_same_run(checkpoint: Checkpoint, job: Job) -> None:
@@ -43,13 +46,21 @@ def _check_same_run(checkpoint: Checkpoint, job: Job) -> None:
     stored = encoding_description(checkpoint) | {"origin": Origin().description()}
     del before["encoding"]
     changes = encoding_differences(stored, now.pop("encoding"), "features.")
-    changes += differences(before, now)
+    changes += model_differences(before.pop("model"), job.config.model)
+    del now["model"]
+    changes += differences(_with_defaults(flatten(before), flatten(now)), now)
     if changes:
         lines = (f"  {k.removeprefix('objective.')}: was {a}, is now {b}\n" for k, a, b in changes)
         raise ConfigError(
             f"resume=true cannot continue {job.run_dir}, as these differ:\n{''.join(lines)}"
             "Repeat the settings in its config.yaml, or choose another run_dir."
         )
+
+
+def _with_defaults(stored: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """A setting that a run predates had its default then. Both are by dotted key."""
+    defaults = flatten(plain(Config()))
+    return {key: defaults.get(key.removeprefix("objective.")) for key in keys} | stored
 
 
 def _evaluates_as_reported(job: Job, splits: Splits) -> bool:

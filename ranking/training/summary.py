@@ -34,7 +34,7 @@ def introduce_data(splits: Splits, terminal: Terminal) -> list[str]:
 def describe_job(job: Job) -> str:
     config, features = job.config, job.features
     workers = config.cluster.num_workers
-    place = f"on {workers} Ray worker{'s' * (workers > 1)}" if workers else "in this process"
+    place = {0: "in this process", 1: "on 1 Ray worker"}.get(workers, f"on {workers} Ray workers")
     ids = f"{sum(features.bag_sizes)} ids a row" if features.bag_sizes else "bags of any length"
     return (
         f"{config.model.title} in {config.framework} {place}, {ids}, "
@@ -45,13 +45,17 @@ def describe_job(job: Job) -> str:
 
 
 def describe_scores(scores: dict[str, Any], attainable: dict[str, Any] | None = None) -> str:
-    auc = figure(scores["auc"]) + " (the rows are of one class)" * (scores["auc"] is None)
+    auc = figure(scores["auc"])
+    if scores["auc"] is None:
+        auc += " (the rows are of one class)"
     if attainable:
         auc += f" (best attainable {figure(attainable['best_auc'])}, "
         auc += f"from dense features alone {figure(attainable['dense_only_auc'])})"
-    unknown = f", leaving out {scores['unknown_ids']:,} ids beyond their tables"
+    rows = f"{scores['rows']:,} rows"
+    if scores["unknown_ids"]:
+        rows += f", leaving out {scores['unknown_ids']:,} ids beyond their tables"
     return (
-        f"Evaluated  {scores['rows']:,} rows{unknown * bool(scores['unknown_ids'])}\n"
+        f"Evaluated  {rows}\n"
         f"AUC        {auc}\n"
         f"Log loss   {figure(scores['log_loss'])} (normalized entropy "
         f"{figure(scores['normalized_entropy'])}, calibration {figure(scores['calibration'], 3)})"

@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from ranking import ConfigError, TrainerConfig, cli
 from ranking.core.batch import PADDING
+from ranking.core.config.folder import config_dir
 from ranking.training.early_stopping import EarlyStopping
 from tests.support import logs, oracle
 from tests.support.runs import (
@@ -78,7 +79,7 @@ def test_the_published_models_have_their_parameters(tmp_path, name, tables, dens
 
 
 def test_mlperfs_split_holds_out_day_23():
-    preset = yaml.safe_load((cli.config_dir() / "experiment" / "mlperf_dcn_v2.yaml").read_text())
+    preset = yaml.safe_load((config_dir() / "experiment" / "mlperf_dcn_v2.yaml").read_text())
     rows = 4_195_197_692 + 178_274_637
     assert round(rows * preset["data"]["eval_fraction"]) == 178_274_637
 

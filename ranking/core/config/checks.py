@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ranking.core.config.model import checked_model
 from ranking.core.config.settings import (
     Config,
     DataConfig,
     FeaturesConfig,
     InspectConfig,
-    ModelConfig,
     PrepareConfig,
 )
 from ranking.core.config.typed import build
@@ -21,7 +21,7 @@ _WithInput = TypeVar("_WithInput", InspectConfig, PrepareConfig)
 def checked_config(values: Config | Mapping[str, Any]) -> Config:
     config = build(Config, values)
     config = replace(config, features=_checked_input(config.data, config.features, "data.train"))
-    config = replace(config, model=_checked_model(config.model))
+    config = replace(config, model=checked_model(config.model))
     if config.resume and config.run_dir is None:
         raise ConfigError("resume=true needs run_dir, the folder of the run to continue.")
     if config.cluster.address is not None and config.cluster.num_workers == 0:
@@ -30,29 +30,6 @@ def checked_config(values: Config | Mapping[str, Any]) -> Config:
             "Remove one of them."
         )
     return config
-
-
-def _checked_model(model: ModelConfig) -> ModelConfig:
-    if model._target_:
-        model = replace(model, name="custom")
-    elif model.name == "custom" or model.arguments:
-        raise ConfigError("a model of your own needs model._target_, its module.Class.")
-    if isinstance(model.embedding_dim, tuple):
-        if not model.embedding_dim:
-            raise ConfigError("model.embedding_dim is empty; expected a width for each table.")
-        if model.name == "dlrm" or model.has_first_order:
-            raise ConfigError(
-                f"model.embedding_dim is a list, but the vectors of {model.name} must "
-                "be equally wide. Give one width, or use model=dcn_v2."
-            )
-    if model.name == "finalmlp":
-        for key, sizes in (("top_mlp", model.top_mlp), ("second_mlp", model.second_mlp)):
-            if not sizes or sizes[-1] % model.fusion_heads:
-                raise ConfigError(
-                    f"model.{key} is {list(sizes)}; expected a last width that "
-                    f"model.fusion_heads={model.fusion_heads} divides."
-                )
-    return model
 
 
 def checked_with_input(cls: type[_WithInput], values: Any) -> _WithInput:
@@ -118,7 +95,7 @@ def _with_column_counts(features: FeaturesConfig, data: DataConfig) -> FeaturesC
         count = getattr(features, key)
         if len(columns) == 1 and data.format in ("tfrecord", "parquet"):
             continue  # it can be a list of them all
-        if count == getattr(FeaturesConfig, key):
+        if not features.is_set(key):
             features = build(FeaturesConfig, vars(features) | {key: len(columns)}, "features.")
         elif len(columns) != count:
             raise ConfigError(

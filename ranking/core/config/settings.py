@@ -1,26 +1,27 @@
 """The settings of a run. `configs/` holds the same keys and defaults for the command line."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from ranking.core.config.typed import Bounds
+from ranking.core.config.model import ModelConfig
+from ranking.core.config.typed import NOT_STORED, Bounds
+from ranking.core.config.value_types import (
+    Auto,
+    BagSize,
+    BatchSize,
+    Column,
+    Count,
+    NotNegative,
+    Paths,
+    Positive,
+    Share,
+    Size,
+    TableSize,
+)
 
-Auto = Literal["auto"]
-Count = Annotated[int, Bounds(at_least=0)]
-Size = Annotated[int, Bounds(at_least=1)]
-Width = Annotated[int, Bounds(at_least=1, at_most=65_536)]
-BatchSize = Annotated[int, Bounds(at_least=1, at_most=2**24)]
-TableSize = Annotated[int, Bounds(at_least=1, below=2**31)]
-BagSize = Annotated[int, Bounds(at_least=1, at_most=65_536)]
-Positive = Annotated[float, Bounds(above=0)]
-NotNegative = Annotated[float, Bounds(at_least=0)]
-Share = Annotated[float, Bounds(at_least=0, below=1)]
-Column = Count | str
-Paths = str | tuple[str, ...]
 DenseTransform = Literal["log1p", "log_plus_3", "signed_log", "none"]
 Expansion = Literal["hash", "random", "mlperf"]
 DenseAs = Literal["numbers", "tokens", "both"]
-MatrixInit = Literal["glorot_uniform", "glorot_normal", "fan_in_uniform", "truncated_normal"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,50 +73,15 @@ class FeaturesConfig:
     wrap_ids: bool = False
     multi_hot_sizes: BagSize | tuple[BagSize, ...] | None = None
     multi_hot_expansion: Expansion = "hash"
+    # The keys that a command line named. A program or a file gives a value to every key.
+    _named: tuple[str, ...] = field(default=(), repr=False, compare=False, metadata=NOT_STORED)
 
-
-@dataclass(frozen=True, kw_only=True)
-class ModelConfig:
-    name: Literal["dcn_v2", "dlrm", "deepfm", "finalmlp", "wide_deep", "custom"] = "dcn_v2"
-    embedding_dim: Width | tuple[Width, ...] = 16
-    pooling: Literal["sum", "mean"] = "mean"
-    embedding_init_scale: NotNegative = 0.02
-    bottom_mlp: tuple[Width, ...] = (64,)
-    top_mlp: tuple[Width, ...] = (128, 64)
-    cross_layers: Size = 2
-    cross_rank: Width | None = 64
-    structure: Literal["stacked", "parallel"] = "parallel"
-    concat_dense: bool = False
-    second_mlp: tuple[Width, ...] = (64,)
-    gate_mlp: tuple[Width, ...] = (64,)
-    fusion_heads: Size = 4
-    batch_norm: bool = False
-    dropout: Share = 0.0
-    embedding_init: Literal["uniform", "normal", "by_rows", "by_width"] = "uniform"
-    dense_init: MatrixInit = "glorot_uniform"
-    cross_init: MatrixInit = "glorot_uniform"
-    _target_: str | None = None
-    arguments: dict[str, Any] | None = None
-
-    @property
-    def title(self) -> str:
-        return self._target_.rpartition(".")[2] if self._target_ else self.name
-
-    @property
-    def width(self) -> int:
-        """Of the vectors that interact: the widest table's."""
-        widths = self.embedding_dim
-        return widths if isinstance(widths, int) else max(widths)
-
-    @property
-    def has_first_order(self) -> bool:
-        """Each id then has a weight of its own, in one more column of its table."""
-        return self.name in ("deepfm", "wide_deep")
-
-    def table_widths(self, count: int) -> tuple[int, ...]:
-        if isinstance(self.embedding_dim, tuple):
-            return self.embedding_dim
-        return (self.embedding_dim + self.has_first_order,) * count
+    def is_set(self, key: str) -> bool:
+        """Whether the user chose this value, so that the data may not put another in its place."""
+        value = getattr(self, key)
+        if value in (None, "auto"):
+            return False
+        return key in self._named or value != getattr(FeaturesConfig, key)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,10 @@ from ranking.core.errors import ConfigError
 
 T = TypeVar("T")
 
+# A field's metadata, for `plain`.
+INLINE = {"plain": "inline"}  # its mapping's keys lie beside the other fields
+NOT_STORED = {"plain": "left out"}
+
 _NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
@@ -42,12 +46,22 @@ class _MismatchError(Exception):
 
 
 def build(cls: type[T], values: Any, prefix: str = "") -> T:
-    """Checks a mapping, or an instance of `cls`, against the types of `cls`."""
-    if isinstance(values, cls):
-        values = vars(values)
+    """Checks a mapping, or an instance of `cls`, against the types of `cls`.
+
+    A class whose keys depend on its values has a `from_values` that does so itself.
+    """
+    if isinstance(values, cls) and dataclasses.is_dataclass(values):
+        values = {item.name: getattr(values, item.name) for item in dataclasses.fields(values)}
     if not isinstance(values, Mapping):
         raise ConfigError(f"{prefix.rstrip('.')} is {values!r}; expected a group of settings.")
-    hints = get_type_hints(cls, include_extras=True)
+    if from_values := getattr(cls, "from_values", None):
+        return from_values(values, prefix)
+    return cls(**checked_values(get_type_hints(cls, include_extras=True), values, prefix))
+
+
+def checked_values(
+    hints: Mapping[str, Any], values: Mapping[str, Any], prefix: str
+) -> dict[str, Any]:
     checked = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
@@ -58,7 +72,7 @@ def build(cls: type[T], values: Any, prefix: str = "") -> T:
         except _MismatchError:
             shown = "null" if value is None else repr(value)
             raise ConfigError(f"{key} is {shown}; expected {_describe(hints[name])}.") from None
-    return cls(**checked)
+    return checked
 
 
 def unknown_key(key: str, known: Iterable[str]) -> ConfigError:
@@ -72,7 +86,13 @@ def unknown_key(key: str, known: Iterable[str]) -> ConfigError:
 def plain(value: Any) -> Any:
     """Dataclasses and tuples as the dicts and lists that JSON and YAML would give back."""
     if dataclasses.is_dataclass(value):
-        return {item.name: plain(getattr(value, item.name)) for item in dataclasses.fields(value)}
+        values = {}
+        for item in dataclasses.fields(value):
+            if item.metadata == INLINE:
+                values |= plain(getattr(value, item.name))
+            elif item.metadata != NOT_STORED:
+                values[item.name] = plain(getattr(value, item.name))
+        return values
     if isinstance(value, Mapping):
         return {name: plain(item) for name, item in value.items()}
     return [plain(item) for item in value] if isinstance(value, tuple | list) else value

@@ -100,7 +100,7 @@ def scan_of_shards(shards: Sequence[Shard], cache: Location, max_rows: int | Non
 def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
     """The manifest's, with any expansion that the config adds. Any other change is refused."""
     encoding = manifest.read_encoding()
-    count, defaults = len(encoding.vocab_sizes), FeaturesConfig()
+    count = len(encoding.vocab_sizes)
     stored = {
         "num_dense": encoding.num_dense,
         "num_sparse": count,
@@ -113,7 +113,7 @@ def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
     for name, value in stored.items():
         asked = getattr(features, name)
         same = per_feature(asked, count) if name == "vocab_sizes" else asked
-        if asked != getattr(defaults, name) and same != value:
+        if features.is_set(name) and same != value:
             raise ConfigError(
                 f"features.{name} is {asked}, but {manifest.root} was prepared with {value}.\n"
                 "Leave the key out, or prepare the data again."

@@ -48,9 +48,9 @@ class EarlierRun:
         """Those of `init_from`, where the config leaves them open."""
         if self.encoding is None:
             return features
-        if features.num_dense == FeaturesConfig.num_dense:
+        if not features.is_set("num_dense"):
             features = replace(features, num_dense=self.encoding.num_dense)
-        if features.num_sparse == FeaturesConfig.num_sparse:
+        if not features.is_set("num_sparse"):
             features = replace(features, num_sparse=len(self.encoding.vocab_sizes))
         return features
 

@@ -1,0 +1,59 @@
+"""Which of a run's settings have an effect on it."""
+
+from typing import Any
+
+from ranking.core.config.settings import Config, DenseOptimizerConfig, EmbeddingOptimizerConfig
+from ranking.core.config.typed import flatten, plain
+
+_OF_OPTIMIZERS = {
+    "sgd": (),
+    "adagrad": ("epsilon", "initial_accumulator"),
+    "rowwise_adagrad": ("epsilon", "initial_accumulator"),
+    "adam": ("epsilon", "beta1", "beta2"),
+}
+
+
+def applicable_settings(config: Config) -> dict[str, Any]:
+    """By dotted key, without those that are null."""
+    conditions = _conditions(config)
+    settings = flatten(plain(config) | {"model": config.model.used_settings()})
+    return {
+        key: value
+        for key, value in settings.items()
+        if value is not None and conditions.get(key, True)
+    }
+
+
+def _conditions(config: Config) -> dict[str, bool]:
+    """For each key that does not always apply, whether it does here."""
+    data, features, cluster = config.data, config.features, config.cluster
+    is_synthetic, is_torch = data.format == "synthetic", config.framework == "torch"
+    has_hidden_model = is_synthetic and data.synthetic.labels == "hidden_model"
+    return {
+        "data.encoded": not is_synthetic,
+        "data.on_bad_rows": not is_synthetic,
+        "data.eval_fraction": data.eval is None and data.eval_rows is None,
+        "data.test_fraction": data.test is None,
+        "data.synthetic.labels": is_synthetic,
+        "data.synthetic.seed": is_synthetic,
+        "data.synthetic.click_rate": has_hidden_model,
+        "data.synthetic.missing_rate": has_hidden_model,
+        "features.multi_hot_expansion": is_synthetic or features.multi_hot_sizes is not None,
+        "model.embedding_init_scale": config.model.embedding_init in ("uniform", "normal"),
+        **_of_optimizer(config.optimizer.embedding, "optimizer.embedding"),
+        **_of_optimizer(config.optimizer.dense, "optimizer.dense"),
+        "trainer.cuda_graph": is_torch and cluster.use_gpu and cluster.num_workers <= 1,
+        "cluster.max_failures": cluster.num_workers > 0,
+        "cluster.wait_seconds": cluster.num_workers > 0,
+        "cluster.max_replicated_rows": is_torch and cluster.num_workers > 1,
+    }
+
+
+def _of_optimizer(
+    optimizer: EmbeddingOptimizerConfig | DenseOptimizerConfig, prefix: str
+) -> dict[str, bool]:
+    own = _OF_OPTIMIZERS[optimizer.name]
+    applies = {key: key in own for keys in _OF_OPTIMIZERS.values() for key in keys}
+    for key in ("decay_start", "decay_power", "final_factor"):
+        applies[f"schedule.{key}"] = optimizer.schedule.decay_steps != 0
+    return {f"{prefix}.{key}": value for key, value in applies.items()}
