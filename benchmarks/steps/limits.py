@@ -7,7 +7,7 @@ from collections.abc import Callable
 def machine_limits() -> dict[str, float]:
     import torch
 
-    from ranking.torch_backend.layers.dense import Linear
+    from ranking.torch_backend.layers.linear import Linear
 
     x, layer = torch.randn(2048, 1024), Linear(1024, 1024, bias=False).requires_grad_(False)
     source, target = torch.ones(1 << 27), torch.ones(1 << 27)

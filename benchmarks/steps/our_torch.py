@@ -11,7 +11,7 @@ from ranking.core.schedule import Rates
 from ranking.core.system.machine import keep_freed_memory
 from ranking.data.loading.to_torch import to_tensors
 from ranking.torch_backend.cuda.copy_ahead import copied_ahead
-from ranking.torch_backend.step import TorchLearner
+from ranking.torch_backend.learner import TorchLearner
 
 
 class Ours:
@@ -39,7 +39,7 @@ class DensePart(Ours):
 
     def __init__(self, work: Workload) -> None:
         super().__init__(work)
-        tables = self._learner.embeddings
+        tables = self._learner.model.embeddings
         shape = len(work.batches[0]["label"]), work.features.num_sparse, work.config.model.width
         pooled = torch.randn(shape, device=self._device) / 50
         vars(tables).update(pool=lambda bags: pooled.detach(), update=lambda *_: None)

@@ -1,7 +1,9 @@
 """The models in stock Torch, with a sparse `nn.EmbeddingBag` for each table."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,7 +58,32 @@ class Network(nn.Module):
         return logits[:, 0].float()
 
 
-class Stock:
+class TorchPeer(ABC):
+    """The usual Torch loop, over batches whose first tensor is the labels."""
+
+    _batches: Sequence[Sequence[Any]]
+    _optimizers: Sequence[torch.optim.Optimizer]
+
+    def train(self, numbers: Sequence[int]) -> list[float]:
+        losses = []
+        for number in numbers:
+            labels = self._batches[number][0]
+            loss = nn.functional.binary_cross_entropy_with_logits(self._logits(number), labels)
+            torch.autograd.backward(loss)
+            for optimizer in self._optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+            losses.append(loss.detach())
+        return [float(loss) for loss in losses]
+
+    def logits(self, number: int) -> np.ndarray:
+        return self._logits(number).detach().cpu().numpy()
+
+    @abstractmethod
+    def _logits(self, number: int) -> Tensor: ...
+
+
+class Stock(TorchPeer):
     """On a GPU, its batches are there already."""
 
     def __init__(self, work: Workload) -> None:
@@ -78,21 +105,6 @@ class Stock:
             [torch.from_numpy(a).to(device) for a in (b["label"], b["dense"], *work.bags(b))]
             for b in work.batches
         ]
-
-    def train(self, numbers: Sequence[int]) -> list[float]:
-        losses = []
-        for number in numbers:
-            labels = self._batches[number][0]
-            loss = nn.functional.binary_cross_entropy_with_logits(self._logits(number), labels)
-            torch.autograd.backward(loss)
-            for optimizer in self._optimizers:
-                optimizer.step()
-                optimizer.zero_grad()
-            losses.append(loss.detach())
-        return [float(loss) for loss in losses]
-
-    def logits(self, number: int) -> np.ndarray:
-        return self._logits(number).detach().cpu().numpy()
 
     def _logits(self, number: int) -> Tensor:
         _, dense, *bags = self._batches[number]

@@ -1,7 +1,5 @@
 """TorchRec's DLRM, on FBGEMM's tables with the optimizer fused into their backward pass."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 import torchrec
@@ -9,11 +7,11 @@ from torch import Tensor, nn
 from torchrec.models.dlrm import DLRM
 from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
 
-from benchmarks.steps.stock_torch import start_as
+from benchmarks.steps.stock_torch import TorchPeer, start_as
 from benchmarks.steps.workload import EPSILON, Workload
 
 
-class TorchRec:
+class TorchRec(TorchPeer):
     def __init__(self, work: Workload) -> None:
         config, features = work.config.model, work.features
         is_sgd = work.config.optimizer.embedding.name == "sgd"
@@ -41,12 +39,12 @@ class TorchRec:
             of_pairs = layers[len(bottom)].weight[:, config.width :]
             of_pairs.copy_(of_pairs[:, higher * (higher - 1) // 2 + lower])
         dense = [values for layer in layers for values in layer.parameters()]
-        self._optimizer = (
+        self._optimizers = [
             torch.optim.SGD(dense, work.rate, fused=True)
             if is_sgd
             else torch.optim.Adagrad(dense, work.rate, eps=EPSILON, fused=True)
-        )
-        self._batches = []
+        ]
+        batches = []
         for batch in work.batches:
             ids = np.concatenate([bag.ravel() for bag in work.bags(batch)], dtype=np.int64)
             lengths = np.repeat(features.bag_sizes or (), len(batch["label"]))
@@ -54,21 +52,8 @@ class TorchRec:
                 names, torch.from_numpy(ids), torch.from_numpy(lengths)
             )
             labels, dense_values = map(torch.from_numpy, (batch["label"], batch["dense"]))
-            self._batches.append((labels, dense_values, jagged))
-
-    def train(self, numbers: Sequence[int]) -> list[float]:
-        losses = []
-        for number in numbers:
-            labels = self._batches[number][0]
-            loss = nn.functional.binary_cross_entropy_with_logits(self._logits(number), labels)
-            torch.autograd.backward(loss)
-            self._optimizer.step()
-            self._optimizer.zero_grad()
-            losses.append(loss.item())
-        return losses
-
-    def logits(self, number: int) -> np.ndarray:
-        return self._logits(number).detach().numpy()
+            batches.append((labels, dense_values, jagged))
+        self._batches = batches
 
     def _logits(self, number: int) -> Tensor:
         logits: Tensor = self._model(*self._batches[number][1:])

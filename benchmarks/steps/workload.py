@@ -10,7 +10,10 @@ import numpy as np
 
 from benchmarks.case import Contender, Setting, Work
 from ranking.core.batch import Batch
-from ranking.core.checkpoint.initial import initial_rows
+from ranking.core.checkpoint import initializers
+from ranking.core.checkpoint.initial import initialize
+from ranking.core.checkpoint.initializers import Initializer
+from ranking.core.checkpoint.state import StateTensor
 from ranking.core.config.settings import (
     Config,
     DenseOptimizerConfig,
@@ -52,17 +55,24 @@ class Workload:
         return float(self.config.optimizer.dense.learning_rate)
 
     def initial(self, name: str, *shape: int) -> np.ndarray:
-        """The tensor of this name in a checkpoint, as the product starts it."""
-        return initial_rows(name, shape, 0, shape[0], self.config)
+        """A linear layer's tensor of this name in a checkpoint, as the product starts it."""
+        init = self.config.model.cross_init if name.startswith("cross.") else None
+        rule = initializers.matrix(init) if len(shape) == 2 else initializers.zeros
+        return self._initial(name, shape, rule)
 
     def table(self, feature: int) -> np.ndarray:
-        rows = self.features.vocab_sizes[feature]
-        return self.initial(f"embeddings.{feature}", rows, self.config.model.width)
+        shape = self.features.vocab_sizes[feature], self.config.model.width
+        return self._initial(f"embeddings.{feature}", shape, initializers.table)
 
     def bags(self, batch: Batch) -> list[np.ndarray]:
         """[B, h] for each feature."""
         edges = offsets_of(self.features.bag_sizes or ())[1:-1]
         return [np.ascontiguousarray(bag) for bag in np.split(batch["ids"], edges, axis=1)]
+
+    def _initial(self, name: str, shape: tuple[int, ...], rule: Initializer) -> np.ndarray:
+        values = np.empty(shape, np.float32)
+        initialize({name: replace(StateTensor.of_array(values), initializer=rule)}, self.config)
+        return values
 
 
 class Trainer(Protocol):

@@ -4,8 +4,8 @@ from typing import Any
 
 from ranking.cluster.resources import workers_here
 from ranking.console.terminal import Terminal, open_terminal
-from ranking.core.checkpoint.state import SLOTS
 from ranking.core.config.checks import checked_config
+from ranking.core.config.optimizers import OPTIMIZERS
 from ranking.core.config.settings import PlanConfig
 from ranking.core.errors import ConfigError
 from ranking.core.system.outputs import Output, json_with
@@ -16,7 +16,7 @@ from ranking.training.memory import GIB, TableBudget, check_fit, memory_for_a_wo
 from ranking.training.summary import describe_job
 
 # Copies of each dense parameter: itself, its gradient, and the optimizer's state.
-_DENSE_COPIES = {name: 2 + len(slots) for name, slots in SLOTS.items()}
+_DENSE_COPIES = {name: 2 + len(kind.slots) for name, kind in OPTIMIZERS.items()}
 _IS_PLAN = json_with(("embedding_parameters", "dense_parameters", "fits", "tables", "workers"))
 
 

@@ -29,19 +29,14 @@ class Features:
     @property
     def num_vectors(self) -> int:
         """One for each sparse feature, and one for the dense features together."""
-        return self.num_sparse + (self.num_dense > 0)
+        return self.num_sparse + 1 if self.num_dense else self.num_sparse
 
     def used_columns(self, widths: int | tuple[int, ...]) -> list[int]:
         """The columns with values, where the vectors lie side by side, padded to the widest."""
         widths = per_feature(widths, self.num_sparse)
-        widths = (max(widths),) * (self.num_dense > 0) + widths
+        if self.num_dense:
+            widths = (max(widths), *widths)
         return [n * max(widths) + column for n, own in enumerate(widths) for column in range(own)]
-
-
-def sizes_by_width(vocab_sizes: tuple[int, ...], widths: tuple[int, ...]) -> dict[int, np.ndarray]:
-    """For each width, rising, the rows of every table: 0 for those of other widths."""
-    sizes = np.array(vocab_sizes, np.int64)
-    return {width: sizes * (np.array(widths) == width) for width in sorted(set(widths))}
 
 
 def per_feature(sizes: int | tuple[int, ...], count: int) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ranking.core.config.settings import DenseOptimizerConfig, EmbeddingOptimizerConfig
+from ranking.core.config.optimizers import OptimizerSettings
 
 
 @dataclass(frozen=True)
@@ -11,9 +11,7 @@ class Rates:
     dense: float
 
 
-def learning_rate(
-    optimizer: EmbeddingOptimizerConfig | DenseOptimizerConfig, step: int, batch_size: int
-) -> float:
+def learning_rate(optimizer: OptimizerSettings, step: int, batch_size: int) -> float:
     """The rate of the update that follows `step` finished ones, with every `auto` settled.
 
     It rises linearly to its peak at the last warm-up step, and from `decay_start` falls

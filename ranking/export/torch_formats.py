@@ -79,7 +79,8 @@ def _traceable(run: TrainedRun) -> tuple[nn.Module, tuple[Tensor, ...], tuple[An
     """The module, example inputs, and which of their sizes are free."""
     features = run.encoding.features
     learner, tables = load_weights(run, "torch")
-    serving = _Serving(learner.model, tables, features, run.config.model.pooling == "mean")
+    is_mean = run.config.model.pooling == "mean"
+    serving = _Serving(learner.model.network, tables, features, is_mean)
     # Tracing takes sizes of 0 and 1 for constants, and equal sizes for the same one.
     example_sizes = {"batch": 5, "longest_bag": 7}
     free = {name: torch.export.Dim(name) for name in example_sizes}

@@ -1,4 +1,4 @@
-"""A Keras model as the supervisor sees it: state, predictions and the other workers."""
+"""A Keras model as the loop and the supervisor see it: steps, state, predictions and workers."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -8,20 +8,21 @@ import tensorflow as tf
 import tf_keras
 
 from ranking.core.batch import Batch
-from ranking.core.checkpoint.state import USERS_PREFIX, State, StateTensor, split_tables
+from ranking.core.checkpoint.state import State
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.core.schedule import Rates
 from ranking.data.loading.to_keras import packed_features
-from ranking.keras_backend.embeddings.fused_cpu import CpuTables
-from ranking.keras_backend.model import RankingModel
+from ranking.keras_backend.collectives import concatenate_across_workers
+from ranking.keras_backend.state import network_state
+from ranking.keras_backend.step import RankingModel
 
 
 class KerasLearner:
     """Its tensors hold no values until `state()` is initialized or loaded."""
 
     def __init__(self, config: Config, features: Features, is_bf16: bool = False) -> None:
-        self._strategy, self._sizes = tf.distribute.get_strategy(), features.vocab_sizes
+        self._strategy = tf.distribute.get_strategy()
         self._is_users = bool(config.model._target_)
         self._is_on_cpu = not (config.cluster.use_gpu or tf.distribute.has_strategy())
         policy = tf_keras.mixed_precision.global_policy()
@@ -40,24 +41,9 @@ class KerasLearner:
         return context if self._is_on_cpu else nullcontext()
 
     def state(self) -> State:
-        model, state = self.model, {}
-        for number, variable in enumerate(model.network.variables):
-            layer, kind = f"/{variable.name}".removesuffix(":0").split("/")[-2:]
-            if self._is_users:  # whose layers Keras may have named by a count of its own
-                name = f"{USERS_PREFIX}{number}.{kind}"
-            else:
-                name = f"{layer}.{'weight' if kind == 'kernel' else kind}"
-            state[name] = self._transposed(variable)
-            for slot, values in model.optimizer.slots(variable).items():
-                state[f"{name}:{slot}"] = self._transposed(values)
-        if isinstance(model.embeddings, CpuTables):
-            return state | model.embeddings.state()
-        for table, sizes in zip(model.embeddings.tables, model.embeddings.sizes, strict=True):
-            features = np.flatnonzero(sizes).tolist()
-            state |= split_tables(self._by_rows(table), self._sizes, features)
-            for slot, values in model.embedding_optimizer.slots(table).items():
-                state |= split_tables(self._by_rows(values), self._sizes, features, f":{slot}")
-        return state
+        model = self.model
+        weights = network_state(model.network, model.optimizer, self._strategy, self._is_users)
+        return weights | model.embeddings.state()
 
     def set_steps_done(self, steps: int) -> None:
         self.model.optimizer.iterations.assign(steps)
@@ -81,43 +67,4 @@ class KerasLearner:
     def gather(self, rows: np.ndarray) -> np.ndarray:
         if self._strategy.num_replicas_in_sync == 1:
             return rows
-        # With a marker row in front, as a gather of nothing from every worker crashes.
-        marked = np.vstack([np.full((1, rows.shape[1]), np.nan), rows])
-        own = self._strategy.experimental_distribute_values_from_function(
-            lambda context: tf.constant(marked)
-        )
-        joined = np.asarray(self._strategy.gather(own, axis=0))
-        return np.asarray(joined[~np.isnan(joined[:, 0])])
-
-    def _local(self, variable: tf.Variable) -> tf.Variable:
-        """This worker's copy, which it can read and write without the others."""
-        return self._strategy.experimental_local_results(getattr(variable, "_variable", variable))[
-            0
-        ]
-
-    def _by_rows(self, variable: tf.Variable) -> StateTensor:
-        local = self._local(variable)
-
-        def write(start: int, rows: np.ndarray) -> None:
-            numbers = tf.range(start, start + len(rows), dtype=tf.int64)
-            local.scatter_update(tf.IndexedSlices(tf.constant(rows), numbers))
-
-        def read(start: int, stop: int) -> np.ndarray:
-            return np.asarray(local.sparse_read(tf.range(start, stop, dtype=tf.int64)))
-
-        return StateTensor(tuple(local.shape), read, write)
-
-    def _transposed(self, variable: tf.Variable) -> StateTensor:
-        """Keras keeps a matrix as [in, out], and checkpoints as [out, in]."""
-        local = self._local(variable)
-
-        def matrix() -> np.ndarray:
-            return np.array(np.atleast_1d(local.numpy()).T, np.float32)
-
-        def write(start: int, rows: np.ndarray) -> None:
-            values = matrix()
-            values[start : start + len(rows)] = rows
-            local.assign(values.T.reshape(local.shape).astype(local.dtype.as_numpy_dtype))
-
-        shape = tuple(local.shape)[::-1] or (1,)
-        return StateTensor(shape, lambda start, stop: matrix()[start:stop], write)
+        return concatenate_across_workers(rows, self._strategy)

@@ -6,12 +6,14 @@ from typing import Any
 import tensorflow as tf
 from tf_keras import optimizers
 
-from ranking.core.checkpoint.state import SLOTS
-from ranking.core.config.settings import DenseOptimizerConfig, EmbeddingOptimizerConfig
+from ranking.core.config.optimizers import OptimizerSettings, for_optimizer, kind_of
+from ranking.core.config.settings import EmbeddingOptimizerConfig
+
+_OWNER = "the Keras backend"
 
 
 class Optimizer(optimizers.Optimizer):
-    def __init__(self, config: DenseOptimizerConfig | EmbeddingOptimizerConfig) -> None:
+    def __init__(self, config: OptimizerSettings) -> None:
         super().__init__(name=config.name, jit_compile=False)
         self.settings: Any = config
         self._learning_rate = self._build_learning_rate(0.0)
@@ -20,13 +22,13 @@ class Optimizer(optimizers.Optimizer):
         if getattr(self, "_built", False):
             return
         super().build(var_list)
-        is_rowwise = self.settings.name == "rowwise_adagrad"
+        kind = kind_of(self.settings)
         self._slot_values = [
             {
                 slot: self.add_variable_from_reference(
-                    variable, slot, shape=(variable.shape[0], 1) if is_rowwise else None
+                    variable, slot, shape=(variable.shape[0], 1) if kind.is_rowwise else None
                 )
-                for slot in SLOTS[self.settings.name]
+                for slot in kind.slots
             }
             for variable in var_list
         ]
@@ -45,48 +47,69 @@ class Optimizer(optimizers.Optimizer):
             self._update_all(tf.convert_to_tensor(gradient), variable)
 
     def _update_all(self, gradient: tf.Tensor, variable: tf.Variable) -> None:
-        settings, slots = self.settings, self.slots(variable)
-        if settings.l2:
-            gradient += settings.l2 * variable
-        if settings.name == "adam":
-            mean = slots["mean"].assign_add((gradient - slots["mean"]) * (1 - settings.beta1))
-            change = (tf.square(gradient) - slots["variance"]) * (1 - settings.beta2)
-            variance = slots["variance"].assign_add(change)
-            step = tf.cast(self.iterations + 1, tf.float64)
-            mean_weight, variance_weight = (
-                tf.cast(1 - tf.constant(beta, tf.float64) ** step, tf.float32)
-                for beta in (settings.beta1, settings.beta2)
-            )
-            gradient = mean / mean_weight / (tf.sqrt(variance / variance_weight) + settings.epsilon)
-        elif settings.name != "sgd":
-            squares = slots["accumulator"].assign_add(self._squares(gradient))
-            gradient /= tf.sqrt(squares) + settings.epsilon
-        variable.assign_sub(self.learning_rate * gradient)
+        directions = {
+            "sgd": lambda gradient, slots: gradient,
+            "adagrad": self._adagrad,
+            "rowwise_adagrad": self._rowwise_adagrad,
+            "adam": self._adam,
+        }
+        direction = for_optimizer(directions, self.settings, _OWNER)
+        if self.settings.l2:
+            gradient += self.settings.l2 * variable
+        variable.assign_sub(self.learning_rate * direction(gradient, self.slots(variable)))
 
-    def _update_rows(self, gradient: tf.IndexedSlices, variable: tf.Variable) -> None:
+    def _adagrad(self, gradient: tf.Tensor, slots: dict[str, tf.Variable]) -> tf.Tensor:
+        squares = slots["accumulator"].assign_add(tf.square(gradient))
+        return gradient / (tf.sqrt(squares) + self.settings.epsilon)
+
+    def _rowwise_adagrad(self, gradient: tf.Tensor, slots: dict[str, tf.Variable]) -> tf.Tensor:
+        squares = slots["accumulator"].assign_add(_mean_squares(gradient))
+        return gradient / (tf.sqrt(squares) + self.settings.epsilon)
+
+    def _adam(self, gradient: tf.Tensor, slots: dict[str, tf.Variable]) -> tf.Tensor:
+        settings = self.settings
+        mean = slots["mean"].assign_add((gradient - slots["mean"]) * (1 - settings.beta1))
+        change = (tf.square(gradient) - slots["variance"]) * (1 - settings.beta2)
+        variance = slots["variance"].assign_add(change)
+        step = tf.cast(self.iterations + 1, tf.float64)
+        mean_weight, variance_weight = (
+            tf.cast(1 - tf.constant(beta, tf.float64) ** step, tf.float32)
+            for beta in (settings.beta1, settings.beta2)
+        )
+        return mean / mean_weight / (tf.sqrt(variance / variance_weight) + settings.epsilon)
+
+    def _update_rows(self, gradient: tf.IndexedSlices, table: tf.Variable) -> None:
+        updates = {
+            "sgd": self._sgd_rows,
+            "adagrad": self._adagrad_rows,
+            "rowwise_adagrad": self._rowwise_adagrad_rows,
+        }
         rows, sums = gradient.indices, gradient.values
         if tf.distribute.get_strategy().num_replicas_in_sync > 1:
             # The lookup merged each worker's duplicates, but not those between workers.
             rows, places = tf.unique(rows)
             sums = tf.math.unsorted_segment_sum(sums, places, tf.size(rows))
-        if self.settings.name == "adagrad":  # whose formula this operation has
-            tf.raw_ops.ResourceSparseApplyAdagradV2(
-                var=variable.handle,
-                accum=self.slots(variable)["accumulator"].handle,
-                lr=self.learning_rate,
-                epsilon=self.settings.epsilon,
-                grad=sums,
-                indices=rows,
-            )
-            return
-        if self.settings.name != "sgd":
-            accumulator = self.slots(variable)["accumulator"]
-            squares = self._squares(sums) + tf.gather(accumulator, rows)
-            accumulator.scatter_update(tf.IndexedSlices(squares, rows))
-            sums /= tf.sqrt(squares) + self.settings.epsilon
-        variable.scatter_sub(tf.IndexedSlices(self.learning_rate * sums, rows))
+        for_optimizer(updates, self.settings, _OWNER)(table, rows, sums)
 
-    def _squares(self, gradient: tf.Tensor) -> tf.Tensor:
-        if self.settings.name == "rowwise_adagrad":
-            return tf.reduce_mean(tf.square(gradient), axis=1, keepdims=True)
-        return tf.square(gradient)
+    def _sgd_rows(self, table: tf.Variable, rows: tf.Tensor, sums: tf.Tensor) -> None:
+        table.scatter_sub(tf.IndexedSlices(self.learning_rate * sums, rows))
+
+    def _adagrad_rows(self, table: tf.Variable, rows: tf.Tensor, sums: tf.Tensor) -> None:
+        tf.raw_ops.ResourceSparseApplyAdagradV2(  # which has Torch's formula
+            var=table.handle,
+            accum=self.slots(table)["accumulator"].handle,
+            lr=self.learning_rate,
+            epsilon=self.settings.epsilon,
+            grad=sums,
+            indices=rows,
+        )
+
+    def _rowwise_adagrad_rows(self, table: tf.Variable, rows: tf.Tensor, sums: tf.Tensor) -> None:
+        accumulator = self.slots(table)["accumulator"]
+        squares = _mean_squares(sums) + tf.gather(accumulator, rows)
+        accumulator.scatter_update(tf.IndexedSlices(squares, rows))
+        self._sgd_rows(table, rows, sums / (tf.sqrt(squares) + self.settings.epsilon))
+
+
+def _mean_squares(gradient: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.square(gradient), axis=1, keepdims=True)

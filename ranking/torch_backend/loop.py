@@ -15,8 +15,8 @@ from ranking.core.features import Features
 from ranking.core.system.machine import keep_freed_memory
 from ranking.torch_backend.cuda.copy_ahead import copied_ahead
 from ranking.torch_backend.cuda.graph import Tensors
-from ranking.torch_backend.embeddings.engines import Warn
-from ranking.torch_backend.step import TorchLearner
+from ranking.torch_backend.embeddings.choice import Warn
+from ranking.torch_backend.learner import TorchLearner
 from ranking.training.events import Message, Reporter
 from ranking.training.job import Job, Worker
 from ranking.training.supervisor import Supervisor
@@ -31,6 +31,7 @@ def start_learner(
     return TorchLearner(config, features, _device(config.cluster.use_gpu), worker.count, warn)
 
 
+@torch.random.fork_rng(devices=[])  # each step seeds the generator, which is the caller's too
 def train(job: Job, worker: Worker, reporter: Reporter) -> None:
     def warn(text: str) -> None:
         if worker.rank == 0:

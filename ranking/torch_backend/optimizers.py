@@ -10,49 +10,67 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ranking.core.checkpoint.state import SLOTS, State
-from ranking.core.config.settings import DenseOptimizerConfig, EmbeddingOptimizerConfig
+from ranking.core.checkpoint import initializers
+from ranking.core.checkpoint.state import State
+from ranking.core.config.optimizers import OptimizerSettings, for_optimizer, kind_of
+from ranking.core.config.settings import DenseOptimizerConfig
 from ranking.core.features import offsets_of
 from ranking.torch_backend.state import state_tensor
+
+Slots = Mapping[str, Tensor]
 
 _ALIGNMENT = 64  # values; matrix products are slower from other addresses
 
 
-class Pace(NamedTuple):
-    """Scalars on the device."""
+class StepScalars(NamedTuple):
+    """On the device, where a CUDA graph can read them."""
 
     rate: Tensor
     step: Tensor  # float64; the first update is step 1
 
 
-def descend(
-    values: Tensor,
-    grads: Tensor,
-    slots: Mapping[str, Tensor],
-    config: DenseOptimizerConfig | EmbeddingOptimizerConfig,
-    pace: Pace,
+def apply_update(
+    values: Tensor, grads: Tensor, slots: Slots, config: OptimizerSettings, scalars: StepScalars
 ) -> None:
-    """Updates `values` and `slots` in place, and spoils `grads`."""
+    """Updates `values` and `slots` in place, and overwrites `grads`."""
+    update = for_optimizer(_UPDATES, config, "the Torch backend")
     if config.l2:
         grads.add_(values, alpha=config.l2)
-    if config.name == "sgd":
-        values.addcmul_(grads, pace.rate, value=-1)
-        return
-    if config.name == "adam":
-        mean, variance = slots["mean"], slots["variance"]
-        mean.lerp_(grads, 1 - config.beta1)
-        variance.mul_(config.beta2).addcmul_(grads, grads, value=1 - config.beta2)
-        scale = variance.sqrt().div_((1 - config.beta2**pace.step).sqrt())
-        torch.mul(mean, pace.rate / (1 - config.beta1**pace.step), out=grads)
-    else:
-        squares = slots["accumulator"]
-        if config.name == "rowwise_adagrad":
-            squares += grads.square().mean(dim=1, keepdim=True)
-        else:
-            squares.addcmul_(grads, grads)
-        scale = squares.sqrt()
-        grads *= pace.rate
+    update(values, grads, slots, config, scalars)
+
+
+def _sgd(
+    values: Tensor, grads: Tensor, slots: Slots, config: OptimizerSettings, scalars: StepScalars
+) -> None:
+    values.addcmul_(grads, scalars.rate, value=-1)
+
+
+def _adagrad(
+    values: Tensor, grads: Tensor, slots: Slots, config: OptimizerSettings, scalars: StepScalars
+) -> None:
+    scale = slots["accumulator"].addcmul_(grads, grads).sqrt()
+    values.addcdiv_(grads.mul_(scalars.rate), scale.add_(float(config.epsilon)), value=-1)
+
+
+def _rowwise_adagrad(
+    values: Tensor, grads: Tensor, slots: Slots, config: OptimizerSettings, scalars: StepScalars
+) -> None:
+    scale = slots["accumulator"].add_(grads.square().mean(dim=1, keepdim=True)).sqrt()
+    values.addcdiv_(grads.mul_(scalars.rate), scale.add_(float(config.epsilon)), value=-1)
+
+
+def _adam(
+    values: Tensor, grads: Tensor, slots: Slots, config: OptimizerSettings, scalars: StepScalars
+) -> None:
+    mean, variance = slots["mean"], slots["variance"]
+    mean.lerp_(grads, 1 - config.beta1)
+    variance.mul_(config.beta2).addcmul_(grads, grads, value=1 - config.beta2)
+    scale = variance.sqrt().div_((1 - config.beta2**scalars.step).sqrt())
+    torch.mul(mean, scalars.rate / (1 - config.beta1**scalars.step), out=grads)
     values.addcdiv_(grads, scale.add_(float(config.epsilon)), value=-1)
+
+
+_UPDATES = {"sgd": _sgd, "adagrad": _adagrad, "rowwise_adagrad": _rowwise_adagrad, "adam": _adam}
 
 
 class DenseOptimizer:
@@ -65,7 +83,7 @@ class DenseOptimizer:
         sizes = (-(-p.numel() // _ALIGNMENT) * _ALIGNMENT for p in parameters.values())
         self._starts = offsets_of(tuple(sizes)).tolist()
         self._values = torch.zeros(self._starts[-1], device=device)
-        self._slots = {slot: torch.zeros_like(self._values) for slot in SLOTS[config.name]}
+        self._slots = {slot: torch.zeros_like(self._values) for slot in kind_of(config).slots}
         self._gradient = torch.zeros_like(self._values)
         self._grads = self._views(self._gradient)
         for parameter, view in zip(parameters.values(), self._views(self._values), strict=True):
@@ -77,7 +95,7 @@ class DenseOptimizer:
 
     def state(self) -> State:
         return {
-            f"{name}:{slot}": state_tensor(view)
+            f"{name}:{slot}": state_tensor(view, initializers.slot(slot, self._config))
             for slot, values in self._slots.items()
             for name, view in zip(self._parameters, self._views(values), strict=True)
         }
@@ -88,8 +106,8 @@ class DenseOptimizer:
             torch._foreach_copy_(self._grads, list(grads))
         return self._grads
 
-    def step(self, pace: Pace) -> None:
-        descend(self._values, self._gradient, self._slots, self._config, pace)
+    def step(self, scalars: StepScalars) -> None:
+        apply_update(self._values, self._gradient, self._slots, self._config, scalars)
 
     def _views(self, flat: Tensor) -> list[Tensor]:
         places = zip(self._starts, self._parameters.values(), strict=False)

@@ -2,16 +2,32 @@
 
 import numpy as np
 import torch
+from torch import nn
 
-from ranking.core.checkpoint.state import StateTensor
+from ranking.core.checkpoint import initializers
+from ranking.core.checkpoint.initializers import Initializer
+from ranking.core.checkpoint.state import USERS_PREFIX, State, StateTensor
 
 
-def state_tensor(tensor: torch.Tensor) -> StateTensor:
+def network_state(network: nn.Module, is_users: bool) -> State:
+    tensors = network.state_dict().items()
+    if is_users:
+        return {USERS_PREFIX + n: state_tensor(values, initializers.keep) for n, values in tensors}
+    declared = {
+        f"{path}.{name}" if path else name: initializer
+        for path, layer in network.named_modules()
+        for name, initializer in getattr(layer, "initializers", {}).items()
+    }
+    return {name: state_tensor(values, declared.get(name)) for name, values in tensors}
+
+
+def state_tensor(tensor: torch.Tensor, initializer: Initializer | None = None) -> StateTensor:
     values = torch.atleast_1d(tensor.detach())
 
     def write(start: int, rows: np.ndarray) -> None:
         values[start : start + len(rows)] = torch.from_numpy(np.require(rows, requirements="W"))
 
-    return StateTensor(
-        tuple(values.shape), lambda start, stop: values[start:stop].float().cpu().numpy(), write
-    )
+    def read(start: int, stop: int) -> np.ndarray:
+        return values[start:stop].float().cpu().numpy()
+
+    return StateTensor(tuple(values.shape), read, write, initializer=initializer)

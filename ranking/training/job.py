@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 from ranking.core.checkpoint.files import Checkpoint, Checkpoints
 from ranking.core.config.model import model_differences
+from ranking.core.config.optimizers import kind_of
 from ranking.core.config.settings import (
     Config,
     DenseOptimizerConfig,
@@ -31,11 +32,6 @@ from ranking.data.splits.stored_run import encoding_description
 
 _Optimizer = TypeVar("_Optimizer", EmbeddingOptimizerConfig, DenseOptimizerConfig)
 
-_EMBEDDING_RATES = {"sgd": 1.0, "adagrad": 0.03, "rowwise_adagrad": 0.03, "adam": 0.001}
-_DENSE_RATES = {"sgd": 0.1, "adagrad": 0.01, "adam": 0.001}
-# Adagrad's first steps follow the sign of even the least gradient. With a smaller epsilon, that
-# magnifies the rounding that differs between frameworks, and buys no accuracy.
-_EPSILON, _ADAM_EPSILON = 1e-4, 1e-6
 _MIN_EVAL_BATCH = 2048
 
 
@@ -164,8 +160,8 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
         ),
         optimizer=replace(
             config.optimizer,
-            embedding=_settled(config.optimizer.embedding, _EMBEDDING_RATES, steps),
-            dense=_settled(config.optimizer.dense, _DENSE_RATES, steps),
+            embedding=_settled(config.optimizer.embedding, steps),
+            dense=_settled(config.optimizer.dense, steps),
         ),
         trainer=replace(
             trainer,
@@ -259,13 +255,15 @@ def _initial_weights(config: Config, splits: Splits) -> Checkpoint | None:
     return checkpoint
 
 
-def _settled(optimizer: _Optimizer, rates: dict[str, float], steps: int) -> _Optimizer:
-    schedule = optimizer.schedule
+def _settled(optimizer: _Optimizer, steps: int) -> _Optimizer:
+    kind, schedule = kind_of(optimizer), optimizer.schedule
+    is_dense = isinstance(optimizer, DenseOptimizerConfig)
+    rate = kind.dense_rate if is_dense else kind.embedding_rate
     decay_steps = _or(schedule.decay_steps, max(1, steps - schedule.decay_start))
     return replace(
         optimizer,
-        learning_rate=_or(optimizer.learning_rate, rates[optimizer.name]),
-        epsilon=_or(optimizer.epsilon, _ADAM_EPSILON if optimizer.name == "adam" else _EPSILON),
+        learning_rate=_or(optimizer.learning_rate, rate),
+        epsilon=_or(optimizer.epsilon, kind.epsilon),
         schedule=replace(schedule, decay_steps=decay_steps),
     )
 

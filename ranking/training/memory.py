@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ranking.core.checkpoint.placement import Placement, lookups_per_row, place_tables
-from ranking.core.checkpoint.state import slot_widths
+from ranking.core.config.optimizers import state_width
 from ranking.core.config.settings import Config
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
@@ -38,18 +38,14 @@ class TableBudget:
     def widths(self) -> tuple[int, ...]:
         return self.config.model.table_widths(self.features.num_sparse)
 
-    def state_width(self, width: int) -> int:
-        """Of the optimizer, for each row. One that updates whole tables keeps their gradient."""
-        optimizer = self.config.optimizer.embedding
-        return sum(slot_widths(optimizer.name, width).values()) + width * optimizer.updates_all_rows
-
     def rows(self) -> list[int]:
         """For each worker, as are the lists below."""
         return [sum(rows for rows, _ in tables) for tables in self._held()]
 
     def table_bytes(self) -> list[int]:
+        optimizer = self.config.optimizer.embedding
         return [
-            4 * sum(rows * (width + self.state_width(width)) for rows, width in tables)
+            4 * sum(rows * (width + state_width(optimizer, width)) for rows, width in tables)
             for tables in self._held()
         ]
 
@@ -113,11 +109,12 @@ def check_fit(config: Config, encoding: Encoding, workers_here: int) -> None:
     if encoding.encoded and config.data.format != "synthetic":
         remedies.append("hash large ids with data.encoded=false")
     width = max(budget.widths)
+    state = state_width(config.optimizer.embedding, width)
     most = "up to " if min(budget.widths) < width else ""
     sharing = "framework=torch and " if config.framework == "keras" else ""
     raise ConfigError(
         f"the embeddings need {needed / GIB:,.2f} GiB on a worker ({max(budget.rows()):,} rows × "
-        f"({most}{width} weights + {budget.state_width(width)} of optimizer state) × 4 "
+        f"({most}{width} weights + {state} of optimizer state) × 4 "
         f"bytes), and it has {available / GIB:,.2f} GiB (cluster.worker_memory_gib).\n"
         f"{', or '.join(remedies)}, or spread them over more machines or GPUs with "
         f"{sharing}cluster.num_workers."

@@ -14,7 +14,7 @@ from ranking.core.checkpoint.initial import initial_rows, initialize
 from ranking.data.loading.to_keras import packed_dataset
 from ranking.data.loading.to_torch import to_tensors
 from ranking.keras_backend.learner import KerasLearner
-from ranking.torch_backend.step import TorchLearner
+from ranking.torch_backend.learner import TorchLearner
 from tests.support import logs, oracle
 from tests.support.runs import (
     SMALL_MODEL,

@@ -141,7 +141,7 @@ def test_a_run_in_process_is_quiet_and_imports_only_its_framework(tmp_path, fram
 
 @pytest.mark.processes
 def test_the_torch_step_needs_only_torch_numba_numpy_and_arrow(tmp_path):
-    modules, _ = modules_after("import ranking.torch_backend.step", tmp_path)
+    modules, _ = modules_after("import ranking.torch_backend.learner", tmp_path)
     assert not modules & {
         "ray",
         "tensorflow",

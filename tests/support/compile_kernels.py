@@ -8,8 +8,8 @@ from triton.runtime.jit import JITFunction, mangle_type
 
 from ranking import EmbeddingOptimizerConfig
 from ranking.torch_backend.embeddings.bags import FixedBags
-from ranking.torch_backend.embeddings.fused_cuda import TritonEmbeddings
-from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.embeddings.fused_cuda import TritonEngine
+from ranking.torch_backend.optimizers import StepScalars
 
 
 def compile_only(kernel, *arguments, **_):
@@ -24,7 +24,5 @@ if __name__ == "__main__":
     cpu = torch.device("cpu")
     bags = FixedBags((3, 20), cpu).of(torch.zeros(4, 23, dtype=torch.int32))
     for rule, width, is_mean in (("adagrad", 128, False), ("rowwise_adagrad", 17, True)):
-        embeddings = TritonEmbeddings(
-            (5, 5), width, is_mean, EmbeddingOptimizerConfig(name=rule), cpu
-        )
-        embeddings.update(bags, embeddings.pool(bags), Pace(torch.ones(()), torch.ones(())))
+        embeddings = TritonEngine((5, 5), width, is_mean, EmbeddingOptimizerConfig(name=rule), cpu)
+        embeddings.update(bags, embeddings.pool(bags), StepScalars(torch.ones(()), torch.ones(())))

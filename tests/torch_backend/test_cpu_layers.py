@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from ranking.torch_backend.layers.cpu_linear import OneDnnLinear
-from ranking.torch_backend.layers.dense import DotInteraction
+from ranking.torch_backend.layers.dot_interaction import DotInteraction
+from ranking.torch_backend.layers.onednn import OneDnnLinear
 
 
 def assert_same_function(one, other, *shapes):

@@ -10,17 +10,18 @@ from ranking import Config, EmbeddingOptimizerConfig, ModelConfig, OptimizerConf
 from ranking.core.checkpoint.initial import initialize
 from ranking.core.features import Features
 from ranking.torch_backend.embeddings.bags import Bags
-from ranking.torch_backend.embeddings.fused_cpu import CpuEmbeddings
-from ranking.torch_backend.embeddings.reference import Embeddings
-from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.embeddings.fused_cpu import CpuEngine
+from ranking.torch_backend.embeddings.reference import ReferenceEngine
+from ranking.torch_backend.embeddings.tables import Tables
+from ranking.torch_backend.optimizers import StepScalars
 from tests.support import oracle
 
 
-def pace(rate):
-    return Pace(torch.tensor(rate), torch.tensor(1.0, dtype=torch.float64))
+def scalars(rate):
+    return StepScalars(torch.tensor(rate), torch.tensor(1.0, dtype=torch.float64))
 
 
-@pytest.mark.parametrize("kind", [CpuEmbeddings, Embeddings])
+@pytest.mark.parametrize("kind", [CpuEngine, ReferenceEngine])
 @pytest.mark.parametrize("rule", ["sgd", "adagrad", "rowwise_adagrad"])
 @settings(max_examples=25)
 @given(
@@ -36,8 +37,9 @@ def test_pooling_and_updates_follow_the_formulas(
 ):
     optimizer = EmbeddingOptimizerConfig(name=rule, epsilon=1e-3, initial_accumulator=0.01, l2=l2)
     model = ModelConfig(embedding_dim=width, pooling=pooling, embedding_init_scale=1)
-    embeddings = kind(sizes, width, pooling == "mean", optimizer, torch.device("cpu"))
-    state = embeddings.named(sizes, range(len(sizes)))
+    parts, widths, cpu = range(len(sizes)), [width] * len(sizes), torch.device("cpu")
+    embeddings = Tables(kind, parts, sizes, widths, pooling == "mean", optimizer, cpu)
+    state = embeddings.state()
     initialize(state, Config(model=model, optimizer=OptimizerConfig(embedding=optimizer)))
     expected = {name: t.read(0, t.shape[0]).astype(float) for name, t in state.items()}
     random = np.random.default_rng(rows)
@@ -51,7 +53,7 @@ def test_pooling_and_updates_follow_the_formulas(
         np.testing.assert_allclose(embeddings.pool(tensors), pooled, atol=1e-4)
 
         grads = random.normal(size=pooled.shape).astype(np.float32)
-        embeddings.update(tensors, torch.from_numpy(grads), pace(0.1))
+        embeddings.update(tensors, torch.from_numpy(grads), scalars(0.1))
         for feature, size in enumerate(sizes):
             gradient, name = np.zeros((size, width)), f"embeddings.{feature}"
             for row, bag in enumerate(row[feature] for row in bags):
@@ -64,7 +66,7 @@ def test_pooling_and_updates_follow_the_formulas(
         np.testing.assert_allclose(values, expected[name], rtol=1e-4, atol=1e-4, err_msg=name)
 
 
-@pytest.mark.parametrize("kind", [CpuEmbeddings, Embeddings])
+@pytest.mark.parametrize("kind", [CpuEngine, ReferenceEngine])
 def test_an_id_beyond_its_table_touches_no_other_table(kind):
     embeddings = kind((2, 2), 2, True, EmbeddingOptimizerConfig(name="sgd"), torch.device("cpu"))
     embeddings.table.fill_(1)
@@ -72,7 +74,7 @@ def test_an_id_beyond_its_table_touches_no_other_table(kind):
         torch.tensor([2, 2**31 - 1], dtype=torch.int32), torch.ones(1, 2, dtype=torch.int32)
     )
     assert not embeddings.pool(bags).any()
-    embeddings.update(bags, torch.ones(1, 2, 2), pace(1.0))
+    embeddings.update(bags, torch.ones(1, 2, 2), scalars(1.0))
     assert (embeddings.table == 1).all()
 
 
@@ -83,12 +85,12 @@ def test_large_tables_give_the_same_bits_on_any_number_of_threads():
     ids = (random.integers(0, 5000, len(limits)) * 7919 % np.maximum(limits, 1)).astype(np.int32)
     bags, grads = Bags(torch.from_numpy(ids), lengths), torch.randn(300, 4, 2)
     before, tables = torch.get_num_threads(), []
-    for kind, threads in ((Embeddings, 1), (CpuEmbeddings, 1), (CpuEmbeddings, 3)):
+    for kind, threads in ((ReferenceEngine, 1), (CpuEngine, 1), (CpuEngine, 3)):
         torch.set_num_threads(threads)
         embeddings = kind(sizes, 2, False, EmbeddingOptimizerConfig(), torch.device("cpu"))
         for values in (embeddings.table, *embeddings.slots.values()):
             values.fill_(1)
-        embeddings.update(bags, grads, pace(0.5))
+        embeddings.update(bags, grads, scalars(0.5))
         tables.append(embeddings.table)
     torch.set_num_threads(before)
     torch.testing.assert_close(tables[0], tables[1])

@@ -15,18 +15,18 @@ from ranking import EmbeddingOptimizerConfig
 from ranking.core.checkpoint.initial import initialize
 from ranking.core.system.machine import gpu_count
 from ranking.data.loading.to_torch import to_tensors
-from ranking.torch_backend import step
+from ranking.torch_backend import learner as torch_learner
 from ranking.torch_backend.cuda.graph import GraphedStep
 from ranking.torch_backend.embeddings.bags import Bags
-from ranking.torch_backend.embeddings.engines import checked_triton
-from ranking.torch_backend.embeddings.reference import Embeddings
-from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.embeddings.choice import checked_triton
+from ranking.torch_backend.embeddings.reference import ReferenceEngine
+from ranking.torch_backend.optimizers import StepScalars
 from ranking.training.job import Worker
 from tests.support.runs import SMALL_MODEL, assert_same_weights, job_of, train
 
 pytest.importorskip("triton")
 from ranking.torch_backend.cuda import kernels as triton_kernels
-from ranking.torch_backend.embeddings.fused_cuda import TritonEmbeddings
+from ranking.torch_backend.embeddings.fused_cuda import TritonEngine
 
 DEVICE = torch.device("cuda" if gpu_count() else "cpu")
 SMALL = SMALL_MODEL | {
@@ -47,7 +47,7 @@ SMALL = SMALL_MODEL | {
 )
 def test_the_kernels_equal_the_reference(rule, width, is_mean, rows, longest):
     sizes, results = (1, 0, 3, 90), []
-    for kind in (TritonEmbeddings, Embeddings):
+    for kind in (TritonEngine, ReferenceEngine):
         torch.manual_seed(rows)
         embeddings = kind(sizes, width, is_mean, EmbeddingOptimizerConfig(name=rule), DEVICE)
         tensors = [values.uniform_() for values in (embeddings.table, *embeddings.slots.values())]
@@ -55,7 +55,7 @@ def test_the_kernels_equal_the_reference(rule, width, is_mean, rows, longest):
         limits = Bags(torch.empty(int(lengths.sum())), lengths).spread(lengths.new_tensor(sizes))
         ids = (torch.rand(len(limits), device=DEVICE) * (limits + 0.4) - 0.2).floor().int()
         pooled, rate = embeddings.pool(Bags(ids, lengths)), torch.tensor(0.3, device=DEVICE)
-        embeddings.update(Bags(ids, lengths), torch.randn_like(pooled), Pace(rate, rate))
+        embeddings.update(Bags(ids, lengths), torch.randn_like(pooled), StepScalars(rate, rate))
         results.append([pooled, *tensors])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
@@ -72,12 +72,12 @@ def test_the_kernels_compile_for_an_h100(tmp_path):
 
 def test_kernels_that_fail_their_check_give_way_with_a_warning(monkeypatch):
     job, said = job_of(SMALL), []
-    assert checked_triton(job.config, job.features, DEVICE, said.append) is TritonEmbeddings
+    assert checked_triton(job.config, job.features, DEVICE, said.append) is TritonEngine
     assert not said
     monkeypatch.setattr(triton_kernels, "update", mock.MagicMock())
-    assert checked_triton(job.config, job.features, DEVICE, said.append) is Embeddings
-    monkeypatch.setitem(sys.modules, TritonEmbeddings.__module__, None)
-    assert checked_triton(job.config, job.features, DEVICE, said.append) is Embeddings
+    assert checked_triton(job.config, job.features, DEVICE, said.append) is ReferenceEngine
+    monkeypatch.setitem(sys.modules, TritonEngine.__module__, None)
+    assert checked_triton(job.config, job.features, DEVICE, said.append) is ReferenceEngine
     assert ["not close" in said[0], "ModuleNotFoundError" in said[1]] == [True, True]
 
 
@@ -113,8 +113,10 @@ class Recording(TorchDispatchMode):
 @pytest.mark.skipif(gpu_count() > 0, reason="the real thing is tested below")
 def test_a_replayed_step_equals_an_eager_one_and_never_waits_for_the_gpu(monkeypatch):
     job, recording = job_of(SMALL), Recording()
-    monkeypatch.setattr(step, "choose_embeddings", lambda *_: TritonEmbeddings)
-    eager, graphed = (step.TorchLearner(job.config, job.features, DEVICE) for _ in range(2))
+    monkeypatch.setattr(torch_learner, "choose_engine", lambda *_: TritonEngine)
+    eager, graphed = (
+        torch_learner.TorchLearner(job.config, job.features, DEVICE) for _ in range(2)
+    )
     launch = type(triton_kernels.pool).run
 
     def noted_launch(kernel, *arguments, **options):

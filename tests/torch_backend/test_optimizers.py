@@ -6,7 +6,7 @@ from torch import nn
 
 from ranking import DenseOptimizerConfig
 from ranking.torch_backend.layers.batch_norm import BatchNorm
-from ranking.torch_backend.optimizers import DenseOptimizer, Pace
+from ranking.torch_backend.optimizers import DenseOptimizer, StepScalars
 
 STOCK = {
     "sgd": lambda values: torch.optim.SGD(values, 0.1),
@@ -28,7 +28,7 @@ def test_updates_equal_torch_optim(name):
         for values in theirs:
             values.grad = torch.randn_like(values) * 0.01
         optimizer.receive([values.grad for values in theirs])
-        optimizer.step(Pace(torch.tensor(0.1), torch.tensor(step, dtype=torch.float64)))
+        optimizer.step(StepScalars(torch.tensor(0.1), torch.tensor(step, dtype=torch.float64)))
         stock.step()
     torch.testing.assert_close(list(ours.values()), theirs)
 

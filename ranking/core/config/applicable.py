@@ -2,15 +2,9 @@
 
 from typing import Any
 
-from ranking.core.config.settings import Config, DenseOptimizerConfig, EmbeddingOptimizerConfig
+from ranking.core.config.optimizers import OPTIMIZERS, OptimizerSettings, kind_of
+from ranking.core.config.settings import Config
 from ranking.core.config.typed import flatten, plain
-
-_OF_OPTIMIZERS = {
-    "sgd": (),
-    "adagrad": ("epsilon", "initial_accumulator"),
-    "rowwise_adagrad": ("epsilon", "initial_accumulator"),
-    "adam": ("epsilon", "beta1", "beta2"),
-}
 
 
 def applicable_settings(config: Config) -> dict[str, Any]:
@@ -49,11 +43,9 @@ def _conditions(config: Config) -> dict[str, bool]:
     }
 
 
-def _of_optimizer(
-    optimizer: EmbeddingOptimizerConfig | DenseOptimizerConfig, prefix: str
-) -> dict[str, bool]:
-    own = _OF_OPTIMIZERS[optimizer.name]
-    applies = {key: key in own for keys in _OF_OPTIMIZERS.values() for key in keys}
+def _of_optimizer(optimizer: OptimizerSettings, prefix: str) -> dict[str, bool]:
+    own = kind_of(optimizer).settings
+    applies = {key: key in own for kind in OPTIMIZERS.values() for key in kind.settings}
     for key in ("decay_start", "decay_power", "final_factor"):
         applies[f"schedule.{key}"] = optimizer.schedule.decay_steps != 0
     return {f"{prefix}.{key}": value for key, value in applies.items()}

@@ -1,1 +1,1 @@
-"""Embedding tables, one file an engine."""
+"""Embedding tables: one file an engine, behind `engine.Engine`."""

@@ -1,128 +1,97 @@
-"""The compiled CPU kernels as operations in a training graph.
+"""The engine with the compiled CPU kernels, as operations in a training graph.
 
 TensorFlow's own would find the distinct ids on one thread, and copy their rows several times.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ranking.core.checkpoint.state import State, StateTensor, slot_widths, split_tables
+from ranking.core.checkpoint.state import State, StateTensor
+from ranking.core.checkpoint.tables import group_by_width
+from ranking.core.config.optimizers import for_optimizer, kind_of
 from ranking.core.config.settings import Config
-from ranking.core.features import Features, offsets_of, sizes_by_width
+from ranking.core.features import Features, offsets_of
 from ranking.core.kernels import embedding
 from ranking.core.kernels.embedding import empty_aligned
-from ranking.core.kernels.interaction import interact, interaction_gradients
-from ranking.core.kernels.jit import set_kernel_threads
-from ranking.core.system.machine import usable_cores
+from ranking.keras_backend.optimizers import Optimizer
+from ranking.keras_backend.threads import call_kernels, kernel_threads
 
 
-class CpuTables:
-    """Like `Embeddings`, but in NumPy's memory, and with their optimizer."""
+class CpuEngine:
+    """Its tables are NumPy arrays. Of the Keras optimizer it takes only the learning rate."""
 
-    def __init__(self, config: Config, features: Features) -> None:
-        self._features, self._optimizer = features, config.optimizer.embedding
-        self._is_mean = config.model.pooling == "mean"
+    def __init__(self, config: Config, features: Features, optimizer: Optimizer) -> None:
+        self._features, self._settings = features, config.optimizer.embedding
+        self._rule = for_optimizer(embedding.RULES, self._settings, "the CPU kernels")
+        self._rate, self._is_mean = optimizer.learning_rate, config.model.pooling == "mean"
         widths = config.model.table_widths(features.num_sparse)
-        self._width, self._sizes = max(widths), sizes_by_width(features.vocab_sizes, widths)
-        self._arrays = {
-            width: {
-                f":{slot}" if slot else "": empty_aligned(int(sizes.sum()), columns)
-                for slot, columns in {"": width, **slot_widths(self._optimizer.name, width)}.items()
-            }
-            for width, sizes in self._sizes.items()
-        }
+        self._groups = group_by_width(features.vocab_sizes, widths)
+        self._tables, self._slots = [], []
+        for group in self._groups:
+            rows, slots = sum(group.sizes), kind_of(self._settings).slot_widths(group.width)
+            self._tables.append(empty_aligned(rows, group.width))
+            self._slots.append({slot: empty_aligned(rows, width) for slot, width in slots.items()})
+        self._fixed_offsets = np.zeros(1, np.int64)  # of the largest batch so far
 
-    def state(self) -> State:
-        state: State = {}
-        for width, arrays in self._arrays.items():
-            features = np.flatnonzero(self._sizes[width]).tolist()
-            for suffix, values in arrays.items():
-                tensor = StateTensor.of_array(values)
-                state |= split_tables(tensor, self._features.vocab_sizes, features, suffix)
-        return state
+    def pool(self, ids: tf.Tensor, lengths: tf.Tensor | None) -> tf.Tensor:
+        shape = None, self._features.num_sparse, self._groups[-1].width
+        return call_kernels(self._pool, [ids] if lengths is None else [ids, lengths], [shape])[0]
 
-    def __call__(self, ids: tf.Tensor, lengths: tf.Tensor | None = None) -> tf.Tensor:
-        shape = None, self._features.num_sparse, self._width
-        return _call(self._pool, [ids, self._lengths(ids, lengths)], [shape])[0]
+    def gradient_sources(self, pooled: tf.Tensor) -> list[tf.Tensor]:
+        return [pooled]
 
-    def update(
-        self, ids: tf.Tensor, lengths: tf.Tensor | None, grads: tf.Tensor, rate: tf.Tensor
-    ) -> None:
+    def update(self, ids: tf.Tensor, lengths: tf.Tensor | None, grads: list[tf.Tensor]) -> None:
         """Each worker applies the whole global batch to its own copy."""
-        context = tf.distribute.get_replica_context()
+        context, (of_pooled,) = tf.distribute.get_replica_context(), grads
         if context.num_replicas_in_sync > 1:
             ids = context.all_gather(tf.identity(ids), axis=0)  # which gives it a device
             with tf.control_dependencies([ids]):  # so that all workers gather in one order
-                grads = context.all_gather(tf.identity(grads), axis=0)
-        _call(self._update, [ids, self._lengths(ids, lengths), grads, rate], [])
+                of_pooled = context.all_gather(tf.identity(of_pooled), axis=0)
+        bags = [ids] if lengths is None else [ids, lengths]
+        call_kernels(self._update, [of_pooled, self._rate, *bags], [])
 
-    def _lengths(self, ids: tf.Tensor, lengths: tf.Tensor | None) -> tf.Tensor:
-        if lengths is not None:
-            return lengths
-        return tf.tile([self._features.bag_sizes], (tf.shape(ids)[0], 1))
+    def state(self) -> State:
+        state: State = {}
+        for group, table, slots in zip(self._groups, self._tables, self._slots, strict=True):
+            tensors = {slot: StateTensor.of_array(values) for slot, values in slots.items()}
+            state |= group.state(StateTensor.of_array(table), tensors, self._settings)
+        return state
 
-    def _pool(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        parts, bags = [], (ids.ravel(), offsets_of(lengths), self._is_mean)
-        for width, arrays in self._arrays.items():
-            parts.append(empty_aligned(*lengths.shape, width))
-            embedding.pool(arrays[""], offsets_of(self._sizes[width]), *bags, parts[-1])
+    def _pool(self, ids: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
+        rows = len(ids if lengths is None else lengths)
+        parts, bags = [], (ids.ravel(), self._offsets(rows, lengths), self._is_mean)
+        for group, table in zip(self._groups, self._tables, strict=True):
+            parts.append(empty_aligned(rows, self._features.num_sparse, group.width))
+            embedding.pool(table, group.first_rows, *bags, parts[-1])
         for part in parts[:-1]:
             parts[-1][:, :, : part.shape[2]] += part
         return parts[-1]
 
-    def _update(self, ids: np.ndarray, lengths: np.ndarray, grads: np.ndarray, rate: Any) -> None:
-        bags = ids.ravel(), offsets_of(lengths), self._is_mean
-        for width, arrays in self._arrays.items():
+    def _update(
+        self, grads: np.ndarray, rate: Any, ids: np.ndarray, lengths: np.ndarray | None = None
+    ) -> None:
+        bags = ids.ravel(), self._offsets(len(grads), lengths), self._is_mean
+        for group, table, slots in zip(self._groups, self._tables, self._slots, strict=True):
             embedding.update(
-                arrays[""],
-                arrays.get(":accumulator", arrays[""]),
-                offsets_of(self._sizes[width]),
+                table,
+                slots.get("accumulator", table),
+                group.first_rows,
                 *bags,
-                np.ascontiguousarray(grads[:, :, :width]),
-                embedding.RULES[self._optimizer.name],
+                np.ascontiguousarray(grads[:, :, : group.width]),
+                self._rule,
                 float(rate),
-                self._optimizer.epsilon,
-                _threads(),
+                self._settings.epsilon,
+                kernel_threads(),
             )
 
-
-@tf.custom_gradient
-def fused_interaction(first: tf.Tensor, others: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    """See `DotInteraction`."""
-    _, count, width = others.shape
-    columns = width + count * (count + 1) // 2
-
-    def forward(first: np.ndarray, others: np.ndarray) -> np.ndarray:
-        result = empty_aligned(len(first), columns)
-        interact(first, others, result)
-        return result
-
-    def backward(first: np.ndarray, others: np.ndarray, grads: np.ndarray) -> list[np.ndarray]:
-        results = [empty_aligned(*first.shape), empty_aligned(*others.shape)]
-        interaction_gradients(first, others, grads, *results)
-        return results
-
-    def gradient(grads: tf.Tensor) -> list[tf.Tensor]:
-        return _call(backward, [first, others, grads], [first.shape, others.shape])
-
-    return _call(forward, [first, others], [(None, columns)])[0], gradient
-
-
-def _call(
-    function: Callable[..., Any], inputs: list[tf.Tensor], shapes: Sequence[Any]
-) -> list[tf.Tensor]:
-    def on_any_thread(*arrays: np.ndarray) -> Any:
-        set_kernel_threads(threads)
-        return function(*arrays)
-
-    threads = _threads()
-    outputs = tf.numpy_function(on_any_thread, inputs, [tf.float32] * len(shapes))
-    return list(map(tf.ensure_shape, tf.nest.flatten(outputs), shapes))
-
-
-@tf.autograph.experimental.do_not_convert
-def _threads() -> int:
-    return tf.config.threading.get_intra_op_parallelism_threads() or usable_cores()
+    def _offsets(self, rows: int, lengths: np.ndarray | None) -> np.ndarray:
+        """Where each bag starts. With fixed bags, a smaller batch's are a larger one's first."""
+        if lengths is not None:
+            return offsets_of(lengths)
+        count, offsets = rows * self._features.num_sparse + 1, self._fixed_offsets
+        if len(offsets) < count:
+            lengths = np.tile(self._features.bag_sizes or (), rows)
+            offsets = self._fixed_offsets = offsets_of(lengths)
+        return offsets[:count]

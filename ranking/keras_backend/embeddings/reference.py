@@ -1,34 +1,34 @@
-"""The tables of each width in one variable, so that the graph has no operation per table."""
+"""The engine in plain TensorFlow operations: the reference, and the path for any device."""
 
 import numpy as np
 import tensorflow as tf
 from tf_keras import layers
 
-from ranking.core.config.settings import ModelConfig
-from ranking.core.features import Features, offsets_of, sizes_by_width
+from ranking.core.checkpoint.state import State
+from ranking.core.checkpoint.tables import group_by_width
+from ranking.core.config.settings import Config
+from ranking.core.features import Features
+from ranking.keras_backend.optimizers import Optimizer
+from ranking.keras_backend.state import table_tensor
 
 
-class Embeddings(layers.Layer):
-    """Ids [B, I], or flat ids with `lengths` [B, F], to pooled vectors [B, F, E].
-
-    An id outside its table, such as NO_ID, is passed over, and an empty bag gives zeros. The
-    vectors of narrow tables are padded with zeros.
-    """
-
-    def __init__(self, config: ModelConfig, features: Features) -> None:
+class ReferenceEngine(layers.Layer):
+    def __init__(self, config: Config, features: Features, optimizer: Optimizer) -> None:
         super().__init__(dtype="float32")
-        self._features = features
-        self._pool = tf.sparse.segment_mean if config.pooling == "mean" else tf.sparse.segment_sum
-        widths = config.table_widths(features.num_sparse)
-        by_width = sizes_by_width(features.vocab_sizes, widths)
-        self.sizes = np.array(list(by_width.values()))  # [variables, F]
+        self._features, self._strategy = features, tf.distribute.get_strategy()
+        is_mean = config.model.pooling == "mean"
+        self._reduce = tf.sparse.segment_mean if is_mean else tf.sparse.segment_sum
+        widths = config.model.table_widths(features.num_sparse)
+        self._groups = group_by_width(features.vocab_sizes, widths)
         self.tables = [
-            self.add_weight(f"table_{width}", (int(sizes.sum()), width), initializer="zeros")
-            for width, sizes in by_width.items()
+            self.add_weight(f"table_{g.width}", (sum(g.sizes), g.width), initializer="zeros")
+            for g in self._groups
         ]
+        self._optimizer = optimizer
+        optimizer.build(list(self.tables))
 
-    def call(self, ids: tf.Tensor, lengths: tf.Tensor | None = None) -> tf.Tensor:
-        count, widest = self._features.num_sparse, self.tables[-1].shape[1]
+    def pool(self, ids: tf.Tensor, lengths: tf.Tensor | None) -> tf.Tensor:
+        count, widest = self._features.num_sparse, self._groups[-1].width
         if lengths is None:
             bag_count = tf.shape(ids)[0] * count
             feature = np.repeat(np.arange(count, dtype=np.int32), self._features.bag_sizes or 0)
@@ -39,13 +39,28 @@ class Embeddings(layers.Layer):
             bags = tf.searchsorted(ends, tf.range(tf.size(ids)), side="right")
             feature = bags % count
         ids, parts = tf.cast(ids, tf.int64), []
-        for table, sizes in zip(self.tables, self.sizes, strict=True):
-            present = (ids >= 0) & (ids < tf.gather(sizes, feature))
-            rows = ids + tf.gather(offsets_of(sizes), feature)
+        for table, group in zip(self.tables, self._groups, strict=True):
+            present = (ids >= 0) & (ids < tf.gather(np.array(group.sizes, np.int64), feature))
+            rows = ids + tf.gather(group.first_rows, feature)
             pooled = self._pooled(table, rows, bags, present, bag_count)
             padding = widest - table.shape[1]
             parts.append(tf.pad(pooled, [(0, 0), (0, padding)]) if padding else pooled)
         return tf.reshape(tf.add_n(parts), (-1, count, widest))
+
+    def gradient_sources(self, pooled: tf.Tensor) -> list[tf.Variable]:
+        return list(self.tables)
+
+    def update(self, ids: tf.Tensor, lengths: tf.Tensor | None, grads: list[tf.Tensor]) -> None:
+        self._optimizer.apply_gradients(zip(grads, self.tables, strict=True))
+
+    def state(self) -> State:
+        state: State = {}
+        for group, table in zip(self._groups, self.tables, strict=True):
+            slots = self._optimizer.slots(table).items()
+            tensors = {slot: table_tensor(values, self._strategy) for slot, values in slots}
+            weights = table_tensor(table, self._strategy)
+            state |= group.state(weights, tensors, self._optimizer.settings)
+        return state
 
     def _pooled(
         self,
@@ -60,4 +75,4 @@ class Embeddings(layers.Layer):
         rows = tf.concat([tf.gather(tf.reshape(rows, (-1,)), kept), [0]], axis=0)
         bags = tf.concat([tf.gather(tf.reshape(bags, (-1,)), kept), [bag_count]], axis=0)
         distinct, places = tf.unique(rows)
-        return self._pool(tf.gather(table, distinct), places, bags)[:-1]
+        return self._reduce(tf.gather(table, distinct), places, bags)[:-1]

@@ -1,24 +1,16 @@
-"""A model takes dense features [B, D] and pooled embeddings [B, F, E], and gives logits [B]."""
+"""A model takes dense features [B, D] and pooled embeddings [B, F, E], and gives logits [B].
+
+`model=NAME` is the class `Model` of the file NAME.py here.
+"""
+
+import importlib
 
 import tensorflow as tf
 from tf_keras import layers
 
-from ranking.core.config.settings import ModelConfig
+from ranking.core.config.model import ModelConfig
 from ranking.core.config.users_code import build_users_model, check_logits
 from ranking.core.features import Features
-from ranking.keras_backend.models.dcn_v2 import DcnV2
-from ranking.keras_backend.models.deepfm import DeepFm
-from ranking.keras_backend.models.dlrm import Dlrm
-from ranking.keras_backend.models.finalmlp import FinalMlp
-from ranking.keras_backend.models.wide_deep import WideDeep
-
-MODELS = {
-    "dcn_v2": DcnV2,
-    "dlrm": Dlrm,
-    "deepfm": DeepFm,
-    "finalmlp": FinalMlp,
-    "wide_deep": WideDeep,
-}
 
 _TRIAL_ROWS = 2
 
@@ -28,7 +20,7 @@ def build_network(config: ModelConfig, features: Features) -> layers.Layer:
     if config._target_:
         network = build_users_model(config, features, layers.Layer)
     else:
-        network = MODELS[config.name](config, features)
+        network = importlib.import_module(f"{__name__}.{config.name}").Model(config, features)
     width = max(config.table_widths(features.num_sparse))
     dense = tf.zeros((_TRIAL_ROWS, features.num_dense))
     logits = network(dense, tf.zeros((_TRIAL_ROWS, features.num_sparse, width)))

@@ -3,12 +3,15 @@
 import tensorflow as tf
 from tf_keras import layers
 
-from ranking.core.config.settings import ModelConfig
+from ranking.core.config.model import ModelConfig
 from ranking.core.features import Features
-from ranking.keras_backend.layers.dense import Bottom, CrossLayer, Mlp
+from ranking.keras_backend.layers.bottom import Bottom
+from ranking.keras_backend.layers.cross import CrossLayer
+from ranking.keras_backend.layers.linear import Linear
+from ranking.keras_backend.layers.mlp import Mlp
 
 
-class DcnV2(layers.Layer):
+class Model(layers.Layer):
     """Cross layers over all the vectors, with an MLP after them (stacked) or beside (parallel)."""
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
@@ -17,11 +20,13 @@ class DcnV2(layers.Layer):
         self.bottom = Bottom(config, features)
         self.repeated = config.width if config.concat_dense and features.num_dense else 0
         self.cross = [
-            CrossLayer(self.bottom.flat_width, config.cross_rank, f"cross.{index}")
+            CrossLayer(
+                self.bottom.flat_width, config.cross_rank, config.cross_init, f"cross.{index}"
+            )
             for index in range(config.cross_layers)
         ]
         self.top = Mlp(config.top_mlp, "top", config)
-        self.logit = layers.Dense(1, name="logit")
+        self.logit = Linear(1, name="logit")
 
     def call(self, dense: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
         x = x0 = self.bottom.flat(self.bottom(dense, embeddings))

@@ -3,12 +3,15 @@
 import tensorflow as tf
 from tf_keras import layers
 
-from ranking.core.config.settings import ModelConfig
+from ranking.core.config.model import ModelConfig
 from ranking.core.features import Features
-from ranking.keras_backend.layers.dense import Bottom, DotInteraction, Mlp
+from ranking.keras_backend.layers.bottom import Bottom
+from ranking.keras_backend.layers.dot_interaction import DotInteraction
+from ranking.keras_backend.layers.linear import Linear
+from ranking.keras_backend.layers.mlp import Mlp
 
 
-class Dlrm(layers.Layer):
+class Model(layers.Layer):
     """An MLP over the dense features' vector and the dot products of all pairs of vectors."""
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
@@ -16,7 +19,7 @@ class Dlrm(layers.Layer):
         self.bottom = Bottom(config, features)
         self.interaction = DotInteraction()
         self.top = Mlp(config.top_mlp, "top", config)
-        self.logit = layers.Dense(1, name="logit")
+        self.logit = Linear(1, name="logit")
 
     def call(self, dense: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
         if self.bottom.mlp is not None:

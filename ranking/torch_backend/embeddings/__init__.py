@@ -1,1 +1,1 @@
-"""Embedding tables: their engines, and their sharding."""
+"""Embedding tables: one file an engine, behind `engine.Engine`, and their sharding."""

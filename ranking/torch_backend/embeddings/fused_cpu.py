@@ -1,17 +1,18 @@
-"""Embeddings with one compiled pass over the batch in each direction, on the CPU."""
+"""The engine with one compiled pass over the batch in each direction, on the CPU."""
 
 import torch
 from torch import Tensor
 
+from ranking.core.config.optimizers import for_optimizer
 from ranking.core.config.settings import EmbeddingOptimizerConfig
 from ranking.core.kernels import embedding
 from ranking.torch_backend.embeddings.bags import Bags
-from ranking.torch_backend.embeddings.reference import Embeddings
-from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.embeddings.engine import Engine
+from ranking.torch_backend.optimizers import StepScalars
 from ranking.torch_backend.threads import kernel_threads
 
 
-class CpuEmbeddings(Embeddings):
+class CpuEngine(Engine):
     def pool(self, bags: Bags) -> Tensor:
         pooled = torch.empty(*bags.lengths.shape, self.table.shape[1])
         kernel_threads()
@@ -25,15 +26,15 @@ class CpuEmbeddings(Embeddings):
         optimizer: EmbeddingOptimizerConfig,
         bags: Bags,
         grads: Tensor,
-        pace: Pace,
+        scalars: StepScalars,
     ) -> None:
         embedding.update(
             table.numpy(),
             slots.get("accumulator", table).numpy(),
             *self._arguments(bags),
             grads.contiguous().numpy(),
-            embedding.RULES[optimizer.name],
-            float(pace.rate),
+            for_optimizer(embedding.RULES, optimizer, "the CPU kernels"),
+            float(scalars.rate),
             optimizer.epsilon,
             kernel_threads(),
         )

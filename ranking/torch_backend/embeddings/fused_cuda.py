@@ -1,14 +1,15 @@
-"""Embeddings with fused kernels, on CUDA."""
+"""The engine with Triton's fused kernels, on CUDA."""
 
 import torch
 import triton
 from torch import Tensor
 
+from ranking.core.config.optimizers import for_optimizer
 from ranking.core.config.settings import EmbeddingOptimizerConfig
 from ranking.torch_backend.cuda import kernels as triton_kernels
 from ranking.torch_backend.embeddings.bags import Bags
-from ranking.torch_backend.embeddings.reference import Embeddings
-from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.embeddings.engine import Engine
+from ranking.torch_backend.optimizers import StepScalars
 
 _VALUES_PER_PROGRAM = 2048
 _BAGS_TO_LOCATE = 128
@@ -20,7 +21,7 @@ _RULES = {
 }
 
 
-class TritonEmbeddings(Embeddings):
+class TritonEngine(Engine):
     def pool(self, bags: Bags) -> Tensor:
         (rows, features), (width, columns, block) = bags.lengths.shape, self._tiling()
         pooled = self.table.new_empty(rows, features, width)
@@ -37,8 +38,9 @@ class TritonEmbeddings(Embeddings):
         optimizer: EmbeddingOptimizerConfig,
         bags: Bags,
         grads: Tensor,
-        pace: Pace,
+        scalars: StepScalars,
     ) -> None:
+        rule = for_optimizer(_RULES, optimizer, "the Triton kernels")
         entries, (width, columns, block) = len(bags.ids), self._tiling()
         if not entries:
             return
@@ -50,8 +52,8 @@ class TritonEmbeddings(Embeddings):
             table,
             slots.get("accumulator", table),
             *arrays,
-            *(pace.rate, optimizer.epsilon, entries),
-            *(_RULES[optimizer.name].value, width, columns, _CHUNK, block),
+            *(scalars.rate, optimizer.epsilon, entries),
+            *(rule.value, width, columns, _CHUNK, block),
         )
 
     def _sorted_entries(self, bags: Bags) -> tuple[Tensor, Tensor, Tensor]:
@@ -59,7 +61,8 @@ class TritonEmbeddings(Embeddings):
         size, features = bags.lengths.shape
         # Half the bits sort in half the time.
         kind = torch.int32 if max(len(self.table), size * features) < 2**31 else torch.int64
-        rows, numbers = (bags.ids.new_empty(len(bags.ids), dtype=kind) for _ in range(2))
+        rows = bags.ids.new_empty(len(bags.ids), dtype=kind)
+        numbers = torch.empty_like(rows)
         shares = self.table.new_empty(size * features)
         arrays = self._first_rows, bags.ids.contiguous(), bags.offsets, rows, numbers, shares
         triton_kernels.locate[triton.cdiv(size, _BAGS_TO_LOCATE), features](

@@ -17,16 +17,16 @@ from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.torch_backend.collectives import concatenate_across_workers, exchange
 from ranking.torch_backend.embeddings.bags import Bags, Selection
-from ranking.torch_backend.embeddings.reference import Embeddings
+from ranking.torch_backend.embeddings.engine import Engine
 from ranking.torch_backend.embeddings.tables import Tables
-from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.optimizers import StepScalars
 
 
-class ShardedEmbeddings:
+class ShardedTables:
     """Every worker must call the same methods in the same order."""
 
     def __init__(
-        self, kind: type[Embeddings], config: Config, features: Features, device: torch.device
+        self, kind: type[Engine], config: Config, features: Features, device: torch.device
     ) -> None:
         rank, sizes = dist.get_rank(), features.vocab_sizes
         placement = place_tables(
@@ -68,7 +68,7 @@ class ShardedEmbeddings:
             pooled /= self._counts
         return pooled
 
-    def send_gradients(self, grads: Tensor, pace: Pace) -> list[Tensor]:
+    def send_gradients(self, grads: Tensor, scalars: StepScalars) -> list[Tensor]:
         """Updates the shards. Returns the small tables' gradient, to be summed across workers."""
         if self._mean:
             grads = grads / self._counts
@@ -76,12 +76,12 @@ class ShardedEmbeddings:
             parts = [grads.index_select(1, owner.features) for owner in self._owners]
             shape = len(self._owners[self._rank]), self._width
             received = exchange(parts, [(rows, *shape) for rows in self._shares[True]])
-            self._own.update(self._asked_own, torch.cat(received), pace)
+            self._own.update(self._asked_own, torch.cat(received), scalars)
         small_grads = grads.index_select(1, self._small_bags.features)
         return self._small.whole_gradients(self._asked_small, small_grads)
 
-    def update_small_tables(self, pace: Pace) -> None:
-        self._small.apply_whole_gradients(pace)
+    def update_small_tables(self, scalars: StepScalars) -> None:
+        self._small.apply_whole_gradients(scalars)
 
     def _shares_of(self, rows: int, is_training: bool) -> list[int]:
         """Each worker's rows in a batch. Padding keeps them the same from batch to batch."""

@@ -7,14 +7,16 @@ from torch import Tensor
 
 from ranking.core.checkpoint.placement import Shard
 from ranking.core.checkpoint.state import State
+from ranking.core.checkpoint.tables import group_by_width
 from ranking.core.config.settings import EmbeddingOptimizerConfig
 from ranking.torch_backend.embeddings.bags import Bags
-from ranking.torch_backend.embeddings.reference import Embeddings
-from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.embeddings.engine import Engine
+from ranking.torch_backend.optimizers import StepScalars
+from ranking.torch_backend.state import state_tensor
 
 
 class Tables:
-    """One `Embeddings` for each width, in which the tables of other widths have no rows.
+    """One engine for each width.
 
     `parts` are whole tables, by their feature, or shards. `vocab_sizes` and `widths` are of the
     whole model, and pooled vectors are padded with zeros to its widest.
@@ -22,7 +24,7 @@ class Tables:
 
     def __init__(
         self,
-        kind: type[Embeddings],
+        kind: type[Engine],
         parts: Sequence[int | Shard],
         vocab_sizes: Sequence[int],
         widths: Sequence[int],
@@ -30,45 +32,40 @@ class Tables:
         optimizer: EmbeddingOptimizerConfig,
         device: torch.device,
     ) -> None:
-        self._parts, self._vocab_sizes, self._width = parts, vocab_sizes, max(widths)
-        shapes = [
-            (p.rows, widths[p.feature]) if isinstance(p, Shard) else (vocab_sizes[p], widths[p])
-            for p in parts
-        ]
-        self._groups = {
-            width: kind(
-                tuple(rows * (own == width) for rows, own in shapes),
-                width,
-                is_mean,
-                optimizer,
-                device,
-            )
-            for width in sorted({width for _, width in shapes})
+        self._width, self._optimizer = max(widths), optimizer
+        self._groups = group_by_width(vocab_sizes, widths, parts)
+        self._engines = {
+            group.width: kind(group.sizes, group.width, is_mean, optimizer, device)
+            for group in self._groups
         }
 
     def state(self) -> State:
-        states = (group.named(self._vocab_sizes, self._parts) for group in self._groups.values())
-        return {name: tensor for state in states for name, tensor in state.items()}
+        state: State = {}
+        for group in self._groups:
+            engine = self._engines[group.width]
+            slots = {slot: state_tensor(values) for slot, values in engine.slots.items()}
+            state |= group.state(state_tensor(engine.table), slots, self._optimizer)
+        return state
 
     def pool(self, bags: Bags) -> Tensor:
         """[B, F, E]; an empty bag gives zeros."""
-        if self._width in self._groups:
-            pooled = self._groups[self._width].pool(bags)
+        if self._width in self._engines:
+            pooled = self._engines[self._width].pool(bags)
         else:
             pooled = torch.zeros(*bags.lengths.shape, self._width, device=bags.ids.device)
-        for width, group in self._groups.items():
+        for width, engine in self._engines.items():
             if width < self._width:
-                pooled[:, :, :width] += group.pool(bags)
+                pooled[:, :, :width] += engine.pool(bags)
         return pooled
 
-    def update(self, bags: Bags, grads: Tensor, pace: Pace) -> None:
-        for width, group in self._groups.items():
-            group.update(bags, grads[:, :, :width], pace)
+    def update(self, bags: Bags, grads: Tensor, scalars: StepScalars) -> None:
+        for width, engine in self._engines.items():
+            engine.update(bags, grads[:, :, :width], scalars)
 
     def whole_gradients(self, bags: Bags, grads: Tensor) -> list[Tensor]:
-        groups = self._groups.items()
-        return [group.whole_gradient(bags, grads[:, :, :width]) for width, group in groups]
+        engines = self._engines.items()
+        return [engine.whole_gradient(bags, grads[:, :, :width]) for width, engine in engines]
 
-    def apply_whole_gradients(self, pace: Pace) -> None:
-        for group in self._groups.values():
-            group.apply_whole_gradient(pace)
+    def apply_whole_gradients(self, scalars: StepScalars) -> None:
+        for engine in self._engines.values():
+            engine.apply_whole_gradient(scalars)

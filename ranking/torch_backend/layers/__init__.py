@@ -1,1 +1,5 @@
-"""The dense layers that the models share. Their attribute names are the checkpoint's."""
+"""The layers that the models share, one in each file.
+
+A tensor's path of attributes is its name in a checkpoint, and its layer's `initializers` give its
+initial values.
+"""

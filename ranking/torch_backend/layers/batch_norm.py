@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from ranking.core.checkpoint import initializers
 from ranking.core.checkpoint.state import NORM_EPSILON, NORM_MOMENTUM
 
 
@@ -20,6 +21,7 @@ class BatchNorm(nn.Module):
         self.scale, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
         self.register_buffer("running_mean", torch.zeros(width))
         self.register_buffer("running_variance", torch.ones(width))
+        self.initializers = initializers.of_batch_norm()
         self.counted: Tensor | None = None  # [B]: 1 for the rows with weight. Set for each step
         self.is_distributed = False
 
@@ -38,7 +40,7 @@ class BatchNorm(nn.Module):
         mean = totals[:-1] / count.clamp(min=1)
         variance = self._summed(self.counted @ (x - mean).square()) / count.clamp(min=1)
         with torch.no_grad():
-            share = NORM_MOMENTUM * (count > 1)
+            share = torch.where(count > 1, NORM_MOMENTUM, 0.0)
             self.running_mean.lerp_(mean, share)
             self.running_variance.lerp_(variance * count / (count - 1).clamp(min=1), share)
         return mean, variance

@@ -3,12 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from ranking.core.config.settings import ModelConfig
+from ranking.core.config.model import ModelConfig
 from ranking.core.features import Features
-from ranking.torch_backend.layers.dense import Bottom, CrossLayer, Mlp
+from ranking.torch_backend.layers.bottom import Bottom
+from ranking.torch_backend.layers.cross import CrossLayer
+from ranking.torch_backend.layers.linear import Linear
+from ranking.torch_backend.layers.mlp import Mlp
 
 
-class DcnV2(nn.Module):
+class Model(nn.Module):
     """Cross layers over all the vectors, with an MLP after them (stacked) or beside (parallel)."""
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
@@ -18,11 +21,12 @@ class DcnV2(nn.Module):
         width = self.bottom.flat_width
         self.repeated = config.width if config.concat_dense and features.num_dense else 0
         self.cross = nn.ModuleList(
-            CrossLayer(width, config.cross_rank) for _ in range(config.cross_layers)
+            CrossLayer(width, config.cross_rank, config.cross_init)
+            for _ in range(config.cross_layers)
         )
         crossed = width + self.repeated
         self.top = Mlp(width if self.is_parallel else crossed, config.top_mlp, config)
-        self.logit = nn.Linear(self.top.width + crossed * self.is_parallel, 1)
+        self.logit = Linear(crossed + self.top.width if self.is_parallel else self.top.width, 1)
 
     def forward(self, dense: Tensor, embeddings: Tensor) -> Tensor:
         x = x0 = self.bottom.flat(dense, embeddings)

@@ -2,12 +2,15 @@
 
 from torch import Tensor, nn
 
-from ranking.core.config.settings import ModelConfig
+from ranking.core.config.model import ModelConfig
 from ranking.core.features import Features
-from ranking.torch_backend.layers.dense import Bottom, FirstOrder, Mlp
+from ranking.torch_backend.layers.bottom import Bottom
+from ranking.torch_backend.layers.first_order import FirstOrder
+from ranking.torch_backend.layers.linear import Linear
+from ranking.torch_backend.layers.mlp import Mlp
 
 
-class DeepFm(nn.Module):
+class Model(nn.Module):
     """A factorization machine beside an MLP, on the same vectors."""
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
@@ -15,7 +18,7 @@ class DeepFm(nn.Module):
         self.bottom = Bottom(config, features)
         self.wide = FirstOrder(features.num_dense)
         self.top = Mlp(self.bottom.flat_width, config.top_mlp, config)
-        self.logit = nn.Linear(self.top.width, 1)
+        self.logit = Linear(self.top.width, 1)
 
     def forward(self, dense: Tensor, embeddings: Tensor) -> Tensor:
         vectors = self.bottom.stack(dense, embeddings[:, :, :-1])

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from ranking.core.config.settings import ModelConfig
+from ranking.core.config.model import ModelConfig
 from ranking.core.features import Features
-from ranking.torch_backend.layers.dense import Bottom, Mlp
+from ranking.torch_backend.layers.bottom import Bottom
+from ranking.torch_backend.layers.linear import Linear
+from ranking.torch_backend.layers.mlp import Mlp
 
 
-class FinalMlp(nn.Module):
+class Model(nn.Module):
     """Two MLPs, each behind a gate on the input, joined by a bilinear form for each head."""
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
@@ -16,11 +18,11 @@ class FinalMlp(nn.Module):
         self.heads = config.fusion_heads
         self.bottom = Bottom(config, features)
         width = self.bottom.flat_width
-        self.gates = nn.ModuleList(Gate(config, width) for _ in range(2))
+        self.gates = nn.ModuleList([Gate(config, width), Gate(config, width)])
         self.top = Mlp(width, config.top_mlp, config)
         self.second = Mlp(width, config.second_mlp, config)
-        self.bilinear = nn.Linear(self.second.width // self.heads, self.top.width, bias=False)
-        self.logit = nn.Linear(self.top.width + self.second.width, 1)
+        self.bilinear = Linear(self.second.width // self.heads, self.top.width, bias=False)
+        self.logit = Linear(self.top.width + self.second.width, 1)
 
     def forward(self, dense: Tensor, embeddings: Tensor) -> Tensor:
         x = self.bottom.flat(dense, embeddings)
@@ -36,9 +38,9 @@ class Gate(nn.Module):
 
     def __init__(self, config: ModelConfig, width: int) -> None:
         super().__init__()
-        self.context = nn.Linear(1, config.width, bias=False)
+        self.context = Linear(1, config.width, bias=False)
         self.hidden = Mlp(config.width, config.gate_mlp)
-        self.out = nn.Linear(self.hidden.width, width)
+        self.out = Linear(self.hidden.width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         return x * (2 * torch.sigmoid(self.out(self.hidden(self.context.weight.T))))

@@ -1,17 +1,39 @@
-"""The compiled interaction, for Torch's autograd."""
+"""DLRM's interaction."""
 
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ranking.core.kernels.interaction import interact, interaction_gradients
 from ranking.torch_backend.threads import kernel_threads
 
 
-class FusedInteraction(torch.autograd.Function):
-    """See `DotInteraction`."""
+class DotInteraction(nn.Module):
+    """The first vector, and then the dot product of each pair of vectors i > j, row by row.
+
+    [B, E], [B, N - 1, E] -> [B, E + N(N-1)/2].
+    """
+
+    pairs: Tensor
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        rows, columns = torch.tril_indices(count, count, offset=-1)
+        self.register_buffer("pairs", rows * count + columns, persistent=False)
+
+    def forward(self, first: Tensor, others: Tensor) -> Tensor:
+        if self.training and first.is_cpu:
+            result: Tensor = _FusedInteraction.apply(first, others)
+            return result
+        vectors = torch.cat([first[:, None], others.to(first.dtype)], dim=1)
+        products = torch.bmm(vectors, vectors.transpose(1, 2))
+        return torch.cat([first, products.flatten(1).index_select(1, self.pairs)], dim=1)
+
+
+class _FusedInteraction(torch.autograd.Function):
+    """The same in the compiled CPU kernels."""
 
     @staticmethod
     def forward(context: Any, first: Tensor, others: Tensor) -> Tensor:

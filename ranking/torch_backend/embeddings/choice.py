@@ -1,4 +1,4 @@
-"""Which implementation of the embeddings a device gets."""
+"""Which engine a device gets."""
 
 from collections.abc import Callable
 
@@ -7,35 +7,36 @@ import torch
 from ranking.core.config.settings import Config, EmbeddingOptimizerConfig
 from ranking.core.features import Features
 from ranking.torch_backend.embeddings.bags import Bags
-from ranking.torch_backend.embeddings.fused_cpu import CpuEmbeddings
-from ranking.torch_backend.embeddings.reference import Embeddings
-from ranking.torch_backend.optimizers import Pace
+from ranking.torch_backend.embeddings.engine import Engine
+from ranking.torch_backend.embeddings.fused_cpu import CpuEngine
+from ranking.torch_backend.embeddings.reference import ReferenceEngine
+from ranking.torch_backend.optimizers import StepScalars
 
 Warn = Callable[[str], None]
 
 _TRIAL_SIZES, _TRIAL_ROWS = (2, 300), 64  # a table of popular rows, and one of rare ones
 
 
-def choose_embeddings(
+def choose_engine(
     config: Config, features: Features, device: torch.device, warn: Warn
-) -> type[Embeddings]:
+) -> type[Engine]:
     if config.trainer.embedding_kernels == "reference":
-        return Embeddings
+        return ReferenceEngine
     if device.type == "cpu":
-        return CpuEmbeddings
+        return CpuEngine
     return checked_triton(config, features, device, warn)
 
 
 def checked_triton(
     config: Config, features: Features, device: torch.device, warn: Warn
-) -> type[Embeddings]:
+) -> type[Engine]:
     """Triton's kernels, if they compile here and give what the reference gives."""
     try:
-        from ranking.torch_backend.embeddings.fused_cuda import TritonEmbeddings
+        from ranking.torch_backend.embeddings.fused_cuda import TritonEngine
 
         for width in set(config.model.table_widths(features.num_sparse)):
             arguments = width, config.model.pooling == "mean", config.optimizer.embedding, device
-            results = (_trial(kind, *arguments) for kind in (TritonEmbeddings, Embeddings))
+            results = (_trial(kind, *arguments) for kind in (TritonEngine, ReferenceEngine))
             torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
     except Exception as error:  # a compiler or driver can fail in any way
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
@@ -43,12 +44,12 @@ def checked_triton(
             f"the Triton kernels failed their check on this GPU ({cause}). "
             "Going on with plain Torch embeddings, which are slower."
         )
-        return Embeddings
-    return TritonEmbeddings
+        return ReferenceEngine
+    return TritonEngine
 
 
 def _trial(
-    kind: type[Embeddings],
+    kind: type[Engine],
     width: int,
     is_mean: bool,
     optimizer: EmbeddingOptimizerConfig,
@@ -66,5 +67,5 @@ def _trial(
     bags = Bags(ids.to(device), lengths.to(device))
     pooled, one = embeddings.pool(bags), torch.ones((), device=device)
     grads = torch.randn(*shape, width, generator=random).to(device)
-    embeddings.update(bags, grads, Pace(one, one.double()))
+    embeddings.update(bags, grads, StepScalars(one, one.double()))
     return [pooled, *tensors]

@@ -1,4 +1,4 @@
-"""The Keras model that `fit` trains."""
+"""A network with its embeddings and optimizers, and the step that `fit` takes."""
 
 from typing import Any
 
@@ -8,8 +8,7 @@ import tf_keras
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.core.kernels.hashing import key_of
-from ranking.keras_backend.embeddings.fused_cpu import CpuTables
-from ranking.keras_backend.embeddings.reference import Embeddings
+from ranking.keras_backend.embeddings.choice import choose_engine, uses_cpu_kernels
 from ranking.keras_backend.models import build_network
 from ranking.keras_backend.optimizers import Optimizer
 from ranking.keras_backend.step_context import Step, within
@@ -22,20 +21,12 @@ class RankingModel(tf_keras.Model):
         super().__init__(autocast=False)
         self._smoothing = config.trainer.label_smoothing
         self._dropout_key = key_of(config.seed, "dropout") >> 1
-        is_fused = config.trainer.embedding_kernels == "fused" and not config.cluster.use_gpu
-        # Workers cannot gather bags of any length, as a gather of no ids crashes them.
-        can_share = features.bag_sizes or not tf.distribute.has_strategy()
-        self._uses_kernels = is_fused
-        self.embeddings: CpuTables | Embeddings = (
-            CpuTables(config, features)
-            if is_fused and can_share and not config.optimizer.embedding.updates_all_rows
-            else Embeddings(config.model, features)
-        )
+        self._uses_kernels = uses_cpu_kernels(config)
+        self.embedding_optimizer = Optimizer(config.optimizer.embedding)
+        self.embeddings = choose_engine(config, features, self.embedding_optimizer)
         if config.model._target_:  # its initial values are its own
             tf_keras.utils.set_random_seed(key_of(config.seed, "network") % 2**30)
         self.network = build_network(config.model, features)
-        self.embedding_optimizer = Optimizer(config.optimizer.embedding)
-        self.embedding_optimizer.build(self._tables())
         dense_optimizer = Optimizer(config.optimizer.dense)
         dense_optimizer.build(self.network.trainable_variables)
         # The real rows of all workers' shares of the coming batch.
@@ -47,7 +38,7 @@ class RankingModel(tf_keras.Model):
         self.compile(optimizer=dense_optimizer, jit_compile=False)
 
     def call(self, features: dict[str, tf.Tensor]) -> tf.Tensor:
-        pooled = self.embeddings(features["ids"], features.get("lengths"))
+        pooled = self.embeddings.pool(features["ids"], features.get("lengths"))
         return self._logits(features["dense"], pooled, training=False)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -61,27 +52,21 @@ class RankingModel(tf_keras.Model):
         targets = labels[:, 0] * (1 - self._smoothing) + self._smoothing / 2
         with tf.GradientTape() as tape, within(Step(weights, key, self._uses_kernels)):
             bags = features["ids"], features.get("lengths")
-            pooled = self.embeddings(*bags)
+            pooled = self.embeddings.pool(*bags)
             tape.watch(pooled)
             logits = self._logits(features["dense"], pooled, training=True)
             losses = tf.nn.softplus(logits) - targets * logits
             loss = tf.reduce_sum(weights * losses) / self.global_rows
             for penalty in self.network.losses:  # a user's model may have regularizers
                 loss += tf.cast(penalty, tf.float32) / workers
-        tables, dense = self._tables(), self.network.trainable_variables
+        tables, dense = self.embeddings.gradient_sources(pooled), self.network.trainable_variables
         table_grads, dense_grads = tape.gradient(
-            loss, (tables or [pooled], dense), unconnected_gradients=tf.UnconnectedGradients.ZERO
+            loss, (tables, dense), unconnected_gradients=tf.UnconnectedGradients.ZERO
         )
         self.optimizer.apply_gradients(zip(dense_grads, dense, strict=True))
-        if isinstance(self.embeddings, CpuTables):
-            self.embeddings.update(*bags, table_grads[0], self.embedding_optimizer.learning_rate)
-        else:
-            self.embedding_optimizer.apply_gradients(zip(table_grads, tables, strict=True))
+        self.embeddings.update(*bags, table_grads)
         # `fit` sums these over the workers.
         return {"loss": loss, "waited": waited / workers}
-
-    def _tables(self) -> list[tf.Variable]:
-        return [] if isinstance(self.embeddings, CpuTables) else list(self.embeddings.tables)
 
     def _logits(self, dense: tf.Tensor, pooled: tf.Tensor, training: bool) -> tf.Tensor:
         logits = self.network(dense, pooled, training=training)

@@ -11,11 +11,12 @@ _LEAST_PRODUCTS = 1 << 23  # below that, oneDNN's set-up costs more than it gain
 _LEAST_WIDTH = 32
 
 
-def pays(x: Tensor, weight: Tensor) -> bool:
+def is_faster(x: Tensor, weight: Tensor) -> bool:
     """It depends on nothing that is timed, so that a machine always rounds the same way."""
     return (
         x.is_cpu
         and x.dim() == 2
+        and len(weight) > 1
         and len(x) * weight.numel() >= _LEAST_PRODUCTS
         and not torch.is_autocast_enabled("cpu")
         and _is_amd_with_avx512()

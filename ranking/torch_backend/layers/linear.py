@@ -1,0 +1,30 @@
+"""A linear layer."""
+
+import torch
+from torch import Tensor, nn
+
+from ranking.core.checkpoint import initializers
+from ranking.core.checkpoint.initializers import LinearInit
+from ranking.torch_backend.layers import onednn
+
+
+class Linear(nn.Linear):
+    """x Wᵀ + b: [..., inputs] -> [..., outputs]."""
+
+    def __init__(
+        self, inputs: int, outputs: int, bias: bool = True, init: LinearInit = None
+    ) -> None:
+        super().__init__(inputs, outputs, bias)
+        self.initializers = {
+            "weight": initializers.matrix(init),
+            "bias": initializers.bias(inputs, init),
+        }
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.affine(x, relu=False)
+
+    def affine(self, x: Tensor, relu: bool) -> Tensor:
+        if self.training and onednn.is_faster(x, self.weight):
+            y: Tensor = onednn.OneDnnLinear.apply(x, self.weight, self.bias, relu)
+            return y
+        return torch.relu_(super().forward(x)) if relu else super().forward(x)
