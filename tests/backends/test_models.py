@@ -1,21 +1,29 @@
 """Each framework against the formulas, and against the other."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from scipy import stats
 from scipy.special import expit
 
-from ranking import Config, ModelConfig
-from ranking.core.checkpoint.initial import initial_rows, initialize
-from ranking.data.loading.to_keras import packed_dataset
-from ranking.data.loading.to_torch import to_tensors
-from ranking.keras_backend.learner import KerasLearner
-from ranking.torch_backend.learner import TorchLearner
+from ranking import ConfigError, ModelConfig
+from ranking.core.config.declaration import declaration_of, model_names
+from ranking.core.config.optimizers import OPTIMIZERS
+from ranking.core.config.typed import plain
+from ranking.core.features import Features
+from ranking.keras_backend import models as keras_models
+from ranking.torch_backend import models as torch_models
 from tests.support import logs, oracle
+from tests.support.learners import (
+    FRAMEWORKS,
+    assert_logits_equal_the_formula,
+    learner_of,
+    step,
+    tensors_of,
+)
 from tests.support.runs import (
     SMALL_MODEL,
     assert_same_weights,
@@ -25,7 +33,6 @@ from tests.support.runs import (
     train,
 )
 
-FRAMEWORKS = ["torch", "keras"]
 SMALL = SMALL_MODEL | {
     "features.num_dense": 3,
     "features.num_sparse": 4,
@@ -57,43 +64,16 @@ MODELS = {
     "deepfm, tokens": {"model.name": "deepfm", "features.dense_as": "tokens"},
     "finalmlp": {"model.name": "finalmlp", "model.second_mlp": [9, 12], "model.gate_mlp": [5]},
 }
-
-
-def learner_of(framework, job):
-    if framework == "torch":
-        learner = TorchLearner(job.config, job.features, torch.device("cpu"))
-    else:
-        learner = KerasLearner(job.config, job.features)
-    initialize(learner.state(), job.config)
-    return learner
-
-
-def tensors_of(learner):
-    return {name: t.read(0, t.shape[0]).copy() for name, t in learner.state().items()}
-
-
-def step(learner, job, batch, rows):
-    if isinstance(learner, TorchLearner):
-        return float(learner.step(to_tensors(batch), rows, job.rates(0)))
-    learner.prepare_step(rows, job.rates(0))
-    return learner.model.fit(packed_dataset(iter([batch])), verbose=0).history["loss"][0]
+# Any other model is tested with its defaults, and needs no line here.
+NAMED = {settings.get("model.name", "dcn_v2") for settings in MODELS.values()}
+OTHERS = {name: {"model.name": name} for name in model_names() if name not in NAMED}
+MODELS |= OTHERS
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 @pytest.mark.parametrize("model", MODELS)
 def test_logits_equal_the_formula(framework, model):
-    job = job_of(SMALL | MODELS[model])
-    learner, random = learner_of(framework, job), np.random.default_rng(0)
-    for name, tensor in learner.state().items():
-        if name.endswith((".bias", "wide.dense.weight")):
-            tensor.write(0, random.normal(size=tensor.shape).astype(np.float32))
-        elif ".norm." in name and ":" not in name:
-            tensor.write(0, random.uniform(0.5, 2, tensor.shape).astype(np.float32))
-    batch = job.train.take(np.arange(32))
-    batch["ids"][:5, 1:5] = -1
-    expected = oracle.logits(tensors_of(learner), batch, job.features, job.config.model)
-    assert expected.std() > 0.01
-    np.testing.assert_allclose(learner.predict(batch), expected, rtol=1e-4, atol=1e-4)
+    assert_logits_equal_the_formula(framework, job_of(SMALL | MODELS[model]))
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -169,17 +149,20 @@ def assert_frameworks_agree(tmp_path, settings):
     np.testing.assert_allclose(*losses, atol=1e-4)
     np.testing.assert_allclose(*predictions, atol=1e-4)
     assert_same_weights(tmp_path / "torch", tmp_path / "keras", tolerance=1e-3)
-    start = initial_rows("logit.weight", tensors["logit.weight"].shape, 0, 1, job.config)
-    assert np.abs(tensors["logit.weight"] - start).max() > 0.01
+    start = tensors_of(learner_of("torch", job))
+    watched = "logit.weight" if "logit.weight" in start else "embeddings.0"
+    assert np.abs(tensors[watched] - start[watched]).max() > 0.01
     return losses[0]
 
 
-@pytest.mark.parametrize("case", AGREEING)
+@pytest.mark.parametrize("case", [*AGREEING, *OTHERS])
 def test_from_one_seed_both_frameworks_follow_the_stored_loss_curve(tmp_path, case):
     sizes = {"data.max_rows": 2500, "trainer.global_batch_size": 128}
-    losses = assert_frameworks_agree(tmp_path, sizes | AGREEING[case])
+    settings = AGREEING[case] if case in AGREEING else SMALL | OTHERS[case]
+    losses = assert_frameworks_agree(tmp_path, sizes | settings)
     stored = json.loads((Path(__file__).parent / "loss_curves.json").read_text())
-    assert losses == pytest.approx(stored.get(case), abs=1e-4), [round(x, 6) for x in losses]
+    if case in AGREEING or case in stored:
+        assert losses == pytest.approx(stored.get(case), abs=1e-4), [round(x, 6) for x in losses]
 
 
 def test_the_frameworks_agree_on_bags_of_any_length(tmp_path):
@@ -211,47 +194,46 @@ def test_bf16_is_close_to_fp32_but_not_equal(tmp_path, framework):
     assert 1e-6 < abs(fp32 - bf16) < 0.02
 
 
-def test_initial_values_can_be_made_by_range_and_follow_the_seed():
-    config, other = job_of({}).config, job_of({"seed": 1}).config
-    whole = initial_rows("embeddings.3", (1000, 16), 0, 1000, config)
-    part = initial_rows("embeddings.3", (1000, 16), 123, 456, config)
-    np.testing.assert_array_equal(part, whole[123:456])
-    assert whole.std() == pytest.approx(0.02 / np.sqrt(3), rel=0.02)
-    assert (whole != initial_rows("embeddings.4", (1000, 16), 0, 1000, config)).all()
-    assert (whole != initial_rows("embeddings.3", (1000, 16), 0, 1000, other)).all()
-    glorot = initial_rows("top.0.weight", (100, 50), 0, 100, config)
-    assert np.abs(glorot).max() == pytest.approx(0.2, rel=0.01)
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_the_cross_layers_start_by_their_own_rule(framework):
+    rules = {"model.dense_init": "fan_in_uniform", "model.cross_init": "truncated_normal"}
+    start = tensors_of(learner_of(framework, job_of(SMALL | rules | {"model.cross_rank": None})))
+    cut_normal = stats.truncnorm(-2, 2, 0, 0.05)
+    assert stats.kstest(start["cross.0.up.weight"].ravel(), cut_normal.cdf).pvalue > 0.01
+    assert not start["cross.0.up.bias"].any()
+    assert 0.1 < np.abs(start["top.0.bias"]).max() < 20**-0.5
 
 
-@pytest.mark.parametrize(
-    ("name", "rule", "distribution"),
-    [
-        ("embeddings.0", {"embedding_init": "by_rows"}, stats.uniform(-0.05, 0.1)),
-        ("embeddings.0", {"embedding_init": "by_width"}, stats.truncnorm(-2, 2, scale=0.1)),
-        ("embeddings.0", {"embedding_init": "normal"}, stats.norm(scale=0.02)),
-        ("top.0.weight", {"dense_init": "fan_in_uniform"}, stats.uniform(-0.1, 0.2)),
-        ("top.0.weight", {"dense_init": "glorot_normal"}, stats.norm(scale=(2 / 500) ** 0.5)),
-        ("cross.0.up.weight", {"cross_init": "truncated_normal"}, stats.truncnorm(-2, 2, 0, 0.05)),
-    ],
-)
-def test_initial_values_have_their_distribution(name, rule, distribution):
-    values = initial_rows(name, (400, 100), 0, 400, Config(model=ModelConfig(**rule)))
-    assert stats.kstest(values.ravel(), distribution.cdf).pvalue > 0.01
+@pytest.mark.parametrize("name", model_names())
+def test_a_model_reads_only_the_settings_that_it_declares_and_has_their_defaults(name):
+    read = set()
+
+    class Watched(ModelConfig):
+        def __getattribute__(self, key):
+            read.add(key)
+            return super().__getattribute__(key)
+
+    for build_network in (torch_models.build_network, keras_models.build_network):
+        build_network(Watched(name=name), Features(2, (5, 5), (1, 1)))
+    used = ModelConfig(name=name).used_settings()
+    assert "embedding_dim" in read & plain(ModelConfig()).keys() <= used.keys()
+    defaults = declaration_of(name).defaults
+    assert {key: used[key] for key in defaults} == defaults
 
 
-def test_gardens_rate_grows_with_the_batch_and_has_a_floor():
-    schedule = {"warmup_steps": 8000, "decay_start": 70000, "decay_steps": 30000}
-    schedule |= {"base_batch_size": 2048, "min_rate": 0.01}
-    optimizer = {"name": "sgd", "learning_rate": 1.25, "schedule": schedule}
-    job = job_of({"optimizer.embedding": optimizer, "trainer.global_batch_size": 16384})
-    rates = [job.rates(step).embedding for step in (0, 3999, 50000, 85000, 200000)]
-    assert rates == pytest.approx([0.01, 5, 10, 2.5, 0.01])
-
-
-def test_the_rate_warms_up_and_then_decays():
-    schedule = {"warmup_steps": 4, "decay_start": 10, "decay_steps": "auto"}
-    job = job_of(
-        {"optimizer.dense": {"learning_rate": 2, "schedule": schedule}, "trainer.max_steps": 20}
-    )
-    rates = [job.rates(step).dense for step in (0, 1, 3, 10, 15, 19, 25)]
-    assert rates == pytest.approx([0.5, 1, 2, 2, 0.5, 0.02, 0])
+@pytest.mark.parametrize("kernels", ["fused", "reference"])
+@pytest.mark.parametrize("part", ["embedding", "dense"])
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_an_optimizer_without_a_formula_never_runs_as_another(
+    monkeypatch, framework, part, kernels
+):
+    job = job_of(SMALL | {"model.name": "wide_deep", "trainer.embedding_kernels": kernels})
+    both = job.config.optimizer
+    renamed = replace(both, **{part: replace(getattr(both, part), name="lamb")})
+    job = replace(job, config=replace(job.config, optimizer=renamed))
+    with pytest.raises(ConfigError, match="'lamb' is unknown to "):
+        learner_of(framework, job)
+    monkeypatch.setitem(OPTIMIZERS, "lamb", OPTIMIZERS["adagrad"])
+    # Autograph gives an error the type of its own choice.
+    with pytest.raises(Exception, match=r"'lamb' is unknown to the \w+ (backend|kernels)"):
+        step(learner_of(framework, job), job, job.train.take(np.arange(4)), 4)

@@ -23,62 +23,100 @@ def pool(tensors, bags, pooling):
     return pooled
 
 
-def logits(tensors, batch, features, model):
-    def linear(name, x):
-        return x @ tensors[f"{name}.weight"].T + tensors.get(f"{name}.bias", 0)
+class Parts:
+    """The inputs, and the layers that the formulas share. `model` is a ModelConfig."""
 
-    def mlp(name, x, sizes):
+    def __init__(self, tensors, batch, features, model):
+        self.tensors, self.model, self.dense = tensors, model, batch["dense"].astype(float)
+        self.pooled = pool(tensors, bags_of(batch, features), model.pooling)
+        widths = np.broadcast_to(model.embedding_dim, features.num_sparse)
+        self.embeddings = [self.pooled[:, f, :width] for f, width in enumerate(widths)]
+
+    def vectors(self):
+        """The dense features' vector, if there are any, and then the embeddings."""
+        if not self.dense.shape[1]:
+            return self.embeddings
+        return [
+            self.mlp("bottom", self.dense, (*self.model.bottom_mlp, "implied")),
+            *self.embeddings,
+        ]
+
+    def dot_products(self):
+        vectors = self.vectors()
+        return [(u * v).sum(1) for i, u in enumerate(vectors) for v in vectors[:i]]
+
+    def linear(self, name, x):
+        return x @ self.tensors[f"{name}.weight"].T + self.tensors.get(f"{name}.bias", 0)
+
+    def mlp(self, name, x, sizes):
         for layer in (f"{name}.{number}" for number in range(len(sizes))):
-            x = linear(layer, x)
-            if f"{layer}.norm.scale" in tensors:
+            x = self.linear(layer, x)
+            if f"{layer}.norm.scale" in self.tensors:
                 parts = ("running_mean", "running_variance", "scale", "bias")
-                mean, variance, scale, bias = (tensors[f"{layer}.norm.{part}"] for part in parts)
+                mean, variance, scale, bias = (self.tensors[f"{layer}.norm.{p}"] for p in parts)
                 x = (x - mean) / np.sqrt(variance + 1e-5) * scale + bias
             x = np.maximum(x, 0)
         return x
 
-    def gated(number, x):
-        hidden = mlp(
-            f"gates.{number}.hidden", tensors[f"gates.{number}.context.weight"].T, model.gate_mlp
-        )
-        return x * 2 / (1 + np.exp(-linear(f"gates.{number}.out", hidden)))
+    def top(self, x):
+        return self.mlp("top", x, self.model.top_mlp)
 
-    dense = batch["dense"].astype(float)
-    pooled = pool(tensors, bags_of(batch, features), model.pooling)
-    widths = np.broadcast_to(model.embedding_dim, features.num_sparse)
-    vectors = [pooled[:, feature, :width] for feature, width in enumerate(widths)]
-    if model.name == "wide_deep":
-        vectors.insert(0, dense)
-    elif features.num_dense:
-        vectors.insert(0, mlp("bottom", dense, (*model.bottom_mlp, "implied")))
+    def logit(self, x):
+        return self.linear("logit", x)[:, 0]
+
+    def first_order(self):
+        of_dense = self.linear("wide.dense", self.dense)[:, 0] if self.dense.shape[1] else 0
+        return self.pooled[:, :, -1].sum(1) + of_dense
+
+
+def logits(tensors, batch, features, model):
+    """Each model's formula is the function of its name."""
+    return globals()[model.name](Parts(tensors, batch, features, model))
+
+
+def dcn_v2(parts):
+    model, vectors = parts.model, parts.vectors()
     x = x0 = np.hstack(vectors)
-    extra, pairs = 0, [(u, v) for i, u in enumerate(vectors) for v in vectors[:i]]
-    if model.name == "dlrm":
-        dots = [(u * v).sum(1) for u, v in pairs]
-        x = mlp("top", np.column_stack([vectors[0], *dots]), model.top_mlp)
-    elif model.name in ("deepfm", "wide_deep"):
-        extra = pooled[:, :, -1].sum(1)
-        extra += linear("wide.dense", dense)[:, 0] if features.num_dense else 0
-        extra += sum((u * v).sum(1) for u, v in pairs) if model.name == "deepfm" else 0
-        x = mlp("top", x0, model.top_mlp)
-    elif model.name == "finalmlp":
-        first = mlp("top", gated(0, x0), model.top_mlp)
-        second = mlp("second", gated(1, x0), model.second_mlp)
-        parts = (first.T, tensors["bilinear.weight"], second.T)
-        heads = zip(*(np.split(part, model.fusion_heads) for part in parts), strict=True)
-        extra = sum((one * (matrix @ other)).sum(0) for one, matrix, other in heads)
-        x = np.hstack([first, second])
-    else:
-        for layer in range(model.cross_layers):
-            thin = linear(f"cross.{layer}.down", x) if model.cross_rank else x
-            x = x0 * linear(f"cross.{layer}.up", thin) + x
-        if model.concat_dense:
-            x = np.hstack([vectors[0], x])
-        if model.structure == "stacked":
-            x = mlp("top", x, model.top_mlp)
-        else:
-            x = np.hstack([x, mlp("top", x0, model.top_mlp)])
-    return linear("logit", x)[:, 0] + extra
+    for layer in range(model.cross_layers):
+        thin = parts.linear(f"cross.{layer}.down", x) if model.cross_rank else x
+        x = x0 * parts.linear(f"cross.{layer}.up", thin) + x
+    if model.concat_dense:
+        x = np.hstack([vectors[0], x])
+    return parts.logit(
+        parts.top(x) if model.structure == "stacked" else np.hstack([x, parts.top(x0)])
+    )
+
+
+def dlrm(parts):
+    return parts.logit(parts.top(np.column_stack([parts.vectors()[0], *parts.dot_products()])))
+
+
+def deepfm(parts):
+    deep = parts.logit(parts.top(np.hstack(parts.vectors())))
+    return parts.first_order() + sum(parts.dot_products()) + deep
+
+
+def wide_deep(parts):
+    return parts.first_order() + parts.logit(parts.top(np.hstack([parts.dense, *parts.embeddings])))
+
+
+def finalmlp(parts):
+    model, x = parts.model, np.hstack(parts.vectors())
+
+    def gated(gate):
+        hidden = parts.mlp(
+            f"{gate}.hidden", parts.tensors[f"{gate}.context.weight"].T, model.gate_mlp
+        )
+        return x * 2 / (1 + np.exp(-parts.linear(f"{gate}.out", hidden)))
+
+    first, second = (
+        parts.top(gated("gates.0")),
+        parts.mlp("second", gated("gates.1"), model.second_mlp),
+    )
+    factors = (first.T, parts.tensors["bilinear.weight"], second.T)
+    heads = zip(*(np.split(factor, model.fusion_heads) for factor in factors), strict=True)
+    bilinear = sum((one * (matrix @ other)).sum(0) for one, matrix, other in heads)
+    return parts.logit(np.hstack([first, second])) + bilinear
 
 
 def update_table(table, accumulator, gradient, optimizer, rate):

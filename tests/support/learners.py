@@ -1,0 +1,47 @@
+"""A job's model in either framework, outside a run."""
+
+import numpy as np
+import torch
+
+from ranking.core.checkpoint.initial import initialize
+from ranking.data.loading.to_keras import packed_dataset
+from ranking.data.loading.to_torch import to_tensors
+from ranking.keras_backend.learner import KerasLearner
+from ranking.torch_backend.learner import TorchLearner
+from tests.support import oracle
+
+FRAMEWORKS = ["torch", "keras"]
+
+
+def learner_of(framework, job):
+    if framework == "torch":
+        learner = TorchLearner(job.config, job.features, torch.device("cpu"))
+    else:
+        learner = KerasLearner(job.config, job.features)
+    initialize(learner.state(), job.config)
+    return learner
+
+
+def tensors_of(learner):
+    return {name: t.read(0, t.shape[0]).copy() for name, t in learner.state().items()}
+
+
+def step(learner, job, batch, rows):
+    if isinstance(learner, TorchLearner):
+        return float(learner.step(to_tensors(batch), rows, job.rates(0)))
+    learner.prepare_step(rows, job.rates(0))
+    return learner.model.fit(packed_dataset(iter([batch])), verbose=0).history["loss"][0]
+
+
+def assert_logits_equal_the_formula(framework, job):
+    learner, random = learner_of(framework, job), np.random.default_rng(0)
+    for name, tensor in learner.state().items():
+        if name.endswith((".bias", "wide.dense.weight")):
+            tensor.write(0, random.normal(size=tensor.shape).astype(np.float32))
+        elif "norm." in name and ":" not in name:
+            tensor.write(0, random.uniform(0.5, 2, tensor.shape).astype(np.float32))
+    batch = job.train.take(np.arange(32))
+    batch["ids"][:5, 1:5] = -1
+    expected = oracle.logits(tensors_of(learner), batch, job.features, job.config.model)
+    assert expected.std() > 0.01
+    np.testing.assert_allclose(learner.predict(batch), expected, rtol=1e-4, atol=1e-4)
