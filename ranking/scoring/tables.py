@@ -15,13 +15,14 @@ from ranking.data.encoding.as_trained import settings_as_trained
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.encoding.same_kind import check_first_rows, check_rounded, position_warnings
 from ranking.data.encoding.token_rule import rule_for_table, with_hex_reading
+from ranking.data.formats.arrow_cells import plain_batch
 from ranking.data.formats.cells import MISSING_SPELLINGS, TokenRule
-from ranking.data.formats.columnar.parquet_detection import detect_columns
 from ranking.data.formats.columnar.prepared_mark import attributes_in, mark_of
 from ranking.data.formats.columns.roles import LayoutError
 from ranking.data.formats.columns.tokens_or_ids import refuse_tokens_for_ids
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.table import TableLayout
+from ranking.data.formats.table_detection import detect_columns
 from ranking.data.prepared.manifest import Manifest
 from ranking.scoring.inputs import check_prepared
 from ranking.scoring.read_settings import asked_settings
@@ -94,7 +95,7 @@ def encode_table(
         encoding = replace(encoding, origin=replace(encoding.origin, had_rounded_tokens=False))
 
     for first in range(0, len(table), batch_size):
-        decoded = layout.decode(_plain(table.slice(first, batch_size), schema))
+        decoded = layout.decode(plain_batch(table.slice(first, batch_size), schema))
         if decoded.faults:
             fault = decoded.faults[0]
             raise DataError(f"the table's row {first + fault.record}, from 0: {fault.cause}.")
@@ -116,7 +117,7 @@ def _detect(
     run: TrainedRun, table: pa.Table, settings: ReadSettings
 ) -> tuple[TableLayout, pa.Schema, Detected]:
     def first_rows(schema: pa.Schema) -> pa.RecordBatch:
-        return _plain(table.slice(0, _SAMPLE_ROWS), schema)
+        return plain_batch(table.slice(0, _SAMPLE_ROWS), schema)
 
     try:
         layout, schema, appearance = detect_columns(
@@ -130,16 +131,11 @@ def _detect(
     return layout, pa.schema(map(schema.field, layout.names)), detected
 
 
-def _plain(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
-    columns = [table[field.name].cast(field.type).combine_chunks() for field in schema]
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
 def _token_rule(
     run: TrainedRun, sample: pa.Table, layout: TableLayout, schema: pa.Schema, detected: Detected
 ) -> TokenRule:
     def gives_known_tokens(rule: TokenRule) -> bool:
-        rows = replace(layout, rule=rule).decode(_plain(sample, schema)).rows
+        rows = replace(layout, rule=rule).decode(plain_batch(sample, schema)).rows
         return run.seen_ids.mistyped_feature(detected, rows, is_vouched=False) is None
 
     names = layout.columns.names_of(layout.columns.sparse)

@@ -51,7 +51,7 @@ def read_tfrecords(
     if not spans:
         nothing = np.zeros(0, np.uint8)
         examples = decode_examples(nothing, np.zeros(1, np.int64), [spec.name for spec in specs])
-        return ray.data.from_arrow(examples_table(nothing, examples, specs))
+        return ray.data.from_arrow(examples_table(examples, specs))
     files = [replace(file, spans=(), features={}) for file in files]  # every task loads them
     return read_blocks(partial(_read_span, files, specs), spans)
 

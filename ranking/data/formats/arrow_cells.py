@@ -8,6 +8,8 @@ from ranking.data.formats.cells import INVALID, TokenRule, parse_number, parse_s
 from ranking.data.formats.records import NO_LIMIT
 from ranking.data.rows import MISSING
 
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
 _POINT = ord(".")
 _SHOWN_BYTES = 40
 _MAX_HEX_DIGITS = 15
@@ -48,6 +50,30 @@ def plain_type(kind: pa.DataType, in_list: bool = False) -> pa.DataType | None:
     return pa.large_binary() if kind in wide else None
 
 
+def plain_batch(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
+    """The columns of `schema`, each in one piece and cast to its plain type."""
+    columns = []
+    for field in schema:
+        chunks = table[field.name].chunks
+        plain = [chunk if chunk.type == field.type else chunk.cast(field.type) for chunk in chunks]
+        columns.append(plain[0] if len(plain) == 1 else pa.concat_arrays(plain))
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def unwrapped(array: pa.Array) -> pa.Array:
+    """The same values without Arrow's special encodings."""
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+        # Ray's tensors of varying shape, which is what its NumPy batches make of ragged rows.
+        if pa.types.is_struct(array.type) and array.type.names == ["data", "shape"]:
+            array = array.flatten()[0]
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    is_rare = isinstance(array, pa.StringViewArray | pa.BinaryViewArray)
+    is_rare |= pa.types.is_fixed_size_binary(array.type)
+    return array.cast(pa.large_binary()) if is_rare else array
+
+
 def flattened(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The values, and int32 [N]: how many each row has. A null list has none."""
     if not is_list(column.type):
@@ -59,7 +85,7 @@ def flattened(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
 def to_numbers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """float64 with NaN where missing, and the positions of text that is no number."""
     if is_text(cells.type):
-        numbers, are_numbers = _parse_numbers(*_text(cells))
+        numbers, are_numbers = _parse_numbers(*text_buffers(cells), _present(cells))
         return numbers, np.flatnonzero(~are_numbers)
     values, present = _values(cells)
     return np.where(present, values, np.float64("nan")), np.empty(0, np.int64)
@@ -69,10 +95,12 @@ def to_tokens(cells: pa.Array, encoded: bool, rule: TokenRule = "plain") -> np.n
     """int64: tokens or ids, MISSING, or where `encoded` anything lower for what is no id."""
     is_spelled = not encoded and rule in ("plain", "v1_text")
     if is_text(cells.type):
-        return _parse_tokens(*_text(cells), reading_of(encoded, rule))
+        return _parse_tokens(*text_buffers(cells), _present(cells), reading_of(encoded, rule))
     if pa.types.is_decimal(cells.type) and (is_spelled or rule == "plain"):
         return to_tokens(_as_text(cells), encoded)
     values, present = _values(cells)
+    if encoded and values.dtype.kind == "i" and not cells.null_count:
+        return values.astype(np.int64)
     are_whole = values < 2**63
     if values.dtype.kind == "f":  # as pandas stores integers beside missing values
         present = present & ~np.isnan(values)
@@ -106,13 +134,13 @@ def _as_text(numbers: pa.Array) -> pa.Array:
     return numbers.cast(pa.large_string()).cast(pa.large_binary())
 
 
-def shown(cells: pa.Array, position: int) -> str:
+def shown(cell: pa.Scalar) -> str:
     """A cell, for a message."""
-    value = cells[int(position)].as_py()
+    value = cell.as_py()
     if isinstance(value, bytes):
         return repr(value[:_SHOWN_BYTES].decode(errors="replace"))
     if isinstance(value, float):
-        return f"{value:.15g}" if cells.type == pa.float64() else f"{value:.8g}"
+        return f"{value:.15g}" if cell.type == pa.float64() else f"{value:.8g}"
     return "missing" if value is None else str(value)
 
 
@@ -135,17 +163,21 @@ def _values(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     if pa.types.is_decimal(cells.type):
         cells = cells.cast(pa.float64())
     kind = cells.type
-    letter = "f" if pa.types.is_floating(kind) else "iu"[pa.types.is_unsigned_integer(kind)]
+    if pa.types.is_floating(kind):
+        letter = "f"
+    else:
+        letter = "u" if pa.types.is_unsigned_integer(kind) else "i"
     first = cells.offset if len(cells) else 0
     values = _view(cells.buffers()[1], f"{letter}{kind.byte_width}", first, len(cells))
     return values, _present(cells)
 
 
-def _text(cells: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def text_buffers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of plain text, and int64 [N + 1]: where each cell lies in them."""
     _, offsets, data = cells.buffers()
     dtype = "i4" if cells.type == pa.binary() else "i8"
     edges = _view(offsets, dtype, cells.offset, len(cells) + 1) if len(cells) else np.zeros(1)
-    return _view(data, "u1"), edges.astype(np.int64), _present(cells)
+    return _view(data, "u1"), edges.astype(np.int64)
 
 
 @kernel()

@@ -11,8 +11,7 @@ import pyarrow as pa
 from ranking.core.batch import NO_ID, Batch
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
-from ranking.data.formats.feature_spec import BYTES
-from ranking.data.formats.tfrecord.example_writer import feature_kind, plain
+from ranking.data.formats.arrow_cells import TEXT_TYPES, unwrapped
 
 BAG_SIZES = "ranking.bag_sizes"
 
@@ -86,7 +85,7 @@ def flattened(name: str, column: pa.ChunkedArray) -> Flat:
         elif isinstance(array, pa.FixedSizeListArray):
             fixed.append(array.type.list_size)
             array = _fixed_values(array, array.type.list_size)
-        elif isinstance(array := plain(array), pa.ListArray | pa.LargeListArray):
+        elif isinstance(array := unwrapped(array), pa.ListArray | pa.LargeListArray):
             for size in fixed:
                 lengths.append(np.full(rows, size, np.int64))
                 rows *= size
@@ -120,7 +119,7 @@ def _filled(name: str, array: pa.Array) -> np.ndarray:
         filler = NO_ID if pa.types.is_signed_integer(type_) else 0
     elif pa.types.is_boolean(type_):
         filler = False
-    elif feature_kind(type_) == BYTES:
+    elif type_ in TEXT_TYPES:
         filler = ""
     else:
         raise DataError(

@@ -3,14 +3,10 @@
 from itertools import chain
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 from ranking.data.formats.columns.roles import Columns
 from ranking.data.formats.text.decoder import TextLayout
-from ranking.data.formats.tfrecord import framing
-from ranking.data.formats.tfrecord.decoder import ANY_COUNT, TFRecordLayout
-from ranking.data.formats.tfrecord.example_writer import encode_examples
 from ranking.data.loading.read_plan import plan_reads
 
 ODD_CELLS = (
@@ -43,48 +39,6 @@ def test_a_run_of_lines_equals_each_line_alone(encoded):
     )
     expected = list(map(b"".join, zip(*rows, strict=True))), [*chain(*causes)], sum(rewritten)
     assert outcome(layout.decode(np.frombuffer(b"".join(texts), np.uint8))) == expected
-
-
-def framed(payload):
-    parts = len(payload).to_bytes(8, "little"), payload
-    sums = (framing.masked_crc(np.frombuffer(part, np.uint8), 0, len(part)) for part in parts)
-    return b"".join(part + sum.to_bytes(4, "little") for part, sum in zip(parts, sums, strict=True))
-
-
-def test_regular_records_are_read_as_any_others(monkeypatch):
-    """Whatever byte of a record is changed, its checksum with it."""
-    names = ("y", "weight", "a name of more than three words", "bag", "sparse-feature-14")
-    bag = [0, 127, 128, 2**21, 2**28, 2**56 - 1, *range(20_000, 20_040)]
-    table = pa.table([[1], [0.5], [[-1.0, 2.5]], [bag], [7], [3]], [*names, "unused"])
-    columns = Columns(names, label=0, weight=1, id=None, dense=(2,), sparse=(3, 4))
-    layout = TFRecordLayout(columns, 2, (ANY_COUNT, 1), True, (2**60, 8))
-    record = encode_examples(table)
-    payload = record[framing.HEADER_BYTES : -framing.FOOTER_BYTES]
-    reordered = encode_examples(table.select([5, 4, 3, 2, 1, 0]))
-    others = [
-        reordered,
-        encode_examples(table.drop_columns("bag")),
-        record[:-1] + b"x",
-        record[:-1],
-    ]
-    for at, byte in enumerate(payload):
-        for changed in (byte ^ 1, byte ^ 8, byte ^ 128):
-            others.append(framed(payload[:at] + bytes([changed]) + payload[at + 1 :]))
-    files = [np.frombuffer(record + other + record, np.uint8) for other in others]
-    assert len(layout._regular_rows(files[0], framing.record_offsets(files[0])[0])) == 3
-    found = [outcome(layout.decode(data)) for data in files]
-    monkeypatch.setattr(TFRecordLayout, "_regular_rows", lambda *arguments: None)
-    assert found == [outcome(layout.decode(data)) for data in files]
-
-
-def test_the_checksum_table_equals_the_instruction():
-    data = np.frombuffer(bytes(range(32)), np.uint8)
-    crc = 0xFFFFFFFF
-    for word in data.view(np.uint64):
-        crc = framing.crc_word_by_table(crc, word)
-    crc ^= 0xFFFFFFFF
-    assert crc == 0x46DD794E  # RFC 3720, B.4
-    assert framing.masked_crc(data, 0, 32) == ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
 @pytest.mark.parametrize("first", [0, 2**62])

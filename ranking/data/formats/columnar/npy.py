@@ -82,7 +82,7 @@ class NpyReader:
 
     def _explained(self, fault: Fault) -> Fault:
         cause = fault.cause.replace("the label is", f"the label in {self.layout.names[0]} is")
-        return replace(fault, cause=cause + _NOT_WRAPPED * ("beyond its table" in cause))
+        return replace(fault, cause=cause + _NOT_WRAPPED if "beyond its table" in cause else cause)
 
 
 def open_npy(content: Content, head: bytes, settings: ReadSettings) -> NpyReader:

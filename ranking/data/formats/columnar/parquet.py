@@ -13,13 +13,14 @@ import pyarrow.parquet as pq
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.system.storage import Location
-from ranking.data.formats.columnar.parquet_detection import detect_columns
+from ranking.data.formats.arrow_cells import plain_batch
 from ranking.data.formats.columnar.prepared_mark import attributes_in, mark_of
 from ranking.data.formats.compression.content import Content, writing_sidecar
 from ranking.data.formats.reader import Detected, EmptyFileError, Piece, ReadSettings
 from ranking.data.formats.records import NO_LIMIT, Decoded
+from ranking.data.formats.row_check import ANY_COUNT
 from ranking.data.formats.table import TableLayout
-from ranking.data.formats.tfrecord.decoder import ANY_COUNT
+from ranking.data.formats.table_detection import detect_columns
 
 # A row group can only be decoded from its start, and shuffled training reads 2,048 rows at a time.
 MAX_ROWS_IN_PLACE = 16_384
@@ -61,8 +62,9 @@ class ParquetReader:
                 yield Piece(start, stop, self._read_groups(start, stop))
             return
         row, offset = 0, 0
+        room = _COPY_GROWTH * self.file.info().size if whole else 0
         with (
-            writing_sidecar(self.sidecar, whole * _COPY_GROWTH * self.file.info().size) as copy,
+            writing_sidecar(self.sidecar, room) as copy,
             closing(_batches(self.file, self.schema, _PIECE_ROWS)) as batches,
         ):
             for batch in batches:
@@ -108,7 +110,7 @@ class ParquetReader:
         with _opened(self.file, edges[first], edges[last], pre_buffer=True) as parquet:
             table = parquet.read_row_groups(range(first, last), self.schema.names, False)
             _check_rows(len(table), edges[last] - edges[first])
-            return _plain(table.slice(start - edges[first], stop - start), self.schema)
+            return plain_batch(table.slice(start - edges[first], stop - start), self.schema)
 
 
 def open_parquet(content: Content, head: bytes, settings: ReadSettings) -> ParquetReader:
@@ -160,17 +162,8 @@ def _batches(file: Location, schema: pa.Schema, size: int) -> Generator[pa.Recor
             rows = 0
             for batch in parquet.iter_batches(size, [group], schema.names, use_threads=False):
                 rows += len(batch)
-                yield _plain(pa.Table.from_batches([batch]), schema)
+                yield plain_batch(pa.Table.from_batches([batch]), schema)
             _check_rows(rows, edges[group + 1] - edges[group])
-
-
-def _plain(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
-    columns = []
-    for field in schema:
-        chunks = table[field.name].chunks
-        plain = [c if c.type == field.type else c.cast(field.type) for c in chunks]
-        columns.append(plain[0] if len(plain) == 1 else pa.concat_arrays(plain))
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def _check_rows(found: int, stated: int) -> None:

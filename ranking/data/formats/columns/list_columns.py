@@ -8,7 +8,7 @@ from functools import partial
 from ranking.data.formats.columns.matching import matched_columns
 from ranking.data.formats.columns.roles import ColumnChoice, Columns, LayoutError, columns_by_name
 from ranking.data.formats.reader import ReadSettings
-from ranking.data.formats.tfrecord.decoder import ANY_COUNT
+from ranking.data.formats.row_check import ANY_COUNT
 
 _DENSE_LIST = re.compile(r"(dense|numeric(al)?|int(eger)?)[-_]?(features?)?", re.IGNORECASE)
 _SPARSE_LIST = re.compile(r"(sparse|cat(egorical)?)[-_]?(features?|ids)?|ids", re.IGNORECASE)

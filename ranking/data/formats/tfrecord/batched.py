@@ -4,7 +4,7 @@ A feature has one value for each row of its record, or the same number for each.
 be a row's whole bag, as little-endian int64.
 """
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,18 +12,15 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from ranking.core.features import offsets_of
-from ranking.core.kernels.jit import kernel
+from ranking.data.formats.arrow_cells import text_buffers
 from ranking.data.formats.compression.content import Content
-from ranking.data.formats.feature_spec import BYTES, FLOAT, FeatureSpec
+from ranking.data.formats.feature_spec import BYTES, FeatureSpec
 from ranking.data.formats.reader import Detected, Piece
 from ranking.data.formats.record_file import cut_at_records
-from ranking.data.formats.records import GOOD, MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault
+from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault
 from ranking.data.formats.table import TableLayout
 from ranking.data.formats.tfrecord import framing
-from ranking.data.formats.tfrecord.decoder import RECORD_FAULTS
-from ranking.data.formats.tfrecord.examples import decode_examples
-from ranking.data.formats.tfrecord.schema import schema_fault, unfitting
+from ranking.data.formats.tfrecord.examples import Examples, decode_examples
 from ranking.data.rows import RawRows
 
 # A position is its record's byte offset times this, plus the row within the record.
@@ -49,7 +46,7 @@ class BatchedLayout:
 
     table: TableLayout
     packed_ids: bool
-    specs: Mapping[str, FeatureSpec]
+    specs: Sequence[FeatureSpec]  # one for each of `table.names`, if there is a schema
 
     def place(self, record: int, offset: int) -> str:
         byte, row = divmod(offset, MAX_RECORD_ROWS)
@@ -91,38 +88,27 @@ class BatchedLayout:
         edges, names = framing.record_offsets(record)[0], self.table.names
         if len(edges) == 1:
             raise _BadRecordError("the record is cut short")
-        examples = decode_examples(record, edges, names)
-        if examples.codes[0] != GOOD:
-            raise _BadRecordError(RECORD_FAULTS[examples.codes[0]])
-        specs = [self.specs[name] for name in names if self.specs]
-        if specs and unfitting(examples, specs).any():
-            raise _BadRecordError(schema_fault(examples, 0, specs))
-        counts, kinds = examples.counts[0].tolist(), examples.kinds[0].tolist()
-        rows = counts[0]  # the label's, if there is one
+        example = decode_examples(record, edges, names)
+        if example.are_faulty(self.specs)[0]:
+            raise _BadRecordError(example.fault(0, self.specs))
+        rows = int(example.counts[0, 0])  # the label's, if there is one
         if not 0 < rows < MAX_RECORD_ROWS:
             raise _BadRecordError(f"{names[0]} has {rows} values; expected 1 to 2^20 - 1")
-        first_sparse = len(names) - len(self.table.columns.sparse)
-        columns = []
-        for at, values in enumerate(np.split(examples.values, np.cumsum(counts))[:-1]):
-            if len(values) % rows:
-                raise _BadRecordError(f"{names[at]} has {len(values)} values for {rows} rows")
-            edges = np.arange(rows + 1) * (len(values) // rows)
-            if kinds[at] == FLOAT:
-                cells = pa.array(values.astype(np.uint32).view(np.float32))
-            elif kinds[at] != BYTES:
-                cells = pa.array(values)
-            else:
-                ends = offsets_of(values & 0xFFFFFFFF)
-                text = _joined(record, values >> 32, ends)
-                if self.packed_ids and at >= first_sparse:
-                    if (ends % ID_BYTES).any():
-                        raise _BadRecordError(f"{names[at]} has bytes that are not whole int64 ids")
-                    cells, edges = pa.array(text.view("<i8")), ends[edges] // ID_BYTES
-                else:
-                    buffers = [None, pa.py_buffer(ends), pa.py_buffer(text)]
-                    cells = pa.Array.from_buffers(pa.large_binary(), len(values), buffers)
-            columns.append(pa.LargeListArray.from_arrays(edges, cells))
-        return pa.record_batch(columns, names=names)
+        return pa.record_batch([self._lists(example, at, rows) for at in range(len(names))], names)
+
+    def _lists(self, example: Examples, feature: int, rows: int) -> pa.Array:
+        """The feature's values, shared equally among the rows."""
+        name, kind = example.names[feature], int(example.kinds[0, feature])
+        values = example.column(feature, kind)
+        if len(values) % rows:
+            raise _BadRecordError(f"{name} has {len(values)} values for {rows} rows")
+        edges = np.arange(rows + 1) * (len(values) // rows)
+        if self.packed_ids and kind == BYTES and name in self.table.names_by_role[-1]:
+            data, string_edges = text_buffers(values)
+            if (string_edges % ID_BYTES).any():
+                raise _BadRecordError(f"{name} has bytes that are not whole int64 ids")
+            values, edges = pa.array(data.view("<i8")), string_edges[edges] // ID_BYTES
+        return pa.LargeListArray.from_arrays(edges, values)
 
 
 @dataclass(frozen=True)
@@ -154,13 +140,3 @@ class BatchedRecordFile:
 
     def place(self, record: int, offset: int) -> str:
         return self.layout.place(record, offset)
-
-
-@kernel()
-def _joined(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The strings at `starts`, end to end. `ends` are their offsets in the result."""
-    text = np.empty(ends[-1], np.uint8)
-    for string in range(len(starts)):
-        for index in range(ends[string + 1] - ends[string]):
-            text[np.uintp(ends[string] + index)] = data[np.uintp(starts[string] + index)]
-    return text

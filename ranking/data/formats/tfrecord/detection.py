@@ -3,18 +3,19 @@
 import tempfile
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.system.storage import Location
+from ranking.data.formats.arrow_cells import text_buffers
 from ranking.data.formats.columns.list_columns import columns_with_lists, required_bag_sizes
 from ranking.data.formats.columns.matching import unmentioned
 from ranking.data.formats.columns.roles import ColumnChoice, Columns, LayoutError
 from ranking.data.formats.columns.tokens_or_ids import appearance_of, holds_ids
-from ranking.data.formats.compression.content import HEAD_BYTES, Content
+from ranking.data.formats.compression.content import Content
+from ranking.data.formats.compression.packing import HEAD_BYTES
 from ranking.data.formats.feature_spec import BYTES
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.record_file import RecordFile
@@ -22,8 +23,8 @@ from ranking.data.formats.records import GOOD, FramingError
 from ranking.data.formats.table import TableLayout
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.batched import ID_BYTES, BatchedLayout, BatchedRecordFile
-from ranking.data.formats.tfrecord.decoder import RECORD_FAULTS, TFRecordLayout, value_text
 from ranking.data.formats.tfrecord.examples import Examples, decode_examples, feature_names
+from ranking.data.formats.tfrecord.row_records import TFRecordLayout
 
 _SEARCHED_BYTES = 32 << 20  # for a feature that the first records lack
 _SAMPLED_CELLS = 128
@@ -31,7 +32,6 @@ _SAMPLED_CELLS = 128
 
 @dataclass(frozen=True)
 class _Sample:
-    data: np.ndarray
     examples: Examples
     columns: Columns
 
@@ -41,11 +41,12 @@ class _Sample:
 
     def cells(self, column: int) -> list[str]:
         """A feature's first value in each of the first records, as text."""
-        examples = self.examples
-        firsts = offsets_of(examples.counts)[:-1].reshape(examples.counts.shape)[:, column]
-        records = np.flatnonzero(examples.counts[:, column])[:_SAMPLED_CELLS]
-        values, kinds = examples.values[firsts[records]], examples.kinds[records, column]
-        return list(map(partial(value_text, self.data), kinds.tolist(), values.tolist()))
+        kinds, counts = self.examples.kinds[:, column], self.examples.counts[:, column]
+        records, cells = np.flatnonzero(counts)[:_SAMPLED_CELLS], []
+        for kind in np.unique(kinds[records]).tolist():
+            firsts = offsets_of(np.where(kinds == kind, counts, 0))[records[kinds[records] == kind]]
+            cells += self.examples.column(column, kind).take(firsts).to_pylist()
+        return list(map(_as_text, cells))
 
     @property
     def has_bytes(self) -> bool:
@@ -58,19 +59,28 @@ class _Sample:
         # All of them, in most records: one label too many is a bad row, not another layout.
         return int(np.median(self.counts[:, scalars].min(axis=1))) if scalars else 1
 
-    def strings(self, column: int) -> np.ndarray:
-        """The start << 32 | size of a feature's byte strings, in the first good record."""
+    def strings(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """The bytes and the edges of a feature's byte strings, in the first good record."""
         examples, record = self.examples, int(np.argmax(self.examples.codes == GOOD))
-        first = offsets_of(examples.counts[: record + 1])[record * len(self.columns.names) + column]
-        count = examples.counts[record, column] * (examples.kinds[record, column] == BYTES)
-        return examples.values[first : first + count]
+        count = examples.counts[record, column] if examples.kinds[record, column] == BYTES else 0
+        return text_buffers(examples.column(column, BYTES)[:count])
 
     def has_packed_ids(self) -> bool:
         """Whether its byte strings are int64 ids. Unlike text, those end in 0x00, or 0xFF."""
-        strings = np.concatenate([self.strings(column) for column in self.columns.sparse])
-        starts, sizes = np.divmod(strings[strings & 0xFFFFFFFF > 0], 2**32)
-        are_ids = (sizes % ID_BYTES == 0) & np.isin(self.data[starts + sizes - 1], (0, 255))
-        return bool(2 * are_ids.sum() > len(are_ids))
+        ids, strings = 0, 0
+        for data, edges in map(self.strings, self.columns.sparse):
+            sizes = np.diff(edges)
+            last_bytes, sizes = data[edges[1:][sizes > 0] - 1], sizes[sizes > 0]
+            ids += int(((sizes % ID_BYTES == 0) & np.isin(last_bytes, (0, 255))).sum())
+            strings += len(sizes)
+        return ids > strings / 2
+
+    def usual_bag_sizes(self, rows_per_record: int, packed: bool) -> list[float]:
+        if packed:
+            sizes = (np.diff(self.strings(column)[1]) for column in self.columns.sparse)
+            return [np.median(size) / ID_BYTES if len(size) else 0 for size in sizes]
+        counts = np.median(self.counts[:, list(self.columns.sparse)], axis=0)
+        return list(counts / max(1, rows_per_record))
 
 
 def open_tfrecord(
@@ -87,31 +97,25 @@ def open_tfrecord(
     cells = [] if packed else list(map(sample.cells, columns.sparse))
     appearance = appearance_of(cells, "bytes" if has_bytes and not packed else "numbers")
     encoded = holds_ids(settings.encoded, appearance)
-    usual = (np.median(sample.counts[:, list(columns.sparse)], axis=0) / max(1, rows)).tolist()
-    details = [f"{rows:,} rows to a record"] * (rows > 1) + [str(content.packing)]
+    details = (f"{rows:,} rows to a record" if rows > 1 else "", str(content.packing))
     detected = Detected("tfrecord", ", ".join(filter(None, details)), columns, encoded, appearance)
-    if rows <= 1 and not packed:
-        bag_sizes = required_bag_sizes(settings, usual)
-        if len(usual) < choice.num_sparse:
-            bag_sizes = (1,) * choice.num_sparse
-        layout = TFRecordLayout(
-            columns,
-            choice.num_dense,
-            bag_sizes,
-            encoded,
-            settings.limits,
-            specs,
-            rule=settings.rule,
-        )
-        return RecordFile(content, layout, detected)
-    if packed:
-        sizes = (sample.strings(column) & 0xFFFFFFFF for column in columns.sparse)
-        usual = [np.median(size) / ID_BYTES if len(size) else 0 for size in sizes]
-    bag_sizes = required_bag_sizes(settings, usual)
+    is_batched = rows > 1 or packed
+    bag_sizes = required_bag_sizes(settings, sample.usual_bag_sizes(rows, packed))
+    if not is_batched and len(columns.sparse) < choice.num_sparse:
+        bag_sizes = (1,) * choice.num_sparse
     table = TableLayout(
         columns, choice.num_dense, bag_sizes, encoded, settings.limits, settings.rule
     )
-    return BatchedRecordFile(content, BatchedLayout(table, packed, specs), detected)
+    used_specs = tuple(specs[name] for name in table.names) if specs else ()
+    if is_batched:
+        return BatchedRecordFile(content, BatchedLayout(table, packed, used_specs), detected)
+    return RecordFile(content, TFRecordLayout(table, used_specs), detected)
+
+
+def _as_text(value: bytes | int | float) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return f"{value:.9g}" if isinstance(value, float) else str(value)
 
 
 def _find_sample(content: Content, head: bytes, settings: ReadSettings) -> _Sample:
@@ -156,8 +160,6 @@ def _sample(head: bytes, settings: ReadSettings, is_last_look: bool = False) -> 
         names += unmentioned(names, settings.columns.trained)
     examples = decode_examples(data, offsets, names)
     if not (examples.codes == GOOD).any():
-        raise LayoutError(f"record 1 at byte 0: {RECORD_FAULTS[examples.codes[0]]}")
+        raise LayoutError(f"record 1 at byte 0: {examples.fault(0)}")
     longest = examples.counts.max(axis=0).tolist()
-    return _Sample(
-        data, examples, columns_with_lists(names, longest, settings.columns, ordered=False)
-    )
+    return _Sample(examples, columns_with_lists(names, longest, settings.columns, ordered=False))

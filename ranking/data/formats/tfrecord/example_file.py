@@ -15,7 +15,7 @@ from ranking.data.formats.compression.content import Content
 from ranking.data.formats.compression.packing import read_head
 from ranking.data.formats.feature_spec import INT64, KIND_NAMES, FeatureSpec
 from ranking.data.formats.record_file import cut_at_records
-from ranking.data.formats.records import BAD_CHECKSUM, GOOD, NO_LIMIT, FramingError
+from ranking.data.formats.records import BAD_CHECKSUM, NO_LIMIT, FramingError
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.example_table import examples_table
 from ranking.data.formats.tfrecord.examples import (
@@ -26,7 +26,6 @@ from ranking.data.formats.tfrecord.examples import (
     decode_examples,
     feature_names,
 )
-from ranking.data.formats.tfrecord.schema import schema_fault, unfitting
 
 SPAN_BYTES = 16 << 20
 # Every record has a cell for every feature, however few of them it holds.
@@ -79,7 +78,7 @@ class ExampleFile:
         if (offsets[-1], len(offsets) - 1) != (span.stop - span.start, span.records):
             place = records.place(len(offsets) - 1)
             raise DataError(f"{place}: the file has changed since it was opened. Read it again.")
-        return examples_table(data, records.fitting(specs), specs)
+        return examples_table(records.fitting(specs), specs)
 
 
 def open_examples(
@@ -148,10 +147,7 @@ class _Records:
         return Span(start, stop, self.first_record, len(self.offsets) - 1)
 
     def fitting(self, specs: Sequence[FeatureSpec]) -> Examples:
-        examples = self._decode([spec.name for spec in specs])
-        for record in np.flatnonzero(unfitting(examples, specs).any(axis=1)).tolist():
-            raise DataError(f"{self.place(record)}: {schema_fault(examples, record, specs)}.")
-        return examples
+        return self._decode([spec.name for spec in specs], specs)
 
     def features(self, known: Sequence[str]) -> dict[str, Seen]:
         names = feature_names(self.data, self.offsets, known)
@@ -182,13 +178,14 @@ class _Records:
             raise _kind_conflict(name, self.place(other), kinds[other], seen)
         return seen
 
-    def _decode(self, names: Sequence[str]) -> Examples:
+    def _decode(self, names: Sequence[str], specs: Sequence[FeatureSpec] = ()) -> Examples:
         examples = decode_examples(self.data, self.offsets, names)
-        if (is_bad := examples.codes != GOOD).any():
-            record = int(is_bad.argmax())
+        if (are_faulty := examples.are_faulty(specs)).any():
+            record = int(are_faulty.argmax())
+            place, cause = self.place(record), examples.fault(record, specs)
             if examples.codes[record] == BAD_CHECKSUM:
-                raise _damaged(self.place(record), "the record's checksum is wrong")
-            raise DataError(f"{self.place(record)}: the record is not a tf.train.Example.")
+                raise _damaged(place, cause)
+            raise DataError(f"{place}: {cause}.")
         return examples
 
 

@@ -1,4 +1,7 @@
-"""The compiled encoder of `tf.train.Example` records, for any columns."""
+"""The compiled encoder of `tf.train.Example` records, for any columns.
+
+protobuf needs a Python call for each feature of each row, which takes about 15 times as long.
+"""
 
 from dataclasses import dataclass
 
@@ -9,6 +12,7 @@ import pyarrow.compute as pc
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
+from ranking.data.formats.arrow_cells import TEXT_TYPES, is_list, unwrapped
 from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64
 from ranking.data.formats.tfrecord.examples import ABSENT
 from ranking.data.formats.tfrecord.framing import (
@@ -40,22 +44,22 @@ def encode_examples(table: pa.Table) -> bytes:
 
 
 def feature_lists(name: str, column: pa.ChunkedArray) -> FeatureLists:
-    values = plain(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+    values = unwrapped(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
     is_null = values.is_null().to_numpy(zero_copy_only=False)
-    if _is_list(values.type):
+    if is_list(values.type):
         counts = pc.list_value_length(values).fill_null(0).to_numpy().astype(np.int64)
-        values = plain(values.flatten())
+        values = unwrapped(values.flatten())
     else:
         counts, values = np.ones(len(values), np.int64), values.drop_null()
     while pa.types.is_fixed_size_list(values.type) and not values.null_count:
-        counts, values = counts * values.type.list_size, plain(values.flatten())
+        counts, values = counts * values.type.list_size, unwrapped(values.flatten())
     if values.null_count:
         raise DataError(
             f"column '{name}' has a null inside a list, which a TFRecord cannot hold. "
             "Fill such values, or take them out."
         )
     counts[is_null] = _LEFT_OUT
-    kind = feature_kind(values.type)
+    kind = _feature_kind(values.type)
     if kind is None:
         raise DataError(
             f"column '{name}' has the type {column.type}; a TFRecord holds numbers, text and "
@@ -66,30 +70,12 @@ def feature_lists(name: str, column: pa.ChunkedArray) -> FeatureLists:
     return FeatureLists(kind, counts, values)
 
 
-def plain(array: pa.Array) -> pa.Array:
-    """The same values without Arrow's special encodings."""
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
-        # Ray's tensors of varying shape, which is what its NumPy batches make of ragged rows.
-        if pa.types.is_struct(array.type) and array.type.names == ["data", "shape"]:
-            array = array.flatten()[0]
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    is_rare = isinstance(array, pa.StringViewArray | pa.BinaryViewArray)
-    is_rare |= pa.types.is_fixed_size_binary(array.type)
-    return array.cast(pa.large_binary()) if is_rare else array
-
-
-def _is_list(type_: pa.DataType) -> bool:
-    return isinstance(type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def feature_kind(type_: pa.DataType) -> int | None:
+def _feature_kind(type_: pa.DataType) -> int | None:
     if pa.types.is_integer(type_) or pa.types.is_boolean(type_):
         return INT64
     if pa.types.is_floating(type_):
         return FLOAT
-    if type_ in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+    if type_ in TEXT_TYPES:
         return BYTES
     return ABSENT if pa.types.is_null(type_) else None
 

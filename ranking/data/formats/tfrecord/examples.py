@@ -1,53 +1,106 @@
-"""The compiled decoder of `tf.train.Example` records, for any features."""
+"""The decoder of `tf.train.Example` records to columns, for any features."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from ranking.core.kernels.intrinsics import (
-    SPAN_BYTES,
-    WORD_BYTES,
-    bytes_below,
-    load_word,
-    lowest_one,
-)
+from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
-from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64
+from ranking.data.formats.column_group import ColumnGroup
+from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, KIND_NAMES, FeatureSpec
 from ranking.data.formats.records import BAD_CHECKSUM, GOOD, MALFORMED
+from ranking.data.formats.tfrecord.feature_keys import find_key, is_key, key_table, keys_of
 from ranking.data.formats.tfrecord.framing import (
     FOOTER_BYTES,
     HEADER_BYTES,
     masked_crc,
     read_uint32,
 )
+from ranking.data.formats.tfrecord.wire import (
+    FAILED,
+    FIRST_FIELD,
+    FIXED32,
+    SIZED,
+    VARINT,
+    field_at,
+    map_entry,
+    read_varints,
+)
 
 ABSENT, NO_KIND = 0, 4  # besides BYTES, FLOAT and INT64: no such feature, and one without a list
 MAX_FEATURES = 10_000
-
-_VARINT, _FIXED64, SIZED, _FIXED32 = 0, 1, 2, 5
-FAILED = -1
-_ONE = np.uint64(1)
 
 
 @dataclass(frozen=True)
 class Examples:
     """N records of K features. A record whose code is not GOOD has no values."""
 
+    data: np.ndarray
+    names: Sequence[str]
     codes: np.ndarray  # int8 [N]
     kinds: np.ndarray  # int8 [N, K]
     counts: np.ndarray  # int32 [N, K]
     values: np.ndarray  # int64, list after list: an integer, a float's bits, or start << 32 | size
 
+    def column(self, feature: int, kind: int) -> pa.Array:
+        """A feature's values of this kind, record after record: int64, float32 or large binary."""
+        return self._array(feature, feature + 1, kind)
 
-class Keys(NamedTuple):
-    """Feature names, as the kernels take them."""
+    def columns(self, names: Sequence[str]) -> ColumnGroup:
+        """The values of every kind, for features that follow each other in `self.names`."""
+        first = self.names.index(names[0]) if names else 0
+        stop = first + len(names)
+        kinds, arrays = self.kinds[:, first:stop].copy(), []
+        sources = np.zeros(kinds.shape, np.int32)
+        for kind in KIND_NAMES:
+            if (is_of_kind := kinds == kind).any():
+                if arrays:
+                    sources[is_of_kind] = len(arrays)
+                arrays.append(self._array(first, stop, kind))
+        return ColumnGroup(names, self.counts[:, first:stop].copy(), arrays, sources)
 
-    text: np.ndarray
-    offsets: np.ndarray
-    tail: int
+    def are_faulty(self, specs: Sequence[FeatureSpec] = ()) -> np.ndarray:
+        """bool [N]: the records that cannot be read, or do not fit the features' `specs`."""
+        are_faulty = np.asarray(self.codes != GOOD)
+        if specs:
+            are_faulty |= _misfits(self.kinds, self.counts, specs).any(axis=1)
+        return are_faulty
+
+    def fault(self, record: int, specs: Sequence[FeatureSpec] = ()) -> str:
+        """Words for one of those."""
+        if self.codes[record] == BAD_CHECKSUM:
+            return "the record's checksum is wrong, so it is damaged"
+        if self.codes[record] == MALFORMED:
+            return "the record is not a tf.train.Example"
+        kinds, counts = self.kinds[record], self.counts[record]
+        feature = int(_misfits(kinds, counts, specs).argmax())
+        spec, kind = specs[feature], kinds[feature]
+        if kind != spec.kind:
+            cause = f"holds {KIND_NAMES[kind]} values; the schema says {KIND_NAMES[spec.kind]}"
+        else:
+            cause = f"has {counts[feature]} values; the schema says {spec.count}"
+        return f"the feature '{spec.name}' {cause}"
+
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
+        return offsets_of(self.counts)
+
+    @functools.cached_property
+    def _totals(self) -> np.ndarray:
+        return np.asarray(self.counts.sum(axis=0, dtype=np.int32))
+
+    def _array(self, first: int, stop: int, kind: int) -> pa.Array:
+        values = np.empty(self._totals[first:stop].sum(), np.int64)
+        values = values[: _gather(self.values, self._starts, self.kinds, first, stop, kind, values)]
+        if kind == FLOAT:
+            return pa.array(values.astype(np.uint32).view(np.float32))
+        if kind == BYTES:
+            buffers = [None, *map(pa.py_buffer, _join_strings(self.data, values))]
+            return pa.Array.from_buffers(pa.large_binary(), len(values), buffers)
+        return pa.array(values)
 
 
 def decode_examples(data: np.ndarray, offsets: np.ndarray, names: Sequence[str]) -> Examples:
@@ -71,7 +124,7 @@ def _decode(
     data: np.ndarray, offsets: np.ndarray, names: Sequence[str], stop_at_unknown: bool
 ) -> tuple[Examples, tuple[int, int, int]]:
     records = len(offsets) - 1
-    examples = Examples(
+    arrays = (
         np.zeros(records, np.int8),
         np.zeros((records, len(names)), np.int8),
         np.zeros((records, len(names)), np.int32),
@@ -79,151 +132,16 @@ def _decode(
     )
     data = data.view()
     data.flags.writeable = False  # one array type, so one compilation
-    keys, columns = keys_of(tuple(names)), vars(examples).values()
-    return examples, _decode_records(data, offsets, *keys, stop_at_unknown, *columns)
+    unknown = _decode_records(data, offsets, *keys_of(tuple(names)), stop_at_unknown, *arrays)
+    return Examples(data, names, *arrays), unknown
 
 
-@functools.lru_cache(maxsize=8)
-def keys_of(names: tuple[str, ...]) -> Keys:
-    keys = [name.encode(errors="surrogateescape") for name in names]
-    text = np.frombuffer(b"".join(keys), np.uint8)
-    return Keys(text, np.cumsum([0, *map(len, keys)]), _tail(keys))
-
-
-def _tail(keys: Sequence[bytes]) -> int:
-    """How many of their last bytes to hash. Names differ mostly at their ends."""
-    tail, distinct = 4, len(set(keys))
-    while 2 * len({(len(key), key[-tail:]) for key in keys}) < distinct:
-        tail *= 2
-    return tail
-
-
-@kernel(inline="always")
-def _varint(data: np.ndarray, position: int, stop: int) -> tuple[int, int]:
-    """(value, next position); the position is FAILED if the number does not end in time."""
-    value: Any = 0
-    shift = 0
-    while position < stop and shift < 70:
-        byte = np.int64(data[np.uintp(position)])
-        position += 1
-        value |= (byte & 127) << shift
-        if byte < 128:
-            return value, position
-        shift += 7
-    return 0, FAILED
-
-
-@kernel(_nrt=False, forceinline=True)
-def field_at(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]:
-    """(tag, start, stop) of the field at `position`; the tag is FAILED if it is malformed."""
-    if position + 2 <= stop:  # nearly all have a byte for the tag and a byte for the size
-        tag, size = np.int64(data[np.uintp(position)]), np.int64(data[np.uintp(position + 1)])
-        end = position + 2 + size
-        if tag & 135 == SIZED and tag >= 8 and size < 128 and end <= stop:
-            return int(tag), position + 2, int(end)
-    return _any_field(data, position, stop)
-
-
-@kernel(_nrt=False)
-def _any_field(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]:
-    tag, start = _varint(data, position, stop)
-    if start == FAILED or not 8 <= tag < 2**32:
-        return FAILED, stop, stop
-    wire, size = tag & 7, FAILED
-    if wire == SIZED:
-        size, start = _varint(data, start, stop)
-    elif wire == _VARINT:
-        size = _varint(data, start, stop)[1] - start
-    elif wire == _FIXED32 or wire == _FIXED64:
-        size = 4 if wire == _FIXED32 else 8
-    if start == FAILED or not 0 <= size <= stop - start:
-        return FAILED, stop, stop
-    return tag, start, start + size
-
-
-@kernel(_nrt=False)
-def _key_hash(data: np.ndarray, start: int, stop: int, tail: int) -> int:
-    hashed: Any = stop - start
-    for position in range(max(start, stop - tail), stop):
-        hashed = hashed * 41 + np.int64(data[np.uintp(position)])
-    return hashed
-
-
-@kernel()
-def key_table(keys: np.ndarray, key_offsets: np.ndarray, tail: int) -> np.ndarray:
-    features = len(key_offsets) - 1
-    size = 16
-    while size < 8 * features:
-        size *= 2
-    table = np.full(size, FAILED, np.int64)
-    for feature in range(features):
-        slot = _key_hash(keys, key_offsets[feature], key_offsets[feature + 1], tail) & (size - 1)
-        while table[slot] != FAILED:
-            slot = (slot + 1) & (size - 1)
-        table[slot] = feature
-    return table
-
-
-@kernel(_nrt=False, forceinline=True)
-def _is_key(
-    data: np.ndarray, start: int, stop: int, keys: np.ndarray, key_offsets: np.ndarray, key: int
-) -> bool:
-    first, size = key_offsets[np.uintp(key)], stop - start
-    if key_offsets[np.uintp(key + 1)] - first != size:
-        return False
-    index = 0
-    while size >= WORD_BYTES and index < size:
-        at = min(index, size - WORD_BYTES)
-        if load_word(data, start + at) != load_word(keys, first + at):
-            return False
-        index += WORD_BYTES
-    while index < size and data[np.uintp(start + index)] == keys[np.uintp(first + index)]:
-        index += 1
-    return index >= size
-
-
-@kernel(_nrt=False)
-def find_key(
-    data: np.ndarray,
-    start: int,
-    stop: int,
-    keys: np.ndarray,
-    key_offsets: np.ndarray,
-    tail: int,
-    table: np.ndarray,
-) -> int:
-    slot = _key_hash(data, start, stop, tail) & (len(table) - 1)
-    while table[slot] != FAILED:
-        if _is_key(data, start, stop, keys, key_offsets, table[slot]):
-            return table[slot]
-        slot = (slot + 1) & (len(table) - 1)
-    return FAILED
-
-
-@kernel(_nrt=False, forceinline=True)
-def _read_varints(data: np.ndarray, start: int, stop: int, values: np.ndarray, end: int) -> int:
-    """Appends them to `values[:end]`. Returns its new end, or FAILED."""
-    while start < stop:
-        if start + SPAN_BYTES + WORD_BYTES <= len(data):
-            # With all their last bytes found at once, no number waits for the one before it.
-            base, lasts = start, bytes_below(data, start, 128)
-            lasts &= ~np.uint64(0) >> np.uint64(max(0, SPAN_BYTES - (stop - start)))
-            while lasts:
-                size = base + lowest_one(lasts) + 1 - start
-                if size > 4:
-                    break
-                bits = np.int64(load_word(data, start)) & (1 << 8 * size) - 1
-                bits = bits & 0x007F007F | bits >> 1 & 0x3F803F80
-                values[np.uintp(end)] = bits & 0x3FFF | bits >> 2 & 0xFFFC000
-                start, end, lasts = start + size, end + 1, lasts & lasts - _ONE
-            if start > base:
-                continue
-        value, start = _varint(data, start, stop)
-        if start == FAILED:
-            return FAILED
-        values[np.uintp(end)] = value
-        end += 1
-    return end
+def _misfits(kinds: np.ndarray, counts: np.ndarray, specs: Sequence[FeatureSpec]) -> np.ndarray:
+    """Values of another kind or number than the spec's. Having none always fits."""
+    spec_kinds = np.array([spec.kind for spec in specs], np.int8)
+    spec_counts = np.array([spec.count or 0 for spec in specs], np.int64)
+    differ = (kinds != spec_kinds) | (spec_counts > 0) & (counts != spec_counts)
+    return np.asarray(differ & (counts > 0))
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -247,11 +165,11 @@ def _read_feature(
             wire = tag & 7
             if tag >> 3 != 1:
                 continue
-            if kind == INT64 and (wire == SIZED or wire == _VARINT):
-                end = _read_varints(data, start, item, values, end)
+            if kind == INT64 and (wire == SIZED or wire == VARINT):
+                end = read_varints(data, start, item, values, end)
                 if end == FAILED:
                     return FAILED, 0
-            elif kind == FLOAT and (wire == SIZED or wire == _FIXED32):
+            elif kind == FLOAT and (wire == SIZED or wire == FIXED32):
                 if (item - start) & 3:
                     return FAILED, 0
                 while start < item:
@@ -261,29 +179,6 @@ def _read_feature(
                 values[np.uintp(end)] = start << 32 | item - start
                 end += 1
     return kind, end - first
-
-
-@kernel(_nrt=False, forceinline=True)
-def map_entry(data: np.ndarray, part: int, stop: int) -> tuple[int, int, int, int]:
-    """The bounds of a map entry's key and value; the first is FAILED if it is malformed."""
-    if part + 4 <= stop < part + 128 and data[np.uintp(part)] == 8 | SIZED:  # the usual, short one
-        after: Any = part + 2 + np.int64(data[np.uintp(part + 1)])
-        if (
-            after + 2 <= stop
-            and data[np.uintp(after)] == 16 | SIZED
-            and data[np.uintp(after + 1)] == stop - after - 2
-        ):
-            return part + 2, after, after + 2, stop
-    key_start, key_stop, value_start, value_stop = 0, 0, 0, 0
-    while part < stop:
-        tag, start, part = field_at(data, part, stop)
-        if tag == 8 | SIZED and not key_stop:
-            key_start, key_stop = start, part
-        elif tag == 16 | SIZED and not value_stop:
-            value_start, value_stop = start, part
-        else:  # no writer puts more in an entry, and parsers differ on what it would mean
-            return FAILED, 0, 0, 0
-    return key_start, key_stop, value_start, value_stop
 
 
 @kernel(_nrt=False)
@@ -308,17 +203,17 @@ def _locate_features(
         tag, entry, position = field_at(data, position, stop)
         if tag == FAILED:
             return MALFORMED, FAILED, FAILED
-        while tag == 8 | SIZED and entry < position:
+        while tag == FIRST_FIELD and entry < position:
             entry_tag, part, entry = field_at(data, entry, position)
             if entry_tag == FAILED:
                 return MALFORMED, FAILED, FAILED
-            if entry_tag != 8 | SIZED:
+            if entry_tag != FIRST_FIELD:
                 continue
             key_start, key_stop, value_start, value_stop = map_entry(data, part, entry)
             if key_start == FAILED:
                 return MALFORMED, FAILED, FAILED
             feature = followers[np.uintp(previous)]
-            if feature == FAILED or not _is_key(
+            if feature == FAILED or not is_key(
                 data, key_start, key_stop, keys, key_offsets, feature
             ):
                 feature = find_key(data, key_start, key_stop, keys, key_offsets, tail, table)
@@ -374,3 +269,43 @@ def _decode_records(
         else:
             kinds[record], counts[record] = ABSENT, 0
     return FAILED, 0, 0
+
+
+@kernel()
+def _gather(
+    values: np.ndarray,
+    starts: np.ndarray,
+    kinds: np.ndarray,
+    first: int,
+    stop: int,
+    kind: int,
+    gathered: np.ndarray,
+) -> int:
+    """Copies the values of one kind in the features from `first` to `stop`, and counts them."""
+    records, features = kinds.shape
+    size = 0
+    for record in range(records):
+        cells, feature = record * features, first
+        while feature < stop:
+            run = feature  # neighbours of one kind are copied at once
+            while feature < stop and kinds[record, np.uintp(feature)] == kind:
+                feature += 1
+            start, count = starts[cells + run], starts[cells + feature] - starts[cells + run]
+            for index in range(count):
+                gathered[np.uintp(size + index)] = values[np.uintp(start + index)]
+            size, feature = size + count, feature + 1
+    return size
+
+
+@kernel()
+def _join_strings(data: np.ndarray, strings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Arrow's offsets and bytes, for strings given as start << 32 | size."""
+    offsets = np.zeros(len(strings) + 1, np.int64)
+    for string in range(len(strings)):
+        offsets[string + 1] = offsets[string] + (strings[string] & 0xFFFFFFFF)
+    joined = np.empty(offsets[-1], np.uint8)
+    for string in range(len(strings)):
+        source, target = strings[string] >> 32, offsets[string]
+        for index in range(offsets[string + 1] - target):
+            joined[np.uintp(target + index)] = data[np.uintp(source + index)]
+    return offsets, joined

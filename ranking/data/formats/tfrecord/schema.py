@@ -2,16 +2,13 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Any
-
-import numpy as np
 
 from ranking.core.errors import ConfigError
 from ranking.core.system.storage import Location
-from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, KIND_NAMES, FeatureSpec
-from ranking.data.formats.tfrecord.examples import MAX_FEATURES, Examples
+from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, FeatureSpec
+from ranking.data.formats.tfrecord.examples import MAX_FEATURES
 
 _TYPE_NAMES = {BYTES: "BYTES", FLOAT: "FLOAT", INT64: "INT"}
 
@@ -64,26 +61,6 @@ def schema_text(specs: Iterable[FeatureSpec]) -> str:
             # Unlike a shape, this does not claim that every record has the feature.
             feature.value_count.min = feature.value_count.max = spec.count
     return str(text_format.MessageToString(schema))
-
-
-def unfitting(examples: Examples, specs: Sequence[FeatureSpec]) -> np.ndarray:
-    """bool [N, K]: values of another kind or number than the spec's. Having none always fits."""
-    kinds = np.array([spec.kind for spec in specs], np.int8)
-    counts = np.array([spec.count or 0 for spec in specs], np.int64)
-    unfit = (examples.kinds != kinds) | (counts > 0) & (examples.counts != counts)
-    return np.asarray(unfit & (examples.counts > 0))
-
-
-def schema_fault(examples: Examples, record: int, specs: Sequence[FeatureSpec]) -> str:
-    """Words for the first feature of a record that does not fit."""
-    kinds, counts = examples.kinds[[record]], examples.counts[[record]]
-    feature = int(unfitting(replace(examples, kinds=kinds, counts=counts), specs).argmax())
-    spec, kind = specs[feature], kinds[0, feature]
-    if kind != spec.kind:
-        cause = f"holds {KIND_NAMES[kind]} values; the schema says {KIND_NAMES[spec.kind]}"
-    else:
-        cause = f"has {counts[0, feature]} values; the schema says {spec.count}"
-    return f"the feature '{spec.name}' {cause}"
 
 
 def _parse(path: str | os.PathLike[str] | Location, key: str) -> Any:

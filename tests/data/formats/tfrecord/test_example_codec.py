@@ -165,6 +165,16 @@ def test_any_flipped_bit_fails_a_checksum():
             assert decoded(bytes(damaged)) == [BAD_CHECKSUM]
 
 
+def test_the_checksum_table_equals_the_instruction():
+    data = np.frombuffer(bytes(range(32)), np.uint8)
+    crc = 0xFFFFFFFF
+    for word in data.view(np.uint64):
+        crc = framing.crc_word_by_table(crc, word)
+    crc ^= 0xFFFFFFFF
+    assert crc == 0x46DD794E  # RFC 3720, B.4
+    assert framing.masked_crc(data, 0, 32) == ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+
+
 def test_the_walk_stops_at_a_cut_or_an_absurd_length():
     whole = framed(b"abc")
     for size in range(1, len(whole)):

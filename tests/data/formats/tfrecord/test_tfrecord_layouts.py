@@ -114,6 +114,22 @@ def small_record(row, **features):
     return {"label": [row % 2], "I1": [float(row)], "C1": [row], **features}
 
 
+def test_a_feature_may_change_its_kind_from_record_to_record(tmp_path):
+    records = [
+        {"label": [1], "I1": [1.5], "C1": [1, 2], "C2": [b"3"]},
+        {"label": [0.0], "I1": [b"2.5"], "C1": [b"4"], "C2": [5.0, 6.0]},
+        {"label": [1], "I1": [7], "C1": [8], "C2": [9.0, 0.25]},
+        {"label": [b"1"], "I1": [3], "C1": [10.0], "C2": [11]},
+    ]
+    path = logs.write_tfrecord(tmp_path / "a", records)
+    settings = SMALL | {"data.encoded": True}
+    with pytest.raises(DataError, match=r"record 3 .*: C2 is 0\.25; expected an id"):
+        read(path, settings)
+    rows = read(path, settings | SKIP)
+    assert (rows.label.tolist(), rows.dense.tolist()) == ([1, 0, 1], [[1.5], [2.5], [3]])
+    assert bags_of(rows) == [[[1, 2], [3]], [[4], [5, 6]], [[10], [11]]]
+
+
 @pytest.mark.parametrize("compression", [None, "GZIP"])
 @pytest.mark.parametrize("size", [2**20 - 60, 3 << 20])
 def test_a_first_record_larger_than_the_head(tmp_path, compression, size):

@@ -105,7 +105,7 @@ def test_a_cut_record_is_named_or_skipped(tmp_path, garden_file):
         ({"sparse-feature-20": [0.5]}, "sparse-feature-20 is 0.5; expected an id"),
         ({"sparse-feature-20": [-7]}, "sparse-feature-20 is -7; expected an id"),
         ({"sparse-feature-20": [1, 100]}, "sparse-feature-20 has the id 100, beyond its table"),
-        ({"sparse-feature-20": [1] * 65_537}, "65537 values, beyond the limit of 65536"),
+        ({"sparse-feature-20": [1] * 65_537}, "65537 values; the limit is 65536"),
     ],
 )
 def test_a_bad_record_is_named_with_its_cause(tmp_path, change, cause):

@@ -1,4 +1,4 @@
-"""Works out a Parquet file's features from its schema and first rows."""
+"""Works out the features of an Arrow table, in Parquet or in memory, from its first rows."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,8 +11,8 @@ from ranking.data.formats.columns.list_columns import columns_with_lists, requir
 from ranking.data.formats.columns.roles import LayoutError
 from ranking.data.formats.columns.tokens_or_ids import Appearance, appearance_of_table, holds_ids
 from ranking.data.formats.reader import ReadSettings
+from ranking.data.formats.row_check import ANY_COUNT
 from ranking.data.formats.table import TableLayout
-from ranking.data.formats.tfrecord.decoder import ANY_COUNT
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _SAMPLED_CELLS = 128
