@@ -39,11 +39,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif "--version" in (command, *words):
             messages.say(f"criteo-ranking {ranking.__version__}")
         elif command == "compare":
-            from ranking.cli.comparing import run_compare
+            from ranking.cli.compare import run_compare
 
             run_compare(words)
         elif command in _SUMMARIES:
-            from ranking.cli.composing import run_with_hydra
+            from ranking.cli.hydra_main import run_with_hydra
 
             run_with_hydra(command, words)
         else:

@@ -36,7 +36,7 @@ class SweeperDefaults(Callback):
         logging.getLogger("hydra_plugins.hydra_optuna_sweeper").setLevel(logging.CRITICAL)
 
 
-def _is_optunas(file: "Location") -> bool:
+def _is_optuna_result(file: "Location") -> bool:
     return file.read_bytes().startswith(b"name: optuna\n")
 
 
@@ -74,23 +74,23 @@ class Multirun:
         return trial.auc
 
     @contextmanager
-    def summed_up(self) -> Iterator[None]:
+    def with_summary(self) -> Iterator[None]:
         try:
             yield
         except ValueError:  # Optuna's, on finding no best trial
             if not self._sweep or self._sweep.folder:
                 raise
         if self._sweep:
-            self._sweep_ends(self._sweep)
+            self._finish_sweep(self._sweep)
 
-    def _sweep_ends(self, sweep: "Sweep") -> None:
+    def _finish_sweep(self, sweep: "Sweep") -> None:
         from ranking.core.system.outputs import Output
 
         found = Path(self._notes, _OPTUNA_RESULTS) if self._notes else None
         try:
             if sweep.folder and found and found.exists():
                 target = sweep.folder / _OPTUNA_RESULTS
-                Output.file("Optuna's result", target, _is_optunas).write(found.read_text())
+                Output.file("Optuna's result", target, _is_optuna_result).write(found.read_text())
         finally:
             sweep.finish()
 

@@ -60,7 +60,9 @@ def _quote_path(override: str) -> str:
     return f"{key}='{value}'"
 
 
-def explained(error: Exception, overrides: Sequence[str], known: Collection[str]) -> ConfigError:
+def as_config_error(
+    error: Exception, overrides: Sequence[str], known: Collection[str]
+) -> ConfigError:
     text = str(error).split("Config search path:")[0].strip()
     if match := re.match(r"Could not override '([^']+)'", text):
         if match[1] in known:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ranking import ConfigError, DataError, cli
-from ranking.cli.tasks import TASKS
+from ranking.cli.commands import COMMANDS
 from ranking.core.system.storage import Location
 from tests.support import logs, runs
 from tests.support.scoring import raw, trained
@@ -53,18 +53,18 @@ def write(name, target):
 def compose_once(name, monkeypatch):
     """Hydra takes far longer than a refusal, so later calls reuse its values with a new target."""
     command = WRITERS[name][0]
-    if command not in TASKS:
+    if command not in COMMANDS:
         return
-    task, values = TASKS[command], {}
+    real, values = COMMANDS[command], {}
     with monkeypatch.context() as patch:
-        patch.setitem(TASKS, command, task._replace(run=values.update))
+        patch.setitem(COMMANDS, command, real._replace(run=values.update))
         assert write(name, "unused") == 0
 
     def run_without_hydra(command, words):
         key, target = words[-1].split("=")
-        task.run(values | {key: target})
+        real.run(values | {key: target})
 
-    monkeypatch.setattr("ranking.cli.composing.run_with_hydra", run_without_hydra)
+    monkeypatch.setattr("ranking.cli.hydra_main.run_with_hydra", run_without_hydra)
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -12,10 +12,10 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from ranking.cli.commands import COMMANDS
+from ranking.cli.from_run import refuse_hidden_config, register_run_config, split_from_option
 from ranking.cli.multirun import Multirun, is_multirun
-from ranking.cli.overrides import explained, note_named_features, split_words
-from ranking.cli.repeating import config_from, refuse_hidden_config, without_from
-from ranking.cli.tasks import TASKS
+from ranking.cli.overrides import as_config_error, note_named_features, split_words
 from ranking.core.config.folder import config_dir
 from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError, RankingError
@@ -26,14 +26,14 @@ class _PastHydra(BaseException):
 
 
 def run_with_hydra(command: str, words: Sequence[str]) -> None:
-    run, config_name, config_type = TASKS[command]
+    run, config_name, config_type = COMMANDS[command]
     overrides, options = split_words(words)
-    repeated, options = without_from(options)
+    earlier_run, options = split_from_option(options)
     refuse_hidden_config(options, config_name)
-    if repeated is not None:
+    if earlier_run is not None:
         if command != "train":
             raise ConfigError(f"--from is for train, not for {command}.")
-        config_name = config_from(repeated, overrides)
+        config_name = register_run_config(earlier_run, overrides)
 
     def task(settings: DictConfig) -> Any:
         with _errors_past_hydra():
@@ -41,14 +41,14 @@ def run_with_hydra(command: str, words: Sequence[str]) -> None:
             note_named_features(values, overrides)
             return multirun.train(values) if command == "train" and is_multirun() else run(values)
 
-    with closing(Multirun()) as multirun, multirun.summed_up():
+    with closing(Multirun()) as multirun, multirun.with_summary():
         try:
             _call_hydra(task, config_name, [*overrides, *options])
         except (HydraException, OmegaConfBaseException, _PastHydra) as caught:
             error = caught.args[0] if isinstance(caught, _PastHydra) else caught
             if isinstance(error, RankingError | BrokenPipeError):
                 raise error from None
-            raise explained(error, overrides, flatten(plain(config_type()))) from None
+            raise as_config_error(error, overrides, flatten(plain(config_type()))) from None
 
 
 def _call_hydra(task: Callable[[DictConfig], Any], config_name: str, words: list[str]) -> None:
@@ -67,9 +67,7 @@ def _call_hydra(task: Callable[[DictConfig], Any], config_name: str, words: list
 def _errors_past_hydra() -> Iterator[None]:
     try:
         yield
-    except (RankingError, OmegaConfBaseException) as error:
-        raise _PastHydra(error) from None
-    except BrokenPipeError as error:
+    except (RankingError, OmegaConfBaseException, BrokenPipeError) as error:
         raise _PastHydra(error) from None
     except OSError as error:
         is_mistake = error.errno in (errno.EACCES, errno.ENAMETOOLONG, errno.ENOTDIR)

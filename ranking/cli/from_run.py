@@ -20,7 +20,7 @@ OPTION = "--from"
 _CONFIG_NAME = "from_run"
 
 
-def without_from(options: Sequence[str]) -> tuple[str | None, list[str]]:
+def split_from_option(options: Sequence[str]) -> tuple[str | None, list[str]]:
     """The run that the option names, and the other options, each apart from its value."""
     words = [part for word in options for part in _split(word)]
     if OPTION not in words:
@@ -48,7 +48,7 @@ def refuse_hidden_config(options: Sequence[str], default_name: str) -> None:
         raise ConfigError(f"{Path(folder, file)} is hidden by the package's own. Rename it.")
 
 
-def config_from(run: str, overrides: Sequence[str]) -> str:
+def register_run_config(run: str, overrides: Sequence[str]) -> str:
     """Gives Hydra the run's settings as a config, and returns its name."""
     config = _settings_of(run)
     if any(word.startswith("model=") for word in overrides):

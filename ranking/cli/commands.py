@@ -10,7 +10,7 @@ from ranking.core.config.settings import Config, InspectConfig, PlanConfig, Prep
 from ranking.core.config.typed import build
 
 
-class Task(NamedTuple):
+class Command(NamedTuple):
     run: Callable[[Any], Any]
     config_name: str  # its file in configs/
     config_type: type
@@ -63,12 +63,12 @@ def _export(values: Any) -> None:
     export(config)
 
 
-TASKS = {
-    "train": Task(_train, "config", Config),
-    "inspect": Task(_inspect, "inspect", InspectConfig),
-    "prepare": Task(_prepare, "prepare", PrepareConfig),
-    "plan": Task(_plan, "plan", PlanConfig),
-    "evaluate": Task(_evaluate, "evaluate", ScoringConfig),
-    "predict": Task(_predict, "predict", ScoringConfig),
-    "export": Task(_export, "export", ExportConfig),
+COMMANDS = {
+    "train": Command(_train, "config", Config),
+    "inspect": Command(_inspect, "inspect", InspectConfig),
+    "prepare": Command(_prepare, "prepare", PrepareConfig),
+    "plan": Command(_plan, "plan", PlanConfig),
+    "evaluate": Command(_evaluate, "evaluate", ScoringConfig),
+    "predict": Command(_predict, "predict", ScoringConfig),
+    "export": Command(_export, "export", ExportConfig),
 }
