@@ -22,7 +22,7 @@ from ranking.data.loading.steps import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.writing import SplitWriter
 from ranking.data.scan.scan import cache_location
-from ranking.data.splits.inherited import Inherited
+from ranking.data.splits.earlier_run import EarlierRun
 from ranking.data.splits.splits import Splits, open_splits
 from ranking.data.tasks import RunTasks, cut, tasks_in_threads
 from ranking.training.summary import introduce_data
@@ -38,12 +38,13 @@ def prepare(config: PrepareConfig) -> None:
     root = Location.of(config.output)
     earlier = Manifest.find(root)
     Output.folder("output", root, lambda file: bool(earlier) or file.name.startswith("."))
-    inherited = Inherited.like(earlier.encoding) if earlier else None  # to mend it as it was made
+    # A folder is mended as it was made.
+    as_before = EarlierRun.of_description(earlier.encoding) if earlier else None
 
     with ExitStack() as stack:
         terminal = stack.enter_context(open_terminal())
         runner = _TaskRunner(config, terminal, stack, runs_here(config))
-        splits = open_splits(config, terminal.status, runner.count, inherited)
+        splits = open_splits(config, terminal.status, runner.count, as_before)
         splits = splits.ready(config.data.cache_dir)
         introduce_data(splits, terminal)
         manifest, parts = _plan(config, splits, root, earlier)

@@ -3,7 +3,7 @@
 from ranking.core.lazy import lazy_exports
 
 _EXPORTS = {
-    "read_tsv": "ranking.data.api.click_logs",
+    "read_tsv": "ranking.data.api.read_tsv",
     "read_tfrecords": "ranking.data.api.read_tfrecords",
     "write_tfrecords": "ranking.data.api.write_tfrecords",
     "from_tf": "ranking.data.api.from_tf",

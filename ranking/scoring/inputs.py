@@ -16,11 +16,11 @@ from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import find_input, scan_of_shards
 from ranking.data.scan.paths import PathsLike
 from ranking.data.scan.scan import Scan, cache_location
+from ranking.data.sources import first_rows
 from ranking.data.splits.earlier_run import EarlierRun
 from ranking.data.splits.raw_files import Status, scan_progress
 from ranking.data.splits.splits import Splits, open_splits, split_of
 from ranking.data.splits.warnings import unseen_change_warnings
-from ranking.data.views import first_rows
 from ranking.scoring.read_settings import asked_settings
 from ranking.scoring.run import TrainedRun
 

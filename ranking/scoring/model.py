@@ -17,9 +17,9 @@ from ranking.core.config.typed import build
 from ranking.core.errors import ConfigError, DataError
 from ranking.data.loading.preprocess import load_preprocess, preprocessed
 from ranking.data.scan.scan import cache_location
+from ranking.scoring.in_memory import encode_table
 from ranking.scoring.learners import load_learner, probabilities
 from ranking.scoring.run import TrainedRun
-from ranking.scoring.tables import encode_table
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
 

@@ -9,7 +9,7 @@ import numpy as np
 from ranking.core.checkpoint.files import Checkpoint
 from ranking.core.errors import DataError, DivergedError, RankingError
 from ranking.core.system.storage import Location
-from ranking.data.scan.stamps import Stamps
+from ranking.data.scan.snapshot import FileSnapshot
 from ranking.training.job import Job
 from ranking.training.learner import Learner
 
@@ -20,9 +20,9 @@ def how_to_resume(run_dir: Location) -> str:
 
 class Saver:
     def __init__(
-        self, job: Job, rank: int, learner: Learner, saved_step: int | None, stamps: Stamps
+        self, job: Job, rank: int, learner: Learner, saved_step: int | None, snapshot: FileSnapshot
     ) -> None:
-        self._stamps = stamps
+        self._snapshot = snapshot
         self._job, self._rank, self._learner = job, rank, learner
         self.saved_step = saved_step
 
@@ -30,7 +30,7 @@ class Saver:
         job, checkpoints = self._job, self._job.checkpoints
         description = {"run": job.identity(), "repeating": job.repeating, **notes}
         # No checkpoint may hold what was learned from other rows than those that it names.
-        self.on_first_worker(step, self._stamps.check)
+        self.on_first_worker(step, self._snapshot.check_unchanged)
         try:
             shares = self._together(
                 step, lambda: checkpoints.write_share(step, self._learner.state(), self._rank)

@@ -14,7 +14,7 @@ from ranking.core.checkpoint.state import weights_of
 from ranking.core.errors import DivergedError, StoppedError
 from ranking.core.schedule import Rates
 from ranking.data.loading.steps import Split
-from ranking.data.scan.stamps import Stamps
+from ranking.data.scan.snapshot import FileSnapshot
 from ranking.results.scores import SCORES_FILE, Scores
 from ranking.training.early_stopping import EarlyStopping
 from ranking.training.evaluation import BatchCache, Evaluation, evaluate
@@ -63,7 +63,7 @@ class Supervisor:
     ) -> None:
         self._job, self._worker, self._learner, self._reporter = job, worker, learner, reporter
         self._trainer, self._tracer, self._tracing = job.config.trainer, tracer, ExitStack()
-        stamps = Stamps.of(job.files if worker.rank == 0 else ())
+        snapshot = FileSnapshot.of(job.files if worker.rank == 0 else ())
         checkpoint = job.checkpoints.latest()
         if checkpoint:
             checkpoint.load(learner.state())
@@ -73,7 +73,7 @@ class Supervisor:
                 job.initial_weights.load(weights_of(learner.state()))
         notes = checkpoint.manifest if checkpoint else {}
         self.step = self._first_step = notes.get("step", 0)
-        self._saver = Saver(job, worker.rank, learner, notes.get("step"), stamps)
+        self._saver = Saver(job, worker.rank, learner, notes.get("step"), snapshot)
         self._stopping = EarlyStopping(**notes.get("standing", {}))
         self._has_new_eval_rows = bool(checkpoint) and notes.get("eval_rows") != job.eval_rows
         if self._has_new_eval_rows:

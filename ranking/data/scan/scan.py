@@ -18,7 +18,7 @@ from ranking.data.scan.file_index import FileIndex, IndexedFile, index_file
 from ranking.data.scan.profile import ValueProfile
 from ranking.data.scan.snapshot import FileSnapshot, size_and_time
 from ranking.data.scan.statistics import Statistics
-from ranking.data.views import Joined
+from ranking.data.sources import Joined
 
 # Part of every cache key: a release that decodes differently scans anew.
 _READER_VERSION = 2

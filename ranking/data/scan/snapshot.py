@@ -34,8 +34,6 @@ class FileSnapshot:
                     "trusted.\nRestore it, or wait until it is complete, and run again."
                 )
 
-    check = check_unchanged
-
 
 def size_and_time(file: Location) -> SizeAndTime:
     info = file.info()

@@ -6,7 +6,7 @@ from ranking.core.config.settings import DataConfig
 from ranking.core.errors import ConfigError
 from ranking.data.rows import Source
 from ranking.data.scan.scan import Scan
-from ranking.data.views import Sliced, first_rows
+from ranking.data.sources import Sliced, first_rows
 
 
 class Parts(NamedTuple):

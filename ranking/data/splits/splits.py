@@ -19,12 +19,12 @@ from ranking.data.prepared.reading import (
     stored_encoding,
 )
 from ranking.data.scan.scan import Scan, cache_location
+from ranking.data.sources import DownSampled, first_rows
 from ranking.data.splits.earlier_run import EarlierRun, for_new_files
 from ranking.data.splits.hold_out import Parts, hold_out
 from ranking.data.splits.raw_files import RawFiles, Status
 from ranking.data.splits.synthetic import synthetic_splits
 from ranking.data.tasks import RunTasks, tasks_in_threads
-from ranking.data.views import DownSampled, first_rows
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from ranking.data.encoding.same_kind import position_warnings
 from ranking.data.loading.steps import Split
 from ranking.data.scan.scan import Scan
 from ranking.data.scan.statistics import SAMPLED_ROWS
+from ranking.data.sources import first_rows
 from ranking.data.splits.splits import Splits
-from ranking.data.views import first_rows
 
 _END_ROWS = 32
 _TITLES = {"eval": "evaluation", "test": "test"}

@@ -18,7 +18,6 @@ from sklearn.metrics import roc_auc_score
 
 from ranking.core.errors import RankingError
 from ranking.data import Collate, read_tsv, to_tf
-from ranking.data.api import click_logs as datasets
 from ranking.ray_runtime.users_trainers import fitted_trainers
 from tests.support.logs import raw_rows, write_tsv
 from tests.support.paths import ROOT
@@ -180,7 +179,7 @@ def test_a_split_keeps_its_remainder_after_other_steps(ray_cluster, tmp_path, mo
     def read(shard):
         return [row["dense"][0] for row in shard.iter_rows()]
 
-    monkeypatch.setattr(datasets, "_BLOCK_ROWS", 9)
+    monkeypatch.setattr("ranking.data.api.read_tsv._BLOCK_ROWS", 9)
     rows, _ = numbered(tmp_path, 110).train_test_split(9)
     with ThreadPoolExecutor(3) as workers:
         shards = list(workers.map(read, rows.materialize().streaming_split(3, equal=True)))

@@ -1,5 +1,0 @@
-"""The former name of `FileSnapshot`."""
-
-from ranking.data.scan.snapshot import FileSnapshot
-
-Stamps = FileSnapshot
