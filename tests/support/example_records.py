@@ -48,7 +48,7 @@ def read_with_tensorflow(*paths):
 
 def _crc_of_byte(crc):
     for _ in range(8):
-        crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+        crc = crc >> 1 ^ 0x82F63B78 if crc & 1 else crc >> 1
     return crc
 
 

@@ -11,8 +11,9 @@ from ranking.data.formats.arrow_cells import is_list, shown
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.column_group import ColumnGroup
 from ranking.data.formats.columns.roles import Columns
+from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.records import NO_LIMIT, Decoded
-from ranking.data.formats.row_check import NOT_A_NUMBER, RowCheck, Unchecked
+from ranking.data.formats.row_check import ANY_COUNT, NOT_A_NUMBER, RowCheck, Unchecked
 from ranking.data.rows import RawRows
 
 
@@ -105,6 +106,16 @@ class TableLayout:
         return Unchecked(
             rows, first_record, offsets, quote, undecoded, why_undecoded, rewritten=rounded
         )
+
+
+def required_bag_sizes(settings: ReadSettings, usual: Sequence[float]) -> tuple[int, ...]:
+    """What each row must hold. `usual` is the usual number of values in each sparse column."""
+    count, sizes = settings.columns.num_sparse, settings.bag_sizes
+    if len(usual) < count:  # they are all in one list
+        return sizes if sizes and usual[0] == sum(sizes) else (1,) * count
+    if sizes is None:
+        return (ANY_COUNT,) * count
+    return sizes if max(usual) > 1 else (1,) * count  # one-hot rows are expanded later
 
 
 @dataclass(frozen=True)

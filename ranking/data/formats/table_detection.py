@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from ranking.data.formats.arrow_cells import flattened, is_list, is_text, plain_type
-from ranking.data.formats.columns.list_columns import columns_with_lists, required_bag_sizes
+from ranking.data.formats.columns.list_columns import columns_with_lists
 from ranking.data.formats.columns.roles import LayoutError
 from ranking.data.formats.columns.tokens_or_ids import Appearance, appearance_of_table, holds_ids
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.row_check import ANY_COUNT
-from ranking.data.formats.table import TableLayout
+from ranking.data.formats.table import TableLayout, required_bag_sizes
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _SAMPLED_CELLS = 128

@@ -5,18 +5,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ranking.core.errors import DataError
-from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
-from ranking.data.formats.feature_spec import BYTES, FLOAT
+from ranking.data.formats.arrow_cells import is_text
+from ranking.data.formats.columnar.parquet import ParquetReader
+from ranking.data.formats.reader import IdColumnError
 from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.text.decoder import TextLayout
 from ranking.data.formats.text.kernel import find_cell
-from ranking.data.formats.tfrecord import framing
-from ranking.data.formats.tfrecord.batched import MAX_RECORD_ROWS, BatchedRecordFile
-from ranking.data.formats.tfrecord.examples import decode_examples
 from ranking.data.scan.file_index import IndexedFile
 from ranking.data.scan.scan import Scan
 
@@ -63,20 +60,24 @@ def _id_column(file: IndexedFile) -> str:
 
 
 def _ids(file: IndexedFile) -> Iterator[pa.Array]:
+    try:
+        yield from _read_ids(file)
+    except IdColumnError as error:
+        raise _unusable(file, str(error)) from None
+
+
+def _read_ids(file: IndexedFile) -> Iterator[pa.Array]:
     reader = file.reader
-    if reader.detected.format == "parquet":
-        yield from _parquet_ids(file)
+    if isinstance(reader, ParquetReader):
+        yield from _of_good_rows(file, reader.id_batches())
         return
     kind = None
     for data, rows in _stretches(file):
         if isinstance(reader, RecordFile) and isinstance(reader.layout, TextLayout):
             ids = _text_ids(file, reader.layout, data, rows)
         else:
-            offsets = reader.decode(data, 0, rows).offsets
-            if isinstance(reader, BatchedRecordFile):
-                ids = _example_ids(file, data.data, *np.divmod(offsets, MAX_RECORD_ROWS))
-            else:
-                ids = _example_ids(file, data, offsets, np.zeros_like(offsets))
+            assert isinstance(reader, RecordFile)
+            ids = _readable(reader.layout.ids(data, reader.decode(data, 0, rows).offsets))
         kind = kind or ids.type
         if len(ids) != rows or ids.type != kind:
             raise _unusable(file, "changes its type, or the file has changed since it was scanned")
@@ -110,30 +111,23 @@ def _places(file: IndexedFile) -> Iterator[np.ndarray]:
         first += rows + len(bad)
 
 
-def _parquet_ids(file: IndexedFile) -> Iterator[pa.Array]:
-    name, places = _id_column(file), _places(file)
-    wanted, first = np.empty(0, np.int64), 0
-    try:
-        with file.file.open() as stream:
-            parquet = pq.ParquetFile(stream, buffer_size=1 << 20, page_checksum_verification=True)
-            for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=[name]):
-                ids, stop = batch[name], first + len(batch)
-                if pa.types.is_dictionary(ids.type):
-                    ids = ids.dictionary_decode()
-                if pa.types.is_nested(ids.type):
-                    raise _unusable(file, f"is of the type {ids.type}")
-                while not len(wanted) or wanted[-1] < stop:
-                    if (more := next(places, None)) is None:
-                        break
-                    wanted = np.r_[wanted, more]
-                if not len(wanted):
-                    return
-                here, wanted = np.split(wanted, [np.searchsorted(wanted, stop)])
-                is_bytes = ids.type in (pa.binary(), pa.large_binary())
-                yield (_as_text(ids) if is_bytes else ids).take(here - first)
-                first = stop
-    except (pa.ArrowException, OSError) as error:
-        raise _unusable(file, f"cannot be read ({error})") from None
+def _of_good_rows(file: IndexedFile, batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+    places, wanted, first = _places(file), np.empty(0, np.int64), 0
+    for ids in batches:
+        stop = first + len(ids)
+        while not len(wanted) or wanted[-1] < stop:
+            if (more := next(places, None)) is None:
+                break
+            wanted = np.r_[wanted, more]
+        if not len(wanted):
+            return
+        here, wanted = np.split(wanted, [np.searchsorted(wanted, stop)])
+        yield _readable(ids).take(here - first)
+        first = stop
+
+
+def _readable(ids: pa.Array) -> pa.Array:
+    return _as_text(ids) if is_text(ids.type) else ids
 
 
 def _text_ids(file: IndexedFile, layout: TextLayout, data: np.ndarray, rows: int) -> pa.Array:
@@ -146,22 +140,6 @@ def _text_ids(file: IndexedFile, layout: TextLayout, data: np.ndarray, rows: int
     text, edges = _cells(data, starts, layout.columns.id, ord(layout.delimiter))
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
     return _as_text(pa.Array.from_buffers(pa.large_binary(), len(starts), buffers))
-
-
-def _example_ids(
-    file: IndexedFile, data: np.ndarray, record_starts: np.ndarray, rows_within: np.ndarray
-) -> pa.Array:
-    edges, _ = framing.record_offsets(data)
-    examples = decode_examples(data, edges, [_id_column(file)])
-    records = np.searchsorted(edges, record_starts)
-    kinds = np.unique(examples.kinds[records])
-    if (examples.counts[records, 0] <= rows_within).any() or len(kinds) != 1:
-        raise _unusable(file, "is missing from some rows, or changes its type")
-    values = examples.values[offsets_of(examples.counts)[records] + rows_within]
-    if kinds[0] == BYTES:
-        spans = (divmod(value, 2**32) for value in values.tolist())
-        return _as_text(pa.array([data[at : at + size].tobytes() for at, size in spans]))
-    return pa.array(values.astype(np.uint32).view(np.float32) if kinds[0] == FLOAT else values)
 
 
 def _as_text(ids: pa.Array) -> pa.Array:

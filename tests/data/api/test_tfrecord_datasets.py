@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.storage import Location
 from ranking.data import read_tfrecords, write_tfrecords
-from ranking.data.api import read_tfrecords as tfrecord_import
+from ranking.data.api import read_tfrecords as reading_module
 from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, FeatureSpec
 from ranking.data.formats.tfrecord import example_file
 from ranking.data.formats.tfrecord.example_file import infer_specs, open_examples
@@ -208,7 +208,7 @@ def test_neither_function_imports_a_framework(tmp_path):
 
 
 def test_tensorflow_reads_back_what_it_wrote(ray_cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(tfrecord_import, "_TASK_BYTES", 0)
+    monkeypatch.setattr(reading_module, "_TASK_BYTES", 0)
     records = [
         {"n": [n], "bag": list(range(n % 3))} | ({"word": [b"w%d" % n]} if n > 50 else {})
         for n in range(60)
@@ -242,7 +242,8 @@ def test_files_are_in_row_order_when_tasks_finish_out_of_it(ray_cluster, tmp_pat
     def slow_at_first(batch):
         import time
 
-        time.sleep(1.5 * (batch["id"][0] == 0))
+        if batch["id"][0] == 0:
+            time.sleep(1.5)
         return {"id": batch["id"], "twice": np.stack([batch["id"]] * 2, axis=1)}
 
     # Another share of a CPU keeps Ray from fusing the step with the write.

@@ -12,13 +12,12 @@ from ranking.core.errors import DataError
 from ranking.core.system.storage import Location
 from ranking.data.formats.columnar.npy_array import StoredArray, array_in, arrays_in
 from ranking.data.formats.columnar.npy_days import Day, day_of
-from ranking.data.formats.columns.list_columns import required_bag_sizes
 from ranking.data.formats.columns.roles import Columns, LayoutError, listed
 from ranking.data.formats.columns.tokens_or_ids import holds_ids
 from ranking.data.formats.compression.content import Content
 from ranking.data.formats.reader import Detected, Piece, ReadSettings
 from ranking.data.formats.records import NO_LIMIT, Decoded, Fault
-from ranking.data.formats.table import TableLayout
+from ranking.data.formats.table import TableLayout, required_bag_sizes
 
 _PIECE_VALUES = 1 << 19
 _NAMES = (

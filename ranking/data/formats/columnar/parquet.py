@@ -16,7 +16,7 @@ from ranking.core.system.storage import Location
 from ranking.data.formats.arrow_cells import plain_batch
 from ranking.data.formats.columnar.prepared_mark import attributes_in, mark_of
 from ranking.data.formats.compression.content import Content, writing_sidecar
-from ranking.data.formats.reader import Detected, EmptyFileError, Piece, ReadSettings
+from ranking.data.formats.reader import Detected, EmptyFileError, IdColumnError, Piece, ReadSettings
 from ranking.data.formats.records import NO_LIMIT, Decoded
 from ranking.data.formats.row_check import ANY_COUNT
 from ranking.data.formats.table import TableLayout
@@ -26,6 +26,7 @@ from ranking.data.formats.table_detection import detect_columns
 MAX_ROWS_IN_PLACE = 16_384
 
 _PIECE_ROWS = 8192
+_ID_BATCH_ROWS = 16_384
 _SAMPLE_ROWS = 128
 _COPIED_BATCH_ROWS = 1024
 _COPY_GROWTH = 2  # small batches compress less well than row groups
@@ -101,6 +102,26 @@ class ParquetReader:
 
     def place(self, record: int, offset: int) -> str:
         return f"row {record + 1}"
+
+    def id_batches(self) -> Iterator[pa.Array]:
+        """The id column as it is stored, with the bad rows."""
+        columns = self.detected.columns
+        assert columns.id is not None
+        name = columns.names[columns.id]
+        try:
+            with self.file.open() as stream:
+                parquet = pq.ParquetFile(
+                    stream, buffer_size=_BUFFER_BYTES, page_checksum_verification=True
+                )
+                for batch in parquet.iter_batches(_ID_BATCH_ROWS, columns=[name]):
+                    ids = batch[name]
+                    if pa.types.is_dictionary(ids.type):
+                        ids = ids.dictionary_decode()
+                    if pa.types.is_nested(ids.type):
+                        raise IdColumnError(f"is of the type {ids.type}")
+                    yield ids
+        except (pa.ArrowException, OSError) as error:
+            raise IdColumnError(f"cannot be read ({error})") from None
 
     def _read_groups(self, start: int, stop: int) -> pa.RecordBatch:
         edges = _footer(self.file)[1]

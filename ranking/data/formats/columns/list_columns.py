@@ -7,8 +7,6 @@ from functools import partial
 
 from ranking.data.formats.columns.matching import matched_columns
 from ranking.data.formats.columns.roles import ColumnChoice, Columns, LayoutError, columns_by_name
-from ranking.data.formats.reader import ReadSettings
-from ranking.data.formats.row_check import ANY_COUNT
 
 _DENSE_LIST = re.compile(r"(dense|numeric(al)?|int(eger)?)[-_]?(features?)?", re.IGNORECASE)
 _SPARSE_LIST = re.compile(r"(sparse|cat(egorical)?)[-_]?(features?|ids)?|ids", re.IGNORECASE)
@@ -55,13 +53,3 @@ def _detect(
                 f"{longest[found[0]]} in a row. Set features.num_{kind}={longest[found[0]]}"
             )
     return columns
-
-
-def required_bag_sizes(settings: ReadSettings, usual: Sequence[float]) -> tuple[int, ...]:
-    """What each row must hold. `usual` is the usual number of values in each sparse column."""
-    count, sizes = settings.columns.num_sparse, settings.bag_sizes
-    if len(usual) < count:  # they are all in one list
-        return sizes if sizes and usual[0] == sum(sizes) else (1,) * count
-    if sizes is None:
-        return (ANY_COUNT,) * count
-    return sizes if max(usual) > 1 else (1,) * count  # one-hot rows are expanded later

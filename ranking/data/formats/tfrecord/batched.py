@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from ranking.data.formats.arrow_cells import text_buffers
-from ranking.data.formats.compression.content import Content
 from ranking.data.formats.feature_spec import BYTES, FeatureSpec
-from ranking.data.formats.reader import Detected, Piece
-from ranking.data.formats.record_file import cut_at_records
+from ranking.data.formats.reader import Piece
+from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault
 from ranking.data.formats.table import TableLayout
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.examples import Examples, decode_examples
+from ranking.data.formats.tfrecord.id_column import ids_at
 from ranking.data.rows import RawRows
 
 # A position is its record's byte offset times this, plus the row within the record.
@@ -36,7 +36,7 @@ class _BadRecordError(Exception):
 class Records:
     """Whole records, of which the first `first_row` rows are not wanted."""
 
-    data: np.ndarray
+    content: np.ndarray
     first_row: int = 0
 
 
@@ -47,26 +47,32 @@ class BatchedLayout:
     table: TableLayout
     packed_ids: bool
     specs: Sequence[FeatureSpec]  # one for each of `table.names`, if there is a schema
+    header_bytes: int = 0
 
     def place(self, record: int, offset: int) -> str:
         byte, row = divmod(offset, MAX_RECORD_ROWS)
         return f"row {row + 1} of the record at byte {byte}"
 
-    def decode(
-        self, data: np.ndarray, skip: int = 0, limit: int = NO_LIMIT, first_row: int = 0
-    ) -> Decoded:
-        data.flags.writeable = False  # one array type, so one compilation
-        edges = framing.record_offsets(data)[0].tolist()
-        if edges[-1] < len(data):
-            edges.append(len(data))
+    def whole_records(self, data: bytes) -> int:
+        return framing.whole_records(data)
+
+    def ids(self, data: Records, offsets: np.ndarray) -> pa.Array:
+        return ids_at(data.content, self.table.columns, *np.divmod(offsets, MAX_RECORD_ROWS))
+
+    def decode(self, data: Records, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
+        content = data.content
+        content.flags.writeable = False  # one array type, so one compilation
+        edges = framing.record_offsets(content)[0].tolist()
+        if edges[-1] < len(content):
+            edges.append(len(content))
         parts = [RawRows.empty(0, self.table.num_dense, len(self.table.bag_sizes), 0)]
         offsets, faults, seen, bad_rows = [np.empty(0, np.int64)], [], 0, 0
         for start, stop in pairwise(edges):
             if not limit:
                 break
-            position, unwanted = start * MAX_RECORD_ROWS, 0 if start else first_row
+            position, unwanted = start * MAX_RECORD_ROWS, 0 if start else data.first_row
             try:
-                batch = self._batch(data[start:stop])
+                batch = self._batch(content[start:stop])
             except _BadRecordError as error:
                 faults.append(Fault(seen, position, f"{error}; none of its rows can be read"))
                 seen, bad_rows = seen + 1, bad_rows + 1
@@ -111,18 +117,12 @@ class BatchedLayout:
         return pa.LargeListArray.from_arrays(edges, values)
 
 
-@dataclass(frozen=True)
-class BatchedRecordFile:
-    content: Content
-    layout: BatchedLayout
-    detected: Detected
-
-    def is_ready(self) -> bool:
-        return self.content.is_ready()
+class BatchedRecordFile(RecordFile):
+    """Its unit is the position of a row, and not the byte."""
 
     def pieces(self, seek_points: list[list[int]], whole: bool) -> Generator[Piece, None, None]:
-        with closing(self.content.blocks(seek_points, whole)) as blocks:
-            for piece in cut_at_records(blocks, framing.whole_records):
+        with closing(super().pieces(seek_points, whole)) as pieces:
+            for piece in pieces:
                 start, stop = piece.start * MAX_RECORD_ROWS, piece.stop * MAX_RECORD_ROWS
                 yield Piece(start, stop, Records(piece.data))
 
@@ -134,9 +134,3 @@ class BatchedRecordFile:
             size = min(int.from_bytes(length, "little"), framing.MAX_RECORD_BYTES)
             last += framing.HEADER_BYTES + size + framing.FOOTER_BYTES
         return Records(self.content.read(first, last, seek_points), first_row)
-
-    def decode(self, data: Records, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
-        return self.layout.decode(data.data, skip, limit, data.first_row)
-
-    def place(self, record: int, offset: int) -> str:
-        return self.layout.place(record, offset)

@@ -10,7 +10,7 @@ from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.system.storage import Location
 from ranking.data.formats.arrow_cells import text_buffers
-from ranking.data.formats.columns.list_columns import columns_with_lists, required_bag_sizes
+from ranking.data.formats.columns.list_columns import columns_with_lists
 from ranking.data.formats.columns.matching import unmentioned
 from ranking.data.formats.columns.roles import ColumnChoice, Columns, LayoutError
 from ranking.data.formats.columns.tokens_or_ids import appearance_of, holds_ids
@@ -19,11 +19,12 @@ from ranking.data.formats.compression.packing import HEAD_BYTES
 from ranking.data.formats.feature_spec import BYTES
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.record_file import RecordFile
-from ranking.data.formats.records import GOOD, FramingError
-from ranking.data.formats.table import TableLayout
+from ranking.data.formats.records import FramingError
+from ranking.data.formats.table import TableLayout, required_bag_sizes
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.batched import ID_BYTES, BatchedLayout, BatchedRecordFile
 from ranking.data.formats.tfrecord.examples import Examples, decode_examples, feature_names
+from ranking.data.formats.tfrecord.framing import GOOD
 from ranking.data.formats.tfrecord.row_records import TFRecordLayout
 
 _SEARCHED_BYTES = 32 << 20  # for a feature that the first records lack
@@ -83,9 +84,7 @@ class _Sample:
         return list(counts / max(1, rows_per_record))
 
 
-def open_tfrecord(
-    content: Content, head: bytes, settings: ReadSettings
-) -> RecordFile | BatchedRecordFile:
+def open_tfrecord(content: Content, head: bytes, settings: ReadSettings) -> RecordFile:
     choice, sample = settings.columns, _find_sample(content, head, settings)
     columns, rows, packed = sample.columns, sample.rows_per_record(choice), sample.has_packed_ids()
     specs = {spec.name: spec for spec in settings.schema or ()}

@@ -15,7 +15,7 @@ from ranking.data.formats.compression.content import Content
 from ranking.data.formats.compression.packing import read_head
 from ranking.data.formats.feature_spec import INT64, KIND_NAMES, FeatureSpec
 from ranking.data.formats.record_file import cut_at_records
-from ranking.data.formats.records import BAD_CHECKSUM, NO_LIMIT, FramingError
+from ranking.data.formats.records import NO_LIMIT, FramingError
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.example_table import examples_table
 from ranking.data.formats.tfrecord.examples import (
@@ -26,6 +26,7 @@ from ranking.data.formats.tfrecord.examples import (
     decode_examples,
     feature_names,
 )
+from ranking.data.formats.tfrecord.framing import BAD_CHECKSUM
 
 SPAN_BYTES = 16 << 20
 # Every record has a cell for every feature, however few of them it holds.

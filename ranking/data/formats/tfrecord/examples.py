@@ -11,11 +11,13 @@ from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
 from ranking.data.formats.column_group import ColumnGroup
 from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, KIND_NAMES, FeatureSpec
-from ranking.data.formats.records import BAD_CHECKSUM, GOOD, MALFORMED
 from ranking.data.formats.tfrecord.feature_keys import find_key, is_key, key_table, keys_of
 from ranking.data.formats.tfrecord.framing import (
+    BAD_CHECKSUM,
     FOOTER_BYTES,
+    GOOD,
     HEADER_BYTES,
+    MALFORMED,
     masked_crc,
     read_uint32,
 )

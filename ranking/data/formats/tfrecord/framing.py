@@ -6,10 +6,13 @@ import numpy as np
 
 from ranking.core.kernels.intrinsics import WORD_BYTES, crc_word, has_crc_word, load_word
 from ranking.core.kernels.jit import kernel
-from ranking.data.formats.records import BAD_CHECKSUM, CUT_SHORT, GOOD, TOO_LONG, FramingError
+from ranking.data.formats.records import FramingError
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 MAX_RECORD_BYTES = 64 << 20
+
+# What can be wrong with a record.
+GOOD, BAD_CHECKSUM, CUT_SHORT, TOO_LONG, MALFORMED = range(5)
 
 
 def _crc_tables() -> np.ndarray:

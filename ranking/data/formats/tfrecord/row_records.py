@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from ranking.data.formats.feature_spec import FeatureSpec
 from ranking.data.formats.records import NO_LIMIT, Decoded, Fault
@@ -12,6 +13,7 @@ from ranking.data.formats.table import TableLayout
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.examples import decode_examples
 from ranking.data.formats.tfrecord.fast_path import uniform_rows
+from ranking.data.formats.tfrecord.id_column import ids_at
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class TFRecordLayout:
         cut = Fault(decoded.records, int(offsets[-1]), "the record is cut short")
         records, bad_rows = decoded.records + 1, decoded.bad_rows + 1
         return replace(decoded, records=records, bad_rows=bad_rows, faults=[*decoded.faults, cut])
+
+    def ids(self, data: np.ndarray, offsets: np.ndarray) -> pa.Array:
+        return ids_at(data, self.table.columns, offsets, rows_within=0)
 
     @property
     def _check(self) -> RowCheck:

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from ranking.core.errors import DataError
 from ranking.data.formats.feature_spec import BYTES, FLOAT, KIND_NAMES
-from ranking.data.formats.records import BAD_CHECKSUM, CUT_SHORT, GOOD, MALFORMED, TOO_LONG
 from ranking.data.formats.tfrecord import example_writer, framing
 from ranking.data.formats.tfrecord.example_writer import encode_examples
 from ranking.data.formats.tfrecord.examples import ABSENT, decode_examples, feature_names
+from ranking.data.formats.tfrecord.framing import BAD_CHECKSUM, CUT_SHORT, GOOD, MALFORMED, TOO_LONG
 from tests.support.example_records import (
     checksum,
     framed,
@@ -30,25 +30,26 @@ KINDS = {"text": "bytes", "x": "float", "ids": "int64", "none": "int64"}
 SAMPLE = {"text": [b"ab", b""], "x": [1.5, -2.0], "ids": [0, 300, -1], "none": []}
 
 
-def decoded(content):
+def decoded(content, known=()):
     """For each record what `parsed` gives, or the code of its fault."""
     data = np.frombuffer(content, np.uint8)
     offsets, code = framing.record_offsets(data)
     assert code == GOOD
-    names = feature_names(data, offsets)
+    names = feature_names(data, offsets, known)
     examples = decode_examples(data, offsets, names)
-    values, records = iter(examples.values), []
-    for code, kinds, counts in zip(examples.codes, examples.kinds, examples.counts, strict=True):
+    values, records = iter(examples.values[: examples.counts.sum()].tolist()), []
+    columns = examples.codes.tolist(), examples.kinds.tolist(), examples.counts.tolist()
+    for code, kinds, counts in zip(*columns, strict=True):
         record = {}
         for name, kind, count in zip(names, kinds, counts, strict=True):
-            items = [int(next(values)) for _ in range(count)]
+            items = [next(values) for _ in range(count)]
             if kind == BYTES:
                 items = [content[item >> 32 :][: item & 0xFFFFFFFF] for item in items]
             elif kind == FLOAT:
                 items = [struct.unpack("<f", struct.pack("<I", item))[0] for item in items]
             if kind != ABSENT:
                 record[name] = (KIND_NAMES.get(kind), items)
-        records.append(record if code == GOOD else int(code))
+        records.append(record if code == GOOD else code)
     return records
 
 
@@ -115,7 +116,7 @@ def test_a_mutated_record_is_refused_or_read_as_tensorflow_reads_it(edits):
     payload = bytearray(good)
     for position, removed, added in edits:
         payload[position : position + removed] = added
-    before, ours, after = decoded(framed(good, bytes(payload), good))
+    before, ours, after = decoded(framed(good, bytes(payload), good), SAMPLE)
     assert before == after == parsed(good)
     assert_agrees(ours, bytes(payload))
 
@@ -129,7 +130,7 @@ def test_changes_of_one_byte_anywhere():
     ]
     refused = 0
     for payload in payloads[::3]:
-        (ours,) = decoded(framed(payload))
+        (ours,) = decoded(framed(payload), SAMPLE)
         refused += ours == MALFORMED
         assert_agrees(ours, payload)
     assert 0.1 < 3 * refused / len(payloads) < 0.9

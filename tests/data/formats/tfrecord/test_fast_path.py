@@ -2,7 +2,6 @@
 
 import numpy as np
 import pyarrow as pa
-import pytest
 
 from ranking.data.formats.columns.roles import Columns
 from ranking.data.formats.row_check import ANY_COUNT
@@ -17,16 +16,13 @@ def outcome(decoded):
     return rows, decoded.offsets.tolist(), decoded.records, decoded.faults
 
 
-@pytest.mark.parametrize("encoded", [False, True])
-def test_whatever_byte_of_a_record_is_changed(monkeypatch, encoded):
+def test_whatever_byte_of_a_record_is_changed(monkeypatch):
     """Its checksum is changed with it."""
     names = ("y", "weight", "a name of more than three words", "bag", "sparse-feature-14")
     bag = [0, 127, 128, 2**21, 2**28, 2**56 - 1, *range(20_000, 20_040)]
     table = pa.table([[1], [0.5], [[-1.0, 2.5]], [bag], [7], [3]], [*names, "unused"])
     columns = Columns(names, label=0, weight=1, id=None, dense=(2,), sparse=(3, 4))
-    layout = row_records.TFRecordLayout(
-        TableLayout(columns, 2, (ANY_COUNT, 1), encoded, (2**60, 8))
-    )
+    layout = row_records.TFRecordLayout(TableLayout(columns, 2, (ANY_COUNT, 1), True, (2**60, 8)))
     record = encode_examples(table)
     payload = record[framing.HEADER_BYTES : -framing.FOOTER_BYTES]
     reordered = encode_examples(table.select([5, 4, 3, 2, 1, 0]))

@@ -45,10 +45,16 @@ def test_many_rows_to_a_record_give_the_batches_of_the_same_arrays(tmp_path, siz
     )
 
 
-@pytest.mark.parametrize("max_rows", [None, 4500])
-def test_any_range_of_records_of_keras_rs_size(tmp_path, max_rows):
+@pytest.fixture(scope="module")
+def two_large_records(tmp_path_factory):
     labels, dense, bags = day_arrays(2 * 4224, bag_sizes=MLPERF_BAG_SIZES)
-    path = logs.write_tfrecord(tmp_path / "a", keras_rs_records(labels, dense, bags, 4224))
+    path = tmp_path_factory.mktemp("keras-rs") / "a"
+    return logs.write_tfrecord(path, keras_rs_records(labels, dense, bags, 4224)), dense, bags
+
+
+@pytest.mark.parametrize("max_rows", [None, 4500])
+def test_any_range_of_records_of_keras_rs_size(two_large_records, max_rows):
+    path, dense, bags = two_large_records
     source = pickle.loads(pickle.dumps(source_of(path, {"data.max_rows": max_rows}, "tfrecord")))
     assert source.rows == (max_rows or 2 * 4224)
     for start, stop in [(0, 1), (600, 1024), (4100, 4400), (4300, source.rows)]:
