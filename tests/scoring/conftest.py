@@ -7,13 +7,7 @@ import pytest
 import ranking
 from tests.support import logs
 from tests.support.scored_rows import NEW
-from tests.support.scoring import (
-    command,
-    encoded,
-    predicted,
-    raw,
-    trained,
-)
+from tests.support.scoring import command, encoded, predicted, raw, trained
 
 
 @pytest.fixture(scope="module")

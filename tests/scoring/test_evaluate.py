@@ -21,6 +21,7 @@ from tests.support.scoring import (
     DENSE,
     SPARSE,
     close,
+    command,
     evaluated,
     raw,
     stored_scores,
@@ -65,6 +66,14 @@ def test_without_input_it_finds_the_held_out_rows(home, tmp_path, monkeypatch, d
     monkeypatch.chdir(tmp_path)
     moved = shutil.move(tmp_path / "run", tmp_path / "moved = here")
     assert evaluated(moved, tmp_path) == pytest.approx(stored_scores(moved), abs=1e-7)
+
+
+def test_the_command_line_takes_odd_paths_and_globs(run, home, expected, tmp_path):
+    moved, output = shutil.copytree(run, tmp_path / "moved = here"), tmp_path / "scores.json"
+    assert command("evaluate", moved, output=output) == 0
+    assert json.loads(output.read_text()) == pytest.approx(stored_scores(run), abs=1e-7)
+    assert command("predict", moved, input=home / "ne[w].*", output=tmp_path / "out.csv") == 0
+    close(np.loadtxt(tmp_path / "out.csv", skiprows=1), expected)
 
 
 def test_held_out_rows_that_have_changed_are_not_guessed(tmp_path, refused):

@@ -2,10 +2,7 @@
 
 import pyarrow as pa
 
-from tests.support.scoring import (
-    NAMES,
-    raw,
-)
+from tests.support.scoring import NAMES, raw
 
 NEW = raw(700, seed=1)
 IDS = [f"{number:05d}" for number in range(len(NEW))]

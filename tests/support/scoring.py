@@ -8,7 +8,10 @@ import os
 import numpy as np
 
 from ranking import cli
-from tests.support import logs, runs
+from ranking.export.description import write_description
+from ranking.scoring.run import TrainedRun
+from tests.support import logs, oracle, runs
+from tests.support.commands import run_command
 
 DENSE, SPARSE = 3, 4
 NAMES = logs.header(DENSE, SPARSE)
@@ -47,12 +50,13 @@ def command(name, run, *overrides, **keys):
 
 
 def evaluated(run, folder, *overrides):
-    assert command("evaluate", run, *overrides, output=folder / "scores.json") == 0
+    run_command("evaluate", f"model_dir={run}", f"output={folder / 'scores.json'}", *overrides)
     return json.loads((folder / "scores.json").read_text())
 
 
 def predicted_cells(run, data, folder, *overrides):
-    assert command("predict", run, *overrides, input=data, output=folder / "out.csv") == 0
+    keys = [f"model_dir={run}", f"input={data}", f"output={folder / 'out.csv'}"]
+    run_command("predict", *keys, *overrides)
     with open(folder / "out.csv", newline="") as file:
         names, *rows = csv.reader(file)
     return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
@@ -84,8 +88,30 @@ def exported(run, folder):
     """Scores requests with nothing but the export."""
     import torch
 
-    assert command("export", run, format="torch", output=folder) == 0
-    spec = importlib.util.spec_from_file_location("encode", folder / "encode.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    model, encoder = torch.export.load(folder / "model.pt2").module(), module.Encoder(folder)
+    run_command("export", f"model_dir={run}", "format=torch", f"output={folder}")
+    model, encoder = torch.export.load(folder / "model.pt2").module(), _encoder_in(folder)
     return lambda rows: model(*map(torch.from_numpy, encoder.encode(rows).values())).numpy()
+
+
+def exported_encoder(run, folder):
+    """Scores requests with the export's encoder and the model's formula, which needs no tracing."""
+    stored, tensors = TrainedRun.open(run), runs.saved_tensors(run)
+    folder.mkdir()
+    write_description(stored, "torch", folder)
+    encoder = _encoder_in(folder)
+
+    def score(rows):
+        batch = encoder.encode(rows) | {"label": np.zeros(len(rows))}
+        if batch["ids"].ndim == 3:  # bags, padded to one length
+            batch["lengths"] = np.full(batch["ids"].shape[:2], batch["ids"].shape[2])
+        logits = oracle.logits(tensors, batch, stored.encoding.features, stored.config.model)
+        return 1 / (1 + np.exp(-logits))
+
+    return score
+
+
+def _encoder_in(folder):
+    spec = importlib.util.spec_from_file_location("encode", folder / "encode.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.Encoder(folder)

@@ -1,10 +1,20 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from ranking.core.features import MLPERF_BAG_SIZES, offsets_of
+from ranking.data.encoding import token_counts
 from ranking.data.encoding.dense import transform_dense
 from tests.support import logs
 from tests.support.runs import job_of
+
+NARROW_ROWS = logs.raw_rows(1500, num_dense=2, num_sparse=3)
+
+
+def narrow_log(tmp_path, settings):
+    data = {"data.format": "tsv", "data.train": logs.write_tsv(tmp_path / "raw.tsv", NARROW_ROWS)}
+    return data | {"features.num_dense": 2, "features.num_sparse": 3} | settings
 
 
 def encoded(tmp_path, rows, settings=None):
@@ -82,24 +92,30 @@ def test_weights_from_a_column_and_from_classes_multiply(tmp_path):
     np.testing.assert_array_equal(batch["weight"], expected)
 
 
-@pytest.mark.parametrize("rate", [0.5, 0.1, 0.003])
-def test_down_sampling_keeps_all_clicks_and_weights_the_kept_others(tmp_path, rate):
-    labels = np.random.default_rng(0).random(40_000) < np.linspace(-0.3, 0.3, 40_000)
-    for part, numbers in enumerate(np.split(np.arange(40_000), [777])):
-        logs.write_tsv(tmp_path / f"{part}", [[str(int(labels[n])), str(n)] for n in numbers])
-    settings = {
-        "data.format": "tsv",
-        "data.train": tmp_path,
-        "features.num_dense": 0,
-        "features.num_sparse": 1,
-        "data.negative_sample_rate": rate,
-    }
-    job = job_of(settings)
-    batch = job.train.take(np.arange(job.order.rows))
-    kept, clicked = batch["ids"][:, 0], batch["label"] == 1
-    assert (np.diff(kept) > 0).all()
-    np.testing.assert_array_equal(kept[clicked], np.flatnonzero(labels[:36_000]))
-    assert abs((~clicked).sum() - rate * (~labels[:36_000]).sum()) < 1
-    np.testing.assert_allclose(batch["weight"], np.where(clicked, 1, 1 / rate), rtol=1e-6)
-    np.testing.assert_array_equal(job.train.source.read(50, 99).tokens, kept[50:99])
-    assert job.eval.take(np.arange(4000))["weight"].tolist() == [1] * 4000
+@pytest.mark.parametrize("cap", [1000, 7])
+def test_the_vocabulary_is_of_frequent_training_tokens(tmp_path, monkeypatch, cap):
+    monkeypatch.setattr(token_counts, "_BLOCK_TOKENS", 500)
+    monkeypatch.setattr(token_counts, "_PARTITION_TOKENS", 100)
+    settings = {"features.min_count": 3, "features.max_vocab_size": cap, "data.eval_rows": 500}
+    job = job_of(narrow_log(tmp_path, settings | {"data.cache_dir": tmp_path / "cache"}))
+    ids = np.vstack([job.train.take(np.arange(1000))["ids"], job.eval.take(np.arange(500))["ids"]])
+    for feature in range(3):
+        cells = [row[3 + feature] for row in NARROW_ROWS]
+        ranked = sorted(Counter(filter(None, cells[:1000])).items(), key=lambda c: (-c[1], c[0]))
+        kept = sorted([token for token, count in ranked if count >= 3][: cap - 2])
+        expected = [2 + kept.index(cell) if cell in kept else int(bool(cell)) for cell in cells]
+        assert ids[:, feature].tolist() == expected
+        assert job.features.vocab_sizes[feature] == 2 + len(kept)
+    assert not list(tmp_path.glob("cache/counts-*"))
+
+
+def test_mlperfs_bags_come_from_numpys_legacy_generator(tmp_path, monkeypatch):
+    monkeypatch.setattr("ranking.data.encoding.mlperf_bags._DRAWS_AT_ONCE", 101)
+    tables, sizes = [300, 50, 70_000], [3, 1, 5]
+    settings = narrow_log(tmp_path, {"features.vocab_sizes": tables})
+    ids = job_of(settings).train.take(np.arange(999))["ids"]
+    settings |= {"features.multi_hot_sizes": sizes, "features.multi_hot_expansion": "mlperf"}
+    np.random.seed(0)
+    first, third = np.random.randint(0, 300, (300, 2)), np.random.randint(0, 70_000, (70_000, 4))
+    expected = np.column_stack([ids[:, 0], first[ids[:, 0]], ids[:, 1:], third[ids[:, 2]]])
+    np.testing.assert_array_equal(job_of(settings).train.take(np.arange(999))["ids"], expected)

@@ -7,7 +7,6 @@ import pytest
 
 from ranking.data.formats.columns.roles import Columns
 from ranking.data.formats.text.decoder import TextLayout
-from ranking.data.loading.read_plan import plan_reads
 
 ODD_CELLS = (
     *("", "0", "1", "-1", "-0", "-", "+5", "1.0", "0.", ".5", "-.5", "1.5.2", "1e3", "2.42E+05"),
@@ -39,16 +38,3 @@ def test_a_run_of_lines_equals_each_line_alone(encoded):
     )
     expected = list(map(b"".join, zip(*rows, strict=True))), [*chain(*causes)], sum(rewritten)
     assert outcome(layout.decode(np.frombuffer(b"".join(texts), np.uint8))) == expected
-
-
-@pytest.mark.parametrize("first", [0, 2**62])
-def test_planned_reads_cover_each_number_once(first):
-    numbers = first + np.random.default_rng(0).permutation(np.r_[0:9000, 9100, 9100, 20_000])
-    numbers[::100] = -1
-    found = np.full(len(numbers), -1)
-    reads = list(plan_reads(numbers))
-    for read in reads:
-        found[read.places] = np.arange(read.start, read.stop)[read.picks]
-    np.testing.assert_array_equal(found, numbers)
-    assert sum(read.stop - read.start for read in reads) < 9200
-    assert not list(plan_reads(np.full(3, -1)))

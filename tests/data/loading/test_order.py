@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ranking.data.loading.order import Order
 from ranking.training.job import Worker
 from tests.support import logs
-from tests.support.runs import assert_same_batches, batches_of, job_of
+from tests.support.runs import assert_same_batches, batches_of
 
 
 @st.composite
@@ -105,11 +105,3 @@ def test_batches_hold_the_rows_that_they_name_on_any_number_of_workers(tmp_path)
     shares = zip(*(batches_of(settings, Worker(rank, 2), 37) for rank in range(2)), strict=True)
     joined = [{name: np.concatenate([a[name], b[name]]) for name in a} for a, b in shares]
     assert_same_batches(joined, alone[37:])
-
-
-def test_the_last_rows_are_held_out(tmp_path):
-    rows = logs.encoded_rows(1000)
-    job = job_of({"data.format": "tsv", "data.train": logs.write_tsv(tmp_path / "a.tsv", rows)})
-    assert (job.train.source.rows, job.eval.source.rows) == (900, 100)
-    ids = logs.parse_rows(rows[900:], encoded=True)[2]
-    np.testing.assert_array_equal(job.eval.source.read(0, 100).tokens, ids.ravel())

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections import Counter
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -10,10 +9,10 @@ import pytest
 import tensorflow as tf
 
 from ranking import ConfigError, DataError, cli
-from ranking.data.encoding import token_counts
 from ranking.data.prepared.writing import SplitWriter
 from ranking.training.job import Worker
 from tests.support import logs
+from tests.support.commands import run_command
 from tests.support.runs import (
     SMALL_MODEL,
     assert_same_batches,
@@ -33,12 +32,19 @@ def raw(tmp_path):
     return logs.write_tsv(tmp_path / "raw.tsv", ROWS)
 
 
-def prepare(source, output, settings=None, status=0):
+def words_of(source, output, settings):
     base = {"output": output, "shard_rows": 400, "cluster.num_workers": 0, **SHAPE}
     overrides = base | ({"input": source} if source else {}) | (settings or {})
-    words = [f"{key}={value}".replace(" ", "") for key, value in overrides.items()]
-    assert cli.main(["prepare", *words]) == status
+    return [f"{key}={value}".replace(" ", "") for key, value in overrides.items()]
+
+
+def prepare(source, output, settings=None):
+    run_command("prepare", *words_of(source, output, settings))
     return output
+
+
+def exit_status(source, output, settings=None):
+    return cli.main(["prepare", *words_of(source, output, settings)])
 
 
 def reading(path, settings=None):
@@ -115,35 +121,6 @@ def test_training_on_a_moved_copy_needs_no_scan_and_equals_training_on_raw(tmp_p
     assert carried.read_bytes() == (folder / "_vocabulary.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("cap", [1000, 7])
-def test_the_vocabulary_is_of_frequent_training_tokens(raw, monkeypatch, tmp_path, cap):
-    monkeypatch.setattr(token_counts, "_BLOCK_TOKENS", 500)
-    monkeypatch.setattr(token_counts, "_PARTITION_TOKENS", 100)
-    settings = {"features.min_count": 3, "features.max_vocab_size": cap, "data.eval_rows": 500}
-    job = job_of(reading(raw, SHAPE | settings | {"data.cache_dir": tmp_path / "cache"}))
-    ids = np.vstack([job.train.take(np.arange(1000))["ids"], job.eval.take(np.arange(500))["ids"]])
-    for feature in range(3):
-        cells = [row[3 + feature] for row in ROWS]
-        ranked = sorted(Counter(filter(None, cells[:1000])).items(), key=lambda c: (-c[1], c[0]))
-        kept = sorted([token for token, count in ranked if count >= 3][: cap - 2])
-        expected = [2 + kept.index(cell) if cell in kept else int(bool(cell)) for cell in cells]
-        assert ids[:, feature].tolist() == expected
-        assert job.features.vocab_sizes[feature] == 2 + len(kept)
-    assert not list(tmp_path.glob("cache/counts-*"))
-
-
-def test_mlperfs_bags_come_from_numpys_legacy_generator(raw, monkeypatch):
-    monkeypatch.setattr("ranking.data.encoding.mlperf_bags._DRAWS_AT_ONCE", 101)
-    tables, sizes = [300, 50, 70_000], [3, 1, 5]
-    settings = reading(raw, SHAPE | {"features.vocab_sizes": tables})
-    ids = job_of(settings).train.take(np.arange(999))["ids"]
-    settings |= {"features.multi_hot_sizes": sizes, "features.multi_hot_expansion": "mlperf"}
-    np.random.seed(0)
-    first, third = np.random.randint(0, 300, (300, 2)), np.random.randint(0, 70_000, (70_000, 4))
-    expected = np.column_stack([ids[:, 0], first[ids[:, 0]], ids[:, 1:], third[ids[:, 2]]])
-    np.testing.assert_array_equal(job_of(settings).train.take(np.arange(999))["ids"], expected)
-
-
 def test_the_shuffle_is_global_seeded_and_spares_the_evaluation_rows(tmp_path, monkeypatch):
     monkeypatch.setattr("ranking.data.prepared.writing._SPILL_ROWS", 700)
     source = logs.write_tsv(
@@ -188,7 +165,7 @@ def test_run_again_it_keeps_finished_shards_and_gives_the_same(tmp_path, raw, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(SplitWriter, "write", die_at_the_third)
-        prepare(raw, folder, settings, status=130)
+        assert exit_status(raw, folder, settings) == 130
     with pytest.raises(DataError, match="is not finished"):
         job_of(reading(folder))
     kept = (folder / "train" / "part-00001.parquet").stat().st_ino
@@ -210,7 +187,7 @@ def test_a_folder_inside_the_input_can_be_checked_and_mended(tmp_path, raw):
 
 
 def test_keys_that_would_have_no_effect_or_the_wrong_one_are_refused(tmp_path, raw, capsys):
-    prepare(raw, tmp_path / "out", {"data.class_weights": [1, 9]}, status=2)
+    assert exit_status(raw, tmp_path / "out", {"data.class_weights": [1, 9]}) == 2
     assert "Give it to train" in capsys.readouterr().err
     folder = prepare(raw, tmp_path / "out", {"features.min_count": 2})
     with pytest.raises(ConfigError, match=r"data\.weight_column is set"):
@@ -221,13 +198,13 @@ def test_keys_that_would_have_no_effect_or_the_wrong_one_are_refused(tmp_path, r
 
 def test_an_output_is_never_overwritten(tmp_path, raw, capsys):
     before = contents(prepare(raw, tmp_path / "out"))
-    prepare(raw, tmp_path / "out", {"features.vocab_sizes": 9}, status=2)
+    assert exit_status(raw, tmp_path / "out", {"features.vocab_sizes": 9}) == 2
     assert "encoding.vocab_sizes would differ" in capsys.readouterr().err
-    prepare(logs.write_tsv(raw, ROWS[::-1]), tmp_path / "out", status=2)
+    assert exit_status(logs.write_tsv(raw, ROWS[::-1]), tmp_path / "out") == 2
     assert "origin.input would differ" in capsys.readouterr().err
-    prepare(raw, tmp_path, status=2)
+    assert exit_status(raw, tmp_path) == 2
     assert "holds other files" in capsys.readouterr().err
-    prepare(None, tmp_path / "new", status=2)
+    assert exit_status(None, tmp_path / "new") == 2
     assert "needs input" in capsys.readouterr().err
     assert contents(tmp_path / "out") == before
 
@@ -266,7 +243,8 @@ def test_some_shards_or_rows_can_be_taken_alone(tmp_path, raw):
 
 def test_synthetic_rows_are_written_in_model_gardens_layout(tmp_path):
     settings = {"data.max_rows": 300, "features.multi_hot_sizes": [3, 1, 2]}
-    folder = prepare(None, tmp_path / "out", settings | {"data": "synthetic", "format": "tfrecord"})
+    folder = tmp_path / "out"
+    assert exit_status(None, folder, settings | {"data": "synthetic", "format": "tfrecord"}) == 0
     records = next(
         iter(tf.data.TFRecordDataset(folder / "train" / "part-00000.tfrecord").batch(999))
     )

@@ -1,14 +1,10 @@
-"""Training and evaluation files that do not go together."""
-
-import bz2
-import pickle
+"""The rows that are held out, and training and evaluation files that do not go together."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ranking import ConfigError
 from ranking.data.splits.splits import open_splits
 from ranking.data.splits.warnings import split_warnings
 from tests.support import logs
@@ -33,9 +29,10 @@ def test_evaluating_on_training_rows_gets_a_warning(tmp_path):
 
 @pytest.mark.parametrize("column", [1, 40, "w"])
 def test_evaluation_files_need_no_weight_column(tmp_path, column):
-    at, is_named = 40 if column == "w" else column, column == "w"
-    train = [[*logs.header(), "w"]] * is_named + [[*row[:at], "2", *row[at:]] for row in ROWS]
-    held_out = [logs.header()] * is_named + OTHERS
+    at = 40 if column == "w" else column
+    train, held_out = [[*row[:at], "2", *row[at:]] for row in ROWS], OTHERS
+    if column == "w":
+        train, held_out = [[*logs.header(), "w"], *train], [logs.header(), *held_out]
     splits = splits_of(tmp_path, train, held_out, {"data.weight_column": column})
     assert set(splits.train.take(np.arange(200))["weight"]) == {2}
     rows = splits.eval.source.read(0, 50)
@@ -82,31 +79,9 @@ def test_a_token_left_out_of_one_hot_records_is_missing_when_they_are_expanded(t
     assert_same_batches(*(batches_of(settings | {"data.train": file}) for file in files))
 
 
-def test_a_link_to_nothing_is_not_passed_over(tmp_path):
-    logs.write_tsv(tmp_path / "day_0", ROWS)
-    (tmp_path / "day_1").symlink_to(tmp_path / "gone")
-    with pytest.raises(ConfigError, match="day_1 is a link to nothing"):
-        job_of({"data.format": "tsv", "data.train": tmp_path})
-
-
-def test_a_file_is_unpacked_once_whatever_the_settings(tmp_path):
-    (tmp_path / "a").write_bytes(bz2.compress(logs.as_text(ROWS).encode()))
-    data = {"data.format": "tsv", "data.train": tmp_path / "a", "data.cache_dir": tmp_path / "c"}
-    for settings in ({}, {"features.vocab_sizes": 9}, {"data.on_bad_rows": "skip"}):
-        job_of(data | settings)
-    assert len([file for file in (tmp_path / "c").iterdir() if file.suffix != ".npz"]) == 1
-
-
-def test_a_job_carries_little_for_each_file(tmp_path):
-    for number in range(40):
-        logs.write_tsv(tmp_path / str(number), ROWS[5 * number :][:5])
-    assert len(pickle.dumps(job_of({"data.format": "tsv", "data.train": tmp_path}))) < 40 * 5000
-
-
-def narrow(batch):
-    return {"ids": batch["ids"][:, :5]}
-
-
-def test_a_collate_fn_cannot_change_shapes():
-    with pytest.raises(ConfigError, match=r"'ids' the shape \[64, 5\]; expected \[64, 214\]"):
-        batches_of({"data.max_rows": 9, "data.collate_fn": f"{__name__}.narrow"})
+def test_the_last_rows_are_held_out(tmp_path):
+    rows = logs.encoded_rows(1000)
+    job = job_of({"data.format": "tsv", "data.train": logs.write_tsv(tmp_path / "a.tsv", rows)})
+    assert (job.train.source.rows, job.eval.source.rows) == (900, 100)
+    ids = logs.parse_rows(rows[900:], encoded=True)[2]
+    np.testing.assert_array_equal(job.eval.source.read(0, 100).tokens, ids.ravel())

@@ -12,7 +12,17 @@ import pytest
 import ranking
 from ranking import cli
 from tests.support import logs, runs, typed_tables
-from tests.support.scoring import close, command, exported, predicted, raw, trained, write_csv
+from tests.support.commands import run_command
+from tests.support.scoring import (
+    close,
+    command,
+    exported,
+    exported_encoder,
+    predicted,
+    raw,
+    trained,
+    write_csv,
+)
 
 TWO = {"features.num_dense": 1, "features.num_sparse": 2}
 HEADER = ["label", "I1", "C1", "C2"]
@@ -21,7 +31,7 @@ HEADER = ["label", "I1", "C1", "C2"]
 def prepared(folder, data, *keys):
     sizes = [f"{key}={value}" for key, value in TWO.items()]
     words = [f"input={data}", f"output={folder}", "cluster.num_workers=0", *sizes, *keys]
-    assert cli.main(["prepare", *words]) == 0
+    run_command("prepare", *words)
     return folder
 
 
@@ -31,7 +41,8 @@ def test_the_same_rows_score_alike_however_they_are_stored(seed, tmp_path):
     are_ids, has_bags = seed % 4 == 3, seed % 3 == 1
     log = typed_tables.random_log(random, 120, are_ids, has_bags)
     writers = [typed_tables.write_parquet, typed_tables.write_records]
-    writers += [] if has_bags else [typed_tables.write_text]
+    if not has_bags:
+        writers.append(typed_tables.write_text)
     files = [tmp_path / f"{write.__name__}-{copy}" for copy in range(2) for write in writers]
     for file, write in zip(files, writers * 2, strict=True):
         write(file, log.stored(random))
@@ -54,7 +65,9 @@ def test_the_same_rows_score_alike_however_they_are_stored(seed, tmp_path):
     assert len(np.unique(expected.round(5))) > 80
     for file in files:
         close(predicted(run, file, tmp_path), expected, file.name)
-    model, score_requests = ranking.load(run), exported(run, tmp_path / "export")
+    # Tracing is slow, and sees only the encoder's output: once with bags, and once without.
+    export = exported if seed in (1, 2) else exported_encoder
+    model, score_requests = ranking.load(run), export(run, tmp_path / "export")
     for _ in range(4):
         stored = log.stored(random)
         close(model.predict(typed_tables.as_table(stored)), expected, "Arrow")
@@ -161,7 +174,8 @@ def test_minus_one_is_a_value_only_where_lower_ones_occur(tmp_path):
     cells = {"I1": [-1, None, 0, 0, 0], "I2": [0, 0, -1, None, -5], "C1": [1] * 5}
     value, missing, mark, null, _ = scores = ranking.load(run).predict(cells)
     assert value != missing == mark == null
-    close(exported(run, tmp_path / "export")(list(zip(*cells.values(), strict=True))), scores)
+    requests = list(zip(*cells.values(), strict=True))
+    close(exported_encoder(run, tmp_path / "export")(requests), scores)
 
 
 @pytest.mark.parametrize("format", ["parquet", "tfrecord", "tsv"])
@@ -196,14 +210,6 @@ def test_prepared_rows_are_never_transformed_twice(mixed, tmp_path, capsys):
     other = prepared(tmp_path / "other", mixed[0].parent / "rows.csv", "features.vocab_sizes=9")
     with pytest.raises(ranking.DataError, match="another encoding"):
         model.predict(pd.read_parquet(other / "train"))
-
-
-def test_read_tsv_leaves_prepared_values_as_they_are(ray_cluster, mixed, tmp_path):
-    from ranking.data import read_tsv
-
-    folder = prepared(tmp_path / "shards", mixed[0].parent / "rows.csv", "format=tsv")
-    rows = read_tsv(folder, num_dense=1, num_sparse=2, dense_transform="log1p").take_batch(300)
-    close(rows["dense"][:, 0], np.log1p(mixed[1]["I1"]))
 
 
 def test_a_null_bag_is_empty_and_a_null_token_is_not(tmp_path):

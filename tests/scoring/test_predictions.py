@@ -14,12 +14,7 @@ from ranking import cli
 from tests.support import logs
 from tests.support.paths import ROOT
 from tests.support.scored_rows import IDS, NEW, as_table, with_ids
-from tests.support.scoring import (
-    close,
-    command,
-    predicted_cells,
-    write_csv,
-)
+from tests.support.scoring import close, command, predicted_cells, write_csv
 
 
 def test_bad_rows_stop_it_or_leave_a_visible_gap(run, expected, tmp_path, refused):
@@ -36,7 +31,7 @@ def test_bad_rows_stop_it_or_leave_a_visible_gap(run, expected, tmp_path, refuse
     for name, ids in {
         "keyed.csv": {"Id": [IDS[at] for at in good]},
         "keyed.parquet": {"id": [IDS[at] for at in good]},
-        "bare.tsv": {"row": [str(at + 2500 * (at >= 600)) for at in good]},
+        "bare.tsv": {"row": [str(at + 2500 if at >= 600 else at) for at in good]},
     }.items():
         cells = predicted_cells(run, tmp_path / name, tmp_path, "data.on_bad_rows=skip")
         close(np.array(cells.pop("probability"), float), expected[good])

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from ranking.core.errors import ConfigError, DataError
 from ranking.data import from_tf, read_tfrecords, to_tf, write_tfrecords
-from ranking.data.api import from_tf as tf_import
 from tests.support.example_records import schema_of
 from tests.support.logs import write_tfrecord
 
@@ -137,7 +136,7 @@ def test_what_from_tf_cannot_take():
 
 
 def test_the_driver_holds_one_block_at_a_time(monkeypatch):
-    monkeypatch.setattr(tf_import, "_BLOCK_BYTES", 4 << 20)
+    monkeypatch.setattr("ranking.data.api.from_tf._BLOCK_BYTES", 4 << 20)
     batches = Dataset.range(2048).map(lambda n: tf.fill([4096], n)).batch(16)  # 64 MiB
     held, put = [], ray.put
 

@@ -7,12 +7,7 @@ import pytest
 
 import ranking
 from tests.support.scored_rows import NEW, as_table
-from tests.support.scoring import (
-    NAMES,
-    close,
-    predicted,
-    write_csv,
-)
+from tests.support.scoring import NAMES, close, predicted, write_csv
 
 
 def test_tables_in_memory(model, home, expected):

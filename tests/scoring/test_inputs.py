@@ -77,7 +77,7 @@ def test_encoded_layouts_and_ids_beyond_their_tables(run_on_ids, tmp_path):
     close(np.array(cells["probability"], float), expected)
     assert cells["id"] == list(map(str, columns["id"]))
 
-    bags = {n: [[i] * (i > 0) for i in columns[n].tolist()] for n in NAMES[1 + DENSE :]}
+    bags = {n: [[i] if i > 0 else [] for i in columns[n].tolist()] for n in NAMES[1 + DENSE :]}
     close(ranking.load(run_on_ids).predict(columns | bags), expected)
     scores = evaluated(run_on_ids, tmp_path, f"input={tmp_path / 'ids.tsv'}")
     assert scores["unknown_ids"] == (ids >= 100).sum() > 0

@@ -15,6 +15,7 @@ from ranking.core.errors import ConfigError, DataError
 from ranking.data import Collate, read_tsv, to_tf
 from ranking.data.loading.arrow import to_table
 from ranking.data.loading.to_keras import packed_dataset
+from tests.support.commands import run_command
 from tests.support.logs import encoded_rows, parse_rows, raw_rows, write_tsv
 from tests.support.paths import ROOT
 
@@ -60,6 +61,16 @@ def test_a_token_has_one_id_in_every_file(ray_cluster, tmp_path):
     np.testing.assert_array_equal(whole["ids"][150:], tail["ids"])
     assert whole["ids"].shape == (200, 26)
     assert 50_000 < whole["ids"].max() < 100_000
+
+
+def test_prepared_values_are_left_as_they_are(ray_cluster, tmp_path):
+    rows, folder = raw_rows(300, **SHAPE), tmp_path / "shards"
+    keys = [f"input={write_tsv(tmp_path / 'log.tsv', rows)}", f"output={folder}", "format=tsv"]
+    keys += [f"features.{name}={count}" for name, count in SHAPE.items()]
+    run_command("prepare", *keys, "cluster.num_workers=0")
+    dense = read_tsv(folder, dense_transform="log1p", **SHAPE).take_batch(300)["dense"]
+    counts = np.nan_to_num(parse_rows(rows, num_dense=2)[1])
+    np.testing.assert_allclose(dense, np.log1p(np.maximum(counts, 0)), rtol=0, atol=2e-6)
 
 
 def test_mistakes_are_found_before_any_row_is_asked_for(log):
