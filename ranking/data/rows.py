@@ -57,10 +57,12 @@ class RawRows:
 
     def select(self, keep: np.ndarray) -> "RawRows":
         """The rows where `keep`, bool [N], is true."""
-        tokens = self.tokens[np.repeat(keep, self.lengths.sum(axis=1))]
-        return RawRows(
-            self.label[keep], self.weight[keep], self.dense[keep], tokens, self.lengths[keep]
-        )
+        if len(self.tokens) == self.lengths.size and self.lengths.all():  # one token in each bag
+            tokens = self.tokens.reshape(self.lengths.shape).compress(keep, axis=0).ravel()
+        else:
+            tokens = self.tokens[np.repeat(keep, self.lengths.sum(axis=1))]
+        dense, lengths = self.dense.compress(keep, axis=0), self.lengths.compress(keep, axis=0)
+        return RawRows(self.label[keep], self.weight[keep], dense, tokens, lengths)
 
     def with_empty_bags(self, features: Sequence[int]) -> "RawRows":
         """For these features, which have one token a row, a missing one becomes an empty bag."""

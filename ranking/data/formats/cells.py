@@ -17,15 +17,16 @@ IDS, PLAIN_TOKENS, V1_TOKENS = range(3)  # how the kernels read a sparse cell
 INVALID = -2
 MISSING_SPELLINGS = ("", "na", "n/a", "nan", "null", "none", "\\n", "#n/a", "<na>")
 
-HEX_VALUE = np.full(256, 255, np.uint8)
-HEX_VALUE[np.frombuffer(b"0123456789abcdefABCDEF", np.uint8)] = [*range(16), *range(10, 16)]
+_HEX_VALUE = np.full(256, 255, np.uint8)
+_HEX_VALUE[np.frombuffer(b"0123456789abcdefABCDEF", np.uint8)] = [*range(16), *range(10, 16)]
 
 _MISSING_WORDS = np.array([int.from_bytes(word.encode()) for word in MISSING_SPELLINGS])
 _FALSE, _TRUE = int.from_bytes(b"false"), int.from_bytes(b"true")
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _ONE, _NINE, _E = b"+,-.019e"
-_NEWLINE, _RETURN, _SPACE, _QUOTE = b'\n\r "'
+_SPACE, _QUOTE = b' "'
 _UPPER_A, _UPPER_Z, _TO_LOWER = ord("A"), ord("Z"), 32
 _FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(200)])
 _MAX_POWER = 400  # beyond any float, and so it bounds the zeros that are spelled out
 
 
@@ -36,25 +37,7 @@ def reading_of(encoded: bool, rule: TokenRule) -> int:
 
 
 @kernel()
-def find_cell(data: np.ndarray, start: int, delimiter: int) -> tuple[int, int, int]:
-    """The bounds of a cell's text, without quotes and spaces, and the position of its end mark."""
-    while data[start] == _SPACE and delimiter != _SPACE:
-        start += 1
-    end, quoted = start, False
-    while data[end] != _NEWLINE and (quoted or data[end] != delimiter):
-        if data[end] == _QUOTE and data[start] == _QUOTE:
-            quoted = not quoted
-        end += 1
-    stop = end
-    while stop > start and (data[stop - 1] == _SPACE or data[stop - 1] == _RETURN):
-        stop -= 1
-    if stop - start >= 2 and data[start] == _QUOTE and data[stop - 1] == _QUOTE:
-        start, stop = _trimmed(data, start + 1, stop - 1)
-    return start, stop, end
-
-
-@kernel()
-def _trimmed(data: np.ndarray, start: int, stop: int) -> tuple[int, int]:
+def trimmed(data: np.ndarray, start: int, stop: int) -> tuple[int, int]:
     while start < stop and data[start] == _SPACE:
         start += 1
     while start < stop and data[stop - 1] == _SPACE:
@@ -95,7 +78,7 @@ def _boolean(data: np.ndarray, start: int, stop: int) -> int:
 @kernel()
 def parse_number(data: np.ndarray, start: int, stop: int, point: int) -> tuple[bool, float]:
     """(whether it is a number or missing, its value or NaN). `point` is the decimal mark."""
-    start, stop = _trimmed(data, start, stop)
+    start, stop = trimmed(data, start, stop)
     if is_missing(data, start, stop):
         return True, np.nan
     truth = _boolean(data, start, stop)
@@ -110,7 +93,8 @@ def parse_number(data: np.ndarray, start: int, stop: int, point: int) -> tuple[b
             digits += 1
             if mantissa < 10**17:
                 mantissa = mantissa * 10 + byte - _ZERO
-                exponent -= in_fraction
+                if in_fraction:
+                    exponent -= 1
             elif not in_fraction:
                 exponent += 1
         elif byte == point and not in_fraction:
@@ -128,9 +112,6 @@ def parse_number(data: np.ndarray, start: int, stop: int, point: int) -> tuple[b
     scale = _POWERS_OF_TEN[min(abs(exponent), len(_POWERS_OF_TEN) - 1)]
     value = mantissa / scale if exponent < 0 else mantissa * scale
     return True, -value if negative else value
-
-
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(200)])
 
 
 @kernel()
@@ -165,7 +146,7 @@ def _without_zero_fraction(data: np.ndarray, start: int, stop: int) -> int:
 def parse_sparse(data: np.ndarray, start: int, stop: int, reading: int) -> int:
     """A token or an id, or MISSING. What is no id is INVALID."""
     if reading != V1_TOKENS:
-        start, stop = _trimmed(data, start, stop)
+        start, stop = trimmed(data, start, stop)
     stop = _without_zero_fraction(data, start, stop)
     is_minus_one = stop - start == 2 and data[start] == _MINUS and data[start + 1] == _ONE
     if is_minus_one or is_missing(data, start, stop):
@@ -201,7 +182,7 @@ def _hex(data: np.ndarray, start: int, stop: int) -> int:
         return INVALID
     value = 0
     for position in range(start, stop):
-        digit = HEX_VALUE[data[position]]
+        digit = _HEX_VALUE[data[position]]
         if digit > 15:
             return INVALID
         value = value << 4 | digit
@@ -224,7 +205,8 @@ def _decimal(data: np.ndarray, start: int, stop: int, as_id: bool) -> int:
     for place in range(max(top, 1) - 1, min(bottom, 0) - 1, -1):
         byte = np.int64(_ZERO)
         if bottom <= place < top:
-            position += data[position] == _POINT
+            if data[position] == _POINT:
+                position += 1
             byte = np.int64(data[position])
             position += 1
         if place == -1:

@@ -1,10 +1,11 @@
 """What the scan needs of a format."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+import pyarrow as pa
 
 from ranking.core.errors import DataError
 from ranking.data.formats.cells import TokenRule
@@ -98,3 +99,19 @@ class SelfIndexed(Protocol):
     @property
     def stated_rows(self) -> int | None:
         """The header's count, if bag sizes are fixed and `fetch` works without `pieces`."""
+
+
+@runtime_checkable
+class IdsInRecords(Protocol):
+    """A reader that finds the id column in what it has fetched. It may raise IdColumnError."""
+
+    def ids(self, data: Any, offsets: np.ndarray) -> pa.Array:
+        """Of the rows at these of `Decoded.offsets`."""
+
+
+@runtime_checkable
+class IdsApart(Protocol):
+    """A reader that reads the id column by itself. It may raise IdColumnError."""
+
+    def id_batches(self) -> Iterator[pa.Array]:
+        """Of all the records, bad ones too."""

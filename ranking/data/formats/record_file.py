@@ -3,8 +3,10 @@
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from ranking.core.errors import DataError
 from ranking.data.formats.columns.tokens_or_ids import appearance_of, holds_ids, spelled_numbers
@@ -15,11 +17,28 @@ from ranking.data.formats.reader import (
     Piece,
     ReadSettings,
 )
-from ranking.data.formats.records import NO_LIMIT, Decoded, RecordLayout
+from ranking.data.formats.records import NO_LIMIT, Decoded
 from ranking.data.formats.text.detection import detect_text
 
 _PIECE_BYTES = 2 << 20
 _DELIMITER_NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
+
+
+class RecordLayout(Protocol):
+    @property
+    def header_bytes(self) -> int: ...
+
+    def whole_records(self, data: bytes) -> int:
+        """How many bytes are complete records. Raises FramingError if the first never can be."""
+
+    def decode(self, data: Any, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
+        """Passes over `skip` records unread, then decodes up to `limit` good rows."""
+
+    def ids(self, data: Any, offsets: np.ndarray) -> pa.Array:
+        """The id column of the rows at these of `Decoded.offsets`."""
+
+    def place(self, record: int, offset: int) -> str:
+        """Words for a position after the header, such as "line 12"."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +54,14 @@ class RecordFile:
         with closing(self.content.blocks(seek_points, whole)) as blocks:
             yield from cut_at_records(blocks, self.layout.whole_records, self.layout.header_bytes)
 
-    def fetch(self, start: int, stop: int, seek_points: np.ndarray) -> np.ndarray:
+    def fetch(self, start: int, stop: int, seek_points: np.ndarray) -> Any:
         return self.content.read(start, stop, seek_points)
 
-    def decode(self, data: np.ndarray, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
+    def decode(self, data: Any, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
         return self.layout.decode(data, skip, limit)
+
+    def ids(self, data: Any, offsets: np.ndarray) -> pa.Array:
+        return self.layout.ids(data, offsets)
 
     def place(self, record: int, offset: int) -> str:
         return self.layout.place(record, offset)

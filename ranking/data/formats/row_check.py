@@ -1,11 +1,11 @@
 """The one check that decides which rows are bad. A format only says what it could not decode."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
 from ranking.data.formats.columns.roles import Columns
 from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault
@@ -18,24 +18,24 @@ MAX_BAG_SIZE = 65_536
 _NOT_A_NUMBER_BITS = np.uint32(0x7FDBAD00)
 NOT_A_NUMBER = _NOT_A_NUMBER_BITS.view(np.float32)
 
+_NO_FLAW, _LABEL, _WEIGHT, _NUMBER, _BAG_SIZE, _NO_ID, _BEYOND_TABLE = range(7)
 _MAX_WEIGHT = 3e38
-
-Quote = Callable[[int, int, int], str]  # of (row, column, index among the column's values there)
-_Flaw = tuple[np.ndarray, Callable[[int], str]]  # the rows that have it, and words for one of them
+_ROWS_AT_ONCE = 16  # one row is too short a loop for vector instructions
 
 
 @dataclass(frozen=True)
 class Unchecked:
     """N records in a run, each as a row, whatever is in it.
 
-    What is no number is NaN as a label or weight, and NOT_A_NUMBER as a dense value. What is no id
-    is below MISSING. Labels and weights may be float64, so that 1 + 1e-9 is not taken for 1.
+    Without a column for them, labels are 0 and weights 1. Both may be float64, so that 1 + 1e-9 is
+    not taken for 1. What is no number is NaN as a label or weight, and NOT_A_NUMBER as a dense
+    value. What is no id is below MISSING.
     """
 
     rows: RawRows
     first_record: int
     offsets: np.ndarray  # int64 [N]
-    quote: Quote  # a value as the file has it, for a message
+    quote: Callable[[int, int, int], str]  # for a message: the value at (row, column, index in it)
     undecoded: np.ndarray  # bool [N]: such a row's values mean nothing, but its lengths must hold
     why_undecoded: Callable[[int], str]
     blank: np.ndarray | None = None  # bool [N]: if it is no good row, it is no bad one either
@@ -54,122 +54,176 @@ class RowCheck:
 
     def passes(self, rows: RawRows) -> bool:
         """Whether every row is good."""
-        return next(self._flaws(rows, lambda row, column, index: ""), None) is None
+        return not self._flaws(rows)[0].any()
 
     def keep_good(self, found: Unchecked, limit: int = NO_LIMIT) -> Decoded:
         """The first `limit` good rows, and the faults of the bad ones before the last of them."""
-        flaws = [(found.undecoded, found.why_undecoded), *self._flaws(found.rows, found.quote)]
-        are_flawed = np.logical_or.reduce([has_it for has_it, _ in flaws])
-        good = np.flatnonzero(~are_flawed)[:limit]
-        records = int(good.max(initial=-1)) + 1 if len(good) == limit else len(are_flawed)
-
-        are_bad = are_flawed if found.blank is None else are_flawed & ~found.blank
-        bad = np.flatnonzero(are_bad[:records])
-        faults = []
-        for row in bad[:MAX_LISTED_FAULTS].tolist():
-            cause = next(describe(row) for has_it, describe in flaws if has_it[row])
-            faults.append(Fault(found.first_record + row, int(found.offsets[row]), cause))
-
-        rows = found.rows
+        rows, first = found.rows, found.first_record
+        flaws, places = self._flaws(rows)
+        are_good = ~np.logical_or(flaws, found.undecoded)
+        good = are_good.nonzero()[0][:limit]
+        records, bad = len(rows), []
         if len(good) < len(rows):
-            rows = rows.select(~are_flawed & (np.arange(len(rows)) < records))
+            if len(good) == limit:
+                records = int(good.max(initial=-1)) + 1
+            are_fine = are_good if found.blank is None else are_good | found.blank
+            bad = np.flatnonzero(~are_fine[:records]).tolist()
+            rows = rows.select(are_good & (np.arange(len(rows)) < records))
+
+        faults = []
+        for row in bad[:MAX_LISTED_FAULTS]:
+            if found.undecoded[row]:
+                cause = found.why_undecoded(row)
+            else:
+                cause = self._cause(found, row, flaws[row], *places[row].tolist())
+            faults.append(Fault(first + row, int(found.offsets[row]), cause))
+
         label, weight = rows.label.astype(np.float32), rows.weight.astype(np.float32)
-        rows = replace(rows, label=label, weight=weight)
-        decoded = Decoded(rows, found.offsets[good], found.first_record + records, len(bad), faults)
-        if found.rewritten is None or not (counts := found.rewritten[good]).any():
+        rows = RawRows(label, weight, rows.dense, rows.tokens, rows.lengths)
+        decoded = Decoded(rows, found.offsets[good], first + records, len(bad), faults)
+        if found.rewritten is None or not np.count_nonzero(counts := found.rewritten[good]):
             return decoded
-        first = found.first_record + int(good[counts > 0][0])
-        return replace(decoded, rewritten_tokens=int(counts.sum()), first_rewritten=first)
+        first_rewritten = first + int(good[counts > 0][0])
+        return replace(decoded, rewritten_tokens=int(counts.sum()), first_rewritten=first_rewritten)
 
-    def _flaws(self, rows: RawRows, quote: Quote) -> Iterator[_Flaw]:
-        """Those that some row has. Of a row's flaws, the first is reported."""
-        if not len(rows):
-            return
-        label, weight = self.columns.label, self.columns.weight
-        if label is not None and (are_bad := (rows.label != 0) & (rows.label != 1)).any():
-            yield are_bad, lambda row: f"the label is {quote(row, label, 0)}; expected 0 or 1"
-        if weight is not None:
-            are_good = (rows.weight >= 0) & (rows.weight < np.float64(_MAX_WEIGHT))
-            if not are_good.all():
-                expected = "expected a finite number, 0 or more"
-                yield ~are_good, lambda row: f"the weight is {quote(row, weight, 0)}; {expected}"
-        yield from self._unreadable_numbers(rows.dense, quote)
-        if self.bag_sizes is not None:
-            yield from self._wrong_bag_sizes(rows.lengths, np.array(self.bag_sizes, np.int32))
-        if self.encoded:
-            yield from self._wrong_ids(rows, quote)
+    def _flaws(self, rows: RawRows) -> tuple[np.ndarray, np.ndarray]:
+        flaws, places = _find_flaws(
+            np.ascontiguousarray(rows.label, np.float64),
+            np.ascontiguousarray(rows.weight, np.float64),
+            np.ascontiguousarray(rows.dense).view(np.uint32),
+            rows.tokens,
+            np.ascontiguousarray(rows.lengths),
+            *self._bounds,
+        )
+        return flaws, places
 
-    def _unreadable_numbers(self, dense: np.ndarray, quote: Quote) -> Iterator[_Flaw]:
-        are_wrong = dense.view(np.uint32) == _NOT_A_NUMBER_BITS
-
-        def describe(row: int) -> str:
-            width = dense.shape[1] // len(self.columns.dense)
-            position, index = divmod(int(are_wrong[row].argmax()), width)
-            column = self.columns.dense[position]
-            return f"{self.columns.names[column]} is {quote(row, column, index)}; expected a number"
-
-        if are_wrong.any():
-            yield are_wrong.any(axis=1), describe
-
-    def _wrong_bag_sizes(self, lengths: np.ndarray, sizes: np.ndarray) -> Iterator[_Flaw]:
-        most = np.where(sizes == ANY_COUNT, MAX_BAG_SIZE, np.minimum(sizes, MAX_BAG_SIZE))
+    @functools.cached_property
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each feature's least and greatest bag size, and last id. Empty where there are none."""
+        sizes = np.array(self.bag_sizes or (), np.int32)
         least = np.where((sizes == 1) & self.empty_is_missing, 0, np.maximum(sizes, 0))
-        if _all_between(lengths, least, most):
-            return
-        are_wrong = (lengths < least) | (lengths > most)
+        most = np.where(sizes == ANY_COUNT, MAX_BAG_SIZE, np.minimum(sizes, MAX_BAG_SIZE))
+        return least, most, np.array(self.id_limits if self.encoded else (), np.int64) - 1
 
-        def describe(row: int) -> str:
-            feature = int(are_wrong[row].argmax())
-            name, count = self.columns.names[self._column_of(feature)], lengths[row, feature]
-            if count > MAX_BAG_SIZE:
-                return f"{name} has {count} values; the limit is {MAX_BAG_SIZE}"
-            expected = f"expected {sizes[feature]} (features.multi_hot_sizes)"
-            return f"{name} has {count} values; {expected}"
+    def _cause(self, found: Unchecked, row: int, flaw: int, feature: int, index: int) -> str:
+        columns, lengths = self.columns, found.rows.lengths
+        if flaw == _LABEL:
+            assert columns.label is not None
+            return f"the label is {found.quote(row, columns.label, 0)}; expected 0 or 1"
+        if flaw == _WEIGHT:
+            assert columns.weight is not None
+            value = found.quote(row, columns.weight, 0)
+            return f"the weight is {value}; expected a finite number, 0 or more"
 
-        yield are_wrong.any(axis=1), describe
+        positions = columns.dense if flaw == _NUMBER else columns.sparse
+        is_one_list = len(positions) == 1
+        column = positions[0] if is_one_list else positions[feature]
+        name = columns.names[column]
+        if flaw == _NUMBER:
+            value = found.quote(row, column, feature if is_one_list else 0)
+            return f"{name} is {value}; expected a number"
+        if flaw == _BAG_SIZE:
+            assert self.bag_sizes is not None
+            expected = f"expected {self.bag_sizes[feature]} (features.multi_hot_sizes)"
+            if lengths[row, feature] > MAX_BAG_SIZE:
+                expected = f"the limit is {MAX_BAG_SIZE}"
+            return f"{name} has {lengths[row, feature]} values; {expected}"
 
-    def _wrong_ids(self, rows: RawRows, quote: Quote) -> Iterator[_Flaw]:
-        lengths, last_ids = rows.lengths, np.array(self.id_limits, np.int64) - 1
-        if np.array_equal(lengths[1:], lengths[:-1]):  # then one row's limits serve for all
-            most = np.repeat(last_ids, lengths[0])
-            ids = rows.tokens.reshape(len(rows), len(most))
-        else:
-            most = np.repeat(np.tile(last_ids, len(rows)), lengths.ravel())
-            ids = rows.tokens.reshape(1, len(most))
-        if _all_between(ids, np.full_like(most, MISSING), most):
-            return
-        wrong = np.flatnonzero((ids < MISSING) | (ids > most))
-        row_starts = offsets_of(lengths.sum(axis=1))
-
-        def describe(row: int) -> str:
-            position = int(wrong[np.searchsorted(wrong, row_starts[row])])
-            index, bag_starts = position - int(row_starts[row]), offsets_of(lengths[row])
-            feature = int(np.searchsorted(bag_starts, index, "right")) - 1
-            if len(self.columns.sparse) > 1:
-                index -= int(bag_starts[feature])
-            column = self._column_of(feature)
-            name, value = self.columns.names[column], quote(row, column, index)
-            if rows.tokens[position] < MISSING:
-                expected = "expected an id, 0 or more (for tokens: data.encoded=false)"
-                return f"{name} is {value}; {expected}"
-            return (
-                f"{name} has the id {value}, beyond its table of {self.id_limits[feature]} rows "
-                "(features.vocab_sizes)"
-            )
-
-        yield np.diff(np.searchsorted(wrong, row_starts)) > 0, describe
-
-    def _column_of(self, feature: int) -> int:
-        sparse = self.columns.sparse
-        return sparse[feature] if len(sparse) > 1 else sparse[0]
+        index_in_row = int(lengths[row, :feature].sum()) + index
+        value = found.quote(row, column, index_in_row if is_one_list else index)
+        if flaw == _NO_ID:
+            return f"{name} is {value}; expected an id, 0 or more (for tokens: data.encoded=false)"
+        return (
+            f"{name} has the id {value}, beyond its table of {self.id_limits[feature]} rows "
+            "(features.vocab_sizes)"
+        )
 
 
-@kernel(_nrt=False)
+@kernel()
+def _find_flaws(
+    label: np.ndarray,
+    weight: np.ndarray,
+    dense_bits: np.ndarray,
+    tokens: np.ndarray,
+    lengths: np.ndarray,
+    least_size: np.ndarray,
+    most_size: np.ndarray,
+    last_ids: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's first flaw [N], and its place [N, 2]: the feature, and the index in its bag."""
+    flaws, places = np.zeros(len(label), np.int8), np.empty((len(label), 2), np.int64)
+
+    def note(row: int, flaw: int, feature: int, index: int) -> None:
+        if flaws[row] == _NO_FLAW:
+            flaws[row], places[row, 0], places[row, 1] = flaw, feature, index
+
+    for row in range(len(label)):
+        if label[row] != 0 and label[row] != 1:
+            note(row, _LABEL, 0, 0)
+        if not 0 <= weight[row] < _MAX_WEIGHT:
+            note(row, _WEIGHT, 0, 0)
+
+    # The other flaws are looked for row by row only once a quick pass says that there may be one.
+    if _has(dense_bits.reshape(-1), _NOT_A_NUMBER_BITS):
+        for row in range(len(label)):
+            for feature in range(dense_bits.shape[1]):
+                if dense_bits[row, feature] == _NOT_A_NUMBER_BITS:
+                    note(row, _NUMBER, feature, 0)
+
+    if not _all_between(lengths.reshape(-1), least_size, most_size):
+        for row in range(len(label)):
+            for feature in range(lengths.shape[1]):
+                if not least_size[feature] <= lengths[row, feature] <= most_size[feature]:
+                    note(row, _BAG_SIZE, feature, 0)
+
+    if len(last_ids) and len(tokens) and not _ids_surely_fit(tokens, lengths, last_ids):
+        position = 0
+        for row in range(len(label)):
+            for feature in range(lengths.shape[1]):
+                for index in range(lengths[row, feature]):
+                    token = tokens[np.uintp(position + index)]
+                    if not MISSING <= token <= last_ids[feature]:
+                        note(row, _NO_ID if token < MISSING else _BEYOND_TABLE, feature, index)
+                position += lengths[row, feature]
+    return flaws, places
+
+
+@kernel()
+def _ids_surely_fit(tokens: np.ndarray, lengths: np.ndarray, last_ids: np.ndarray) -> bool:
+    """It can tell only where all rows have bags of the same sizes."""
+    sizes = lengths[0]
+    if not _all_between(lengths.reshape(-1), sizes, sizes):
+        return False
+    most = np.empty(len(tokens) // len(lengths), np.int64)
+    position = 0
+    for feature in range(len(sizes)):
+        for _ in range(sizes[feature]):
+            most[position] = last_ids[feature]
+            position += 1
+    return _all_between(tokens, np.full(len(most), MISSING), most)
+
+
+@kernel()
+def _has(values: np.ndarray, wanted: int) -> bool:
+    is_found = False
+    for at in range(len(values)):  # without a branch, so that it vectorizes
+        is_found |= values[at] == wanted
+    return is_found
+
+
+@kernel()
 def _all_between(values: np.ndarray, least: np.ndarray, most: np.ndarray) -> bool:
-    """Of [N, W] values, with both bounds for each column. It has no branch, so it vectorizes."""
+    """The bounds repeat along the values. Without bounds, all are within them."""
+    width = _ROWS_AT_ONCE * len(most)
+    if not width:
+        return True
+    lows, highs = np.empty(width, values.dtype), np.empty(width, values.dtype)
+    for start in range(0, width, len(most)):
+        for at in range(len(most)):
+            lows[start + at], highs[start + at] = least[at], most[at]
     is_outside = False
-    for row in range(values.shape[0]):
-        for column in range(values.shape[1]):
-            value = values[row, column]
-            is_outside |= (value < least[column]) | (value > most[column])
+    for start in range(0, len(values), width):
+        part = values[start : start + width]
+        for at in range(len(part)):  # without a branch, so that it vectorizes
+            is_outside |= (part[at] < lows[at]) | (part[at] > highs[at])
     return not is_outside

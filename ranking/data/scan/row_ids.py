@@ -7,19 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from ranking.core.errors import DataError
-from ranking.core.kernels.jit import kernel
 from ranking.data.formats.arrow_cells import is_text
-from ranking.data.formats.columnar.parquet import ParquetReader
-from ranking.data.formats.reader import IdColumnError
+from ranking.data.formats.reader import IdColumnError, IdsApart, IdsInRecords
 from ranking.data.formats.record_file import RecordFile
-from ranking.data.formats.text.decoder import TextLayout
-from ranking.data.formats.text.kernel import find_cell
 from ranking.data.scan.file_index import IndexedFile
 from ranking.data.scan.scan import Scan
 
 _MARKS_AT_ONCE = 32
 _ROWS_AT_ONCE = 16_384
-_NEWLINE, _QUOTE = b'\n"'
 
 
 def id_name(scan: Scan) -> str | None:
@@ -68,16 +63,13 @@ def _ids(file: IndexedFile) -> Iterator[pa.Array]:
 
 def _read_ids(file: IndexedFile) -> Iterator[pa.Array]:
     reader = file.reader
-    if isinstance(reader, ParquetReader):
+    if isinstance(reader, IdsApart):
         yield from _of_good_rows(file, reader.id_batches())
         return
+    assert isinstance(reader, IdsInRecords)
     kind = None
     for data, rows in _stretches(file):
-        if isinstance(reader, RecordFile) and isinstance(reader.layout, TextLayout):
-            ids = _text_ids(file, reader.layout, data, rows)
-        else:
-            assert isinstance(reader, RecordFile)
-            ids = _readable(reader.layout.ids(data, reader.decode(data, 0, rows).offsets))
+        ids = _readable(reader.ids(data, reader.decode(data, 0, rows).offsets))
         kind = kind or ids.type
         if len(ids) != rows or ids.type != kind:
             raise _unusable(file, "changes its type, or the file has changed since it was scanned")
@@ -127,22 +119,9 @@ def _of_good_rows(file: IndexedFile, batches: Iterator[pa.Array]) -> Iterator[pa
 
 
 def _readable(ids: pa.Array) -> pa.Array:
-    return _as_text(ids) if is_text(ids.type) else ids
-
-
-def _text_ids(file: IndexedFile, layout: TextLayout, data: np.ndarray, rows: int) -> pa.Array:
-    if file.index.findings.records == file.rows:  # each line is a row, so none need be decoded
-        starts = np.r_[0, np.flatnonzero(data[:-1] == _NEWLINE) + 1][:rows]
-    else:
-        starts = layout.decode(data, 0, rows).offsets
-    data = np.append(data, np.uint8(_NEWLINE))
-    data.flags.writeable = False  # one array type, so one compilation
-    text, edges = _cells(data, starts, layout.columns.id, ord(layout.delimiter))
-    buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
-    return _as_text(pa.Array.from_buffers(pa.large_binary(), len(starts), buffers))
-
-
-def _as_text(ids: pa.Array) -> pa.Array:
+    """Bytes as text."""
+    if not is_text(ids.type):
+        return ids
     try:
         return ids.cast(pa.string())
     except pa.ArrowInvalid:  # bytes that are not UTF-8 stay distinct
@@ -156,26 +135,3 @@ def _unusable(file: IndexedFile, cause: str) -> DataError:
         f"{file.file}: the id column {_id_column(file)} {cause}.\n"
         "Mend it, or name another in data.id_column."
     )
-
-
-@kernel()
-def _cells(
-    data: np.ndarray, line_starts: np.ndarray, column: int, delimiter: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """One cell of each line, end to end and unquoted, and their edges."""
-    text, edges = np.empty(len(data), np.uint8), np.zeros(len(line_starts) + 1, np.int64)
-    size = 0
-    for line in range(len(line_starts)):
-        begin = line_starts[line]
-        start, stop, end = find_cell(data, begin, delimiter)
-        for _ in range(column):
-            if data[end] != _NEWLINE:
-                begin = end + 1
-                start, stop, end = find_cell(data, begin, delimiter)
-        is_quoted = (data[begin:start] == _QUOTE).any() if start > begin else False
-        while start < stop:
-            text[size] = data[start]
-            size += 1
-            start += 2 if is_quoted and data[start] == data[start + 1] == _QUOTE else 1
-        edges[line + 1] = size
-    return text[:size], edges

@@ -2,29 +2,23 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
-from ranking.data.formats.cells import TokenRule, find_cell, reading_of
+from ranking.data.formats.cells import TokenRule, reading_of
 from ranking.data.formats.columns.roles import Columns
-from ranking.data.formats.records import (
-    BAD_COUNT,
-    MAX_LISTED_FAULTS,
-    NO_LIMIT,
-    TOO_LONG,
-    Decoded,
-    Fault,
-    FramingError,
-    describe_value_fault,
-)
-from ranking.data.formats.text import kernel as text_kernel
-from ranking.data.formats.text.kernel import MAX_LINE_BYTES, decode_lines
-from ranking.data.formats.text.plain_lines import NO_COLUMN
+from ranking.data.formats.records import NO_LIMIT, Decoded, FramingError
+from ranking.data.formats.row_check import RowCheck, Unchecked
+from ranking.data.formats.text import kernel
+from ranking.data.formats.text.fast_path import NO_COLUMN
+from ranking.data.formats.text.kernel import MAX_LINE_BYTES
+from ranking.data.formats.text.splitting import NEWLINE, column_text
 from ranking.data.rows import RawRows
 
-_NEWLINE = ord("\n")
 _LINE_TOO_LONG = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+_SHOWN_CHARACTERS = 40
 
 
 @dataclass(frozen=True)
@@ -49,89 +43,115 @@ class TextLayout:
         return size
 
     def decode(self, data: np.ndarray, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
-        cut_at = None
-        if not len(data) or data[-1] != _NEWLINE:
-            data = np.append(data, np.uint8(_NEWLINE))
-            cut_at = self._cut_last_line(data)
-            data = data[:cut_at]
-        data.flags.writeable = False  # one array type, so one compilation
-        num_sparse = len(self.columns.sparse)
-        room = min(limit, len(data) // len(self.columns.names) + 1)
-        rows = RawRows.empty(room, len(self.columns.dense), num_sparse, room * num_sparse)
-        offsets = np.empty(room, np.int64)
-        faults = np.empty((MAX_LISTED_FAULTS, 4), np.int64)
-        count, lines, bad_rows, rewritten, first_rewritten = decode_lines(
-            data,
-            ord(self.delimiter),
-            ord(self.decimal_point),
-            *self._plan,
-            skip,
-            rows.label,
-            rows.weight,
-            rows.dense,
-            rows.tokens.reshape(room, num_sparse),
-            offsets,
-            faults,
-        )
-        rows = rows.first(count, count * num_sparse)
-        rows.lengths.fill(1)
-        rows = rows.with_empty_bags(self.bag_features)
-        listed = [self._fault(data, *fault) for fault in faults[:bad_rows].tolist()]
-        if cut_at is not None and count < limit:
-            listed.append(Fault(lines, cut_at, "the row's last token is cut short"))
-            lines, bad_rows = lines + 1, bad_rows + 1
-        return Decoded(rows, offsets[:count], lines, bad_rows, listed, rewritten, first_rewritten)
+        ended = _with_last_newline(data)
+        may_be_cut = len(ended) > len(data)
+        position, line, wanted = kernel.skip_lines(ended, skip), skip, limit
+        parts = []
+        while True:
+            lines, position = self._lines(ended, position, line, wanted, may_be_cut)
+            part = self._check.keep_good(lines, limit)
+            parts.append(part)
+            line, limit = part.records, limit - len(part.rows)
+            if not limit or position == len(ended):
+                break
+            # Later lines make up for the bad ones, in growing steps through a run of those.
+            wanted = max(limit, 2 * (len(lines.rows) - len(part.rows)))
+        decoded = Decoded.join(parts)
+        if not self.bag_features:
+            return decoded
+        return replace(decoded, rows=decoded.rows.with_empty_bags(self.bag_features))
 
-    def _cut_last_line(self, data: np.ndarray) -> int | None:
-        """Its offset, if its last token alone is shorter than Criteo's eight digits."""
-        data.flags.writeable = False
-        offset = data[:-1].tobytes().rfind(b"\n") + 1
-        cells, last = split_line(data, offset, self.delimiter), len(self.columns.names) - 1
-        if self.encoded or len(cells) != last + 1 or last not in self.columns.sparse:
-            return None
-        lengths = {len(cells[at]) for at in self.columns.sparse if at != last and cells[at]}
-        return offset if lengths == {8} and re.fullmatch("[0-9a-f]{1,7}", cells[last]) else None
+    def ids(self, data: np.ndarray, offsets: np.ndarray) -> pa.Array:
+        data = _with_last_newline(data)
+        text, edges = column_text(data, offsets, self.columns.id, ord(self.delimiter))
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
+        return pa.Array.from_buffers(pa.large_binary(), len(offsets), buffers)
+
+    def _lines(
+        self, data: np.ndarray, position: int, first_line: int, wanted: int, may_be_cut: bool
+    ) -> tuple[Unchecked, int]:
+        """Up to `wanted` lines from `position` on, and the position after them."""
+        width, num_sparse = len(self.columns.names), len(self.columns.sparse)
+        room = min(wanted, (len(data) - position) // width + 1)
+        label, weight = np.empty(room, np.float64), np.empty(room, np.float64)
+        dense = np.empty((room, len(self.columns.dense)), np.float32)
+        tokens = np.empty((room, num_sparse), np.int64)
+        offsets = np.empty(room + 1, np.int64)
+        undecoded, blank = np.empty(room, np.bool_), np.empty(room, np.bool_)
+        widths, rewritten = np.empty(room, np.int32), np.empty(room, np.int32)
+        outputs = label, weight, dense, tokens, offsets, widths, undecoded, blank, rewritten
+        count = kernel.decode_lines(data, position, *self._plan, *outputs)
+
+        position, undecoded = int(offsets[count]), undecoded[:count]
+        if may_be_cut and count and position == len(data) and not undecoded[-1]:
+            undecoded[-1] = self._is_cut_short(data, offsets[count - 1])
+
+        def why_undecoded(row: int) -> str:
+            if offsets[row + 1] - offsets[row] > MAX_LINE_BYTES:
+                return _LINE_TOO_LONG
+            if widths[row] != width:
+                return f"the row has {widths[row]} columns; expected {width}"
+            return "the row's last token is cut short"
+
+        def quote(row: int, column: int, index: int) -> str:
+            return repr(self._cell(data, offsets[row], column)[:_SHOWN_CHARACTERS])
+
+        lengths = np.ones((count, num_sparse), np.int32)
+        lines = Unchecked(
+            RawRows(label[:count], weight[:count], dense[:count], tokens[:count].ravel(), lengths),
+            first_line,
+            offsets[:count],
+            quote,
+            undecoded,
+            why_undecoded,
+            blank[:count],
+            rewritten[:count],
+        )
+        return lines, position
+
+    def _is_cut_short(self, data: np.ndarray, offset: int) -> bool:
+        """Whether the line's last token alone is shorter than Criteo's eight digits."""
+        last = len(self.columns.names) - 1
+        if self.encoded or last not in self.columns.sparse:
+            return False
+        others = (self._cell(data, offset, at) for at in self.columns.sparse if at != last)
+        is_short = re.fullmatch("[0-9a-f]{1,7}", self._cell(data, offset, last)) is not None
+        return is_short and {len(cell) for cell in others if cell} == {8}
+
+    def _cell(self, data: np.ndarray, offset: int, column: int) -> str:
+        text, _ = column_text(data, np.array([offset]), column, ord(self.delimiter))
+        return str(text.tobytes(), errors="replace")
+
+    @functools.cached_property
+    def _check(self) -> RowCheck:
+        return RowCheck(self.columns, self.encoded, self.id_limits)
 
     @functools.cached_property
     def _plan(self) -> tuple[object, ...]:
-        """The decoder's arguments from `roles` to `id_limits`."""
+        """The kernel's arguments from `delimiter` to `columns`."""
         columns = self.columns
         roles, slots = np.zeros((2, len(columns.names)), np.int64)
         for role, positions in (
-            (text_kernel.LABEL, [columns.label]),
-            (text_kernel.WEIGHT, [columns.weight]),
-            (text_kernel.DENSE, columns.dense),
-            (text_kernel.ID if self.encoded else text_kernel.TOKEN, columns.sparse),
+            (kernel.LABEL, [columns.label]),
+            (kernel.WEIGHT, [columns.weight]),
+            (kernel.DENSE, columns.dense),
+            (kernel.SPARSE, columns.sparse),
         ):
             for slot, position in enumerate(positions):
                 if position is not None:
                     roles[position], slots[position] = role, slot
         by_role = (
-            *(NO_COLUMN if at is None else at for at in (columns.label, columns.weight)),
-            *(np.array(positions, np.int64) for positions in (columns.dense, columns.sparse)),
+            NO_COLUMN if columns.label is None else columns.label,
+            NO_COLUMN if columns.weight is None else columns.weight,
+            np.array(columns.dense, np.int64),
+            np.array(columns.sparse, np.int64),
         )
         reading = reading_of(self.encoded, self.rule)
-        return roles, slots, by_role, reading, np.array(self.id_limits, np.int64)
-
-    def _fault(self, data: np.ndarray, line: int, offset: int, code: int, column: int) -> Fault:
-        if code == TOO_LONG:
-            return Fault(line, offset, _LINE_TOO_LONG)
-        cells = split_line(data, offset, self.delimiter)
-        expected = len(self.columns.names)
-        if code == BAD_COUNT or len(cells) != expected:
-            return Fault(line, offset, f"the row has {len(cells)} columns; expected {expected}")
-        sparse = self.columns.sparse
-        table_size = self.id_limits[sparse.index(column)] if column in sparse else 0
-        name, value = self.columns.names[column], repr(cells[column][:40])
-        return Fault(line, offset, describe_value_fault(code, name, value, table_size))
+        return ord(self.delimiter), ord(self.decimal_point), reading, roles, slots, by_role
 
 
-def split_line(data: np.ndarray, offset: int, delimiter: str) -> list[str]:
-    """The cells of the line at `offset`, as the decoder sees them. The line must have its end."""
-    cells = []
-    while True:
-        start, stop, end = find_cell(data, offset, ord(delimiter))
-        cells.append(data[start:stop].tobytes().decode(errors="replace"))
-        if data[end] == _NEWLINE:
-            return cells
-        offset = end + 1
+def _with_last_newline(data: np.ndarray) -> np.ndarray:
+    if not len(data) or data[-1] != NEWLINE:
+        data = np.append(data, np.uint8(NEWLINE))
+    data.flags.writeable = False  # one array type, so one compilation
+    return data

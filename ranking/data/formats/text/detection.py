@@ -43,7 +43,7 @@ def detect_text(
     widths = Counter(len(cells) for cells in table if any(cells))
     if not widths:
         raise LayoutError("the file is empty")
-    expected = 1 + choice.num_dense + choice.num_sparse + (choice.weight is not None)
+    expected = choice.num_dense + choice.num_sparse + (1 if choice.weight is None else 2)
     width = max(widths, key=lambda width: (widths[width], width == expected, width))
 
     first, names = _find_header(table, width, choice)
@@ -98,13 +98,10 @@ def _delimiter(texts: Sequence[str]) -> str:
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
-    if '"' not in text:
-        return [cell.strip(" ") for cell in text.split(delimiter)]
-    try:
-        reader = csv.reader([text], delimiter=delimiter, skipinitialspace=delimiter != " ")
-        return [cell.strip(" ") for cell in next(reader)]
-    except csv.Error:
-        return [text]
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    line = text.replace("\r", "")[:MAX_LINE_BYTES]  # csv refuses a return, and a longer cell
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != " "))
+    return [cell.strip(" ") for cell in cells] or [""]
 
 
 def _find_header(
@@ -126,8 +123,10 @@ def _find_header(
         if len(cells) == width > 1 and cells == ["", *map(str, range(width - 1))]:
             return line + 1, None  # pandas numbers the columns that it has no names for
         if len(cells) == width and len(filled) > width / 2:
+            if not has_number:
+                return line + 1, cells
             is_numbering = cells == list(map(str, range(width))) and width > 3
-            return (line + is_numbering, None) if has_number else (line + 1, cells)
+            return line + 1 if is_numbering else line, None
         if cells[0] in ("0", "1") or _holds_values(filled):
             return line, None  # a sparse, cut or damaged row is still a row
     return 0, None

@@ -1,7 +1,8 @@
-"""The fast way through text: runs of lines that have no quote and no fault.
+"""The fast path through text: runs of lines that have no quote and the right number of cells.
 
 A tile of lines is cut into cells 64 bytes at a time, then all its short numbers are parsed in
-vector loops, then the few other cells one by one. Any doubt leaves the line to `text_kernel`.
+vector loops, then the few other cells one by one. The vector loops use `&`, `|` and arithmetic on
+booleans, since a branch would keep them from vectorizing.
 """
 
 import numpy as np
@@ -15,24 +16,18 @@ from ranking.core.kernels.intrinsics import (
     lowest_one,
 )
 from ranking.core.kernels.jit import kernel
-from ranking.data.formats.cells import (
-    IDS,
-    INVALID,
-    find_cell,
-    is_spreadsheet_number,
-    parse_number,
-    parse_sparse,
-)
-from ranking.data.formats.records import GOOD, check_label, check_weight
+from ranking.data.formats.cells import IDS, is_spreadsheet_number, parse_number, parse_sparse
+from ranking.data.formats.row_check import NOT_A_NUMBER
 from ranking.data.formats.text.digits import NOT_DIGITS, decimal_value, fixed_point_value, hex_value
+from ranking.data.formats.text.splitting import find_cell
 from ranking.data.rows import MISSING
 
 NO_COLUMN = -1
 
 _TILE_CELLS = 2048  # whose working arrays stay in the first-level cache
-_MAX_PLAIN_BYTES = 1 << 16
+_MAX_LINE_BYTES = 1 << 16
 _SLACK = SPAN_BYTES + 2 * WORD_BYTES  # loaded past a position, at most
-_NEWLINE, _QUOTE, _MINUS, _ZERO = b'\n"-0'
+_NEWLINE, _QUOTE, _MINUS, _ZERO, _NINE = b'\n"-09'
 _MINUS_ONE = np.uint64(int.from_bytes(b"-1", "little"))
 _ONE, _BYTE, _TWO_BYTES = np.uint64(1), np.uint64(0xFF), np.uint64(0xFFFF)
 _UNPARSED = np.float32(np.inf)
@@ -51,7 +46,7 @@ def _cut(data: np.ndarray, position: int, delimiter: int, starts: np.ndarray, li
     """Notes where each cell starts, and where the next line does. Returns the lines done."""
     columns = starts.shape[1] - 1 - SPAN_BYTES
     for line in range(lines):
-        last = min(len(data) - _SLACK, position + _MAX_PLAIN_BYTES)
+        last = min(len(data) - _SLACK, position + _MAX_LINE_BYTES)
         starts[line, 0], cells, newlines = position, 0, np.uint64(0)
         while not newlines:
             if position > last or cells >= columns:
@@ -160,16 +155,13 @@ def _other_numbers(
     delimiter: int,
     point: int,
     out: np.ndarray,
-) -> int:
-    """Returns the lines before the first that has a fault."""
+) -> None:
     for line in range(len(starts)):
         for slot in range(len(columns)):
             cell, column = np.uintp(line * len(columns) + slot), columns[slot]
             if out[cell] == _UNPARSED:
-                is_number, out[cell] = _number(data, starts[line, column], delimiter, point)
-                if not is_number:
-                    return line
-    return len(starts)
+                is_number, number = _number(data, starts[line, column], delimiter, point)
+                out[cell] = np.float32(number) if is_number else NOT_A_NUMBER
 
 
 @kernel(_nrt=False)
@@ -180,44 +172,32 @@ def _other_tokens(
     delimiter: int,
     reading: int,
     out: np.ndarray,
-) -> int:
-    """Returns the lines before the first that has a fault, or a token to warn of."""
+    rewritten: np.ndarray,
+) -> None:
     for line in range(len(starts)):
         for slot in range(len(columns)):
             cell = np.uintp(line * len(columns) + slot)
             if out[cell] == NOT_DIGITS:
                 start, stop, _ = find_cell(data, starts[line, columns[slot]], delimiter)
                 out[cell] = parse_sparse(data, start, stop, reading)
-                if out[cell] == INVALID or is_spreadsheet_number(data, start, stop):
-                    return line
-    return len(starts)
+                if is_spreadsheet_number(data, start, stop):
+                    rewritten[line] += 1
 
 
 @kernel(_nrt=False)
-def _within_limits(ids: np.ndarray, lines: int, limits: np.ndarray) -> int:
-    for line in range(lines):
-        is_beyond = False
-        for slot in range(len(limits)):
-            is_beyond |= ids[np.uintp(line * len(limits) + slot)] >= limits[slot]
-        if is_beyond:
-            return line
-    return lines
-
-
-@kernel(_nrt=False)
-def decode_plain(
+def decode_tile(
     data: np.ndarray,
     position: int,
     delimiter: int,
     point: int,
-    columns: tuple[int, int, np.ndarray, np.ndarray],
     reading: int,
-    id_limits: np.ndarray,
+    columns: tuple[int, int, np.ndarray, np.ndarray],
     room: tuple[np.ndarray, np.ndarray, np.ndarray],
     label: np.ndarray,
     weight: np.ndarray,
     dense: np.ndarray,
     tokens: np.ndarray,
+    rewritten: np.ndarray,
 ) -> int:
     """Decodes up to `len(label)` lines into flat arrays, and says how many.
 
@@ -226,32 +206,26 @@ def decode_plain(
     """
     label_column, weight_column, dense_columns, sparse_columns = columns
     encoded = reading == IDS
-    starts, words, seconds, sizes = room[0], room[1][0], room[1][1], room[2]
-    lines = _cut(data, position, delimiter, starts, len(label))
+    words, seconds, sizes = room[1][0], room[1][1], room[2]
+    starts = room[0][: _cut(data, position, delimiter, room[0], len(label))]
 
-    cells = _gather(data, starts[:lines], dense_columns, words, sizes)
-    if encoded or _short_integers(words, sizes, dense[:cells]):
-        _gather(data[WORD_BYTES:], starts[:lines], dense_columns, seconds, sizes)
-        if _short_decimals(words, seconds, sizes, point, dense[:cells]):
-            lines = _other_numbers(data, starts[:lines], dense_columns, delimiter, point, dense)
-    cells = _gather(data, starts[:lines], sparse_columns, words, sizes)
-    if _short_tokens(words, sizes, encoded, tokens[:cells]):
-        lines = _other_tokens(data, starts[:lines], sparse_columns, delimiter, reading, tokens)
-    if encoded:
-        lines = _within_limits(tokens, lines, id_limits)
-
-    for line in range(lines):
-        label[line], weight[line] = 0, 1
+    for line in range(len(starts)):
+        label[line], weight[line], rewritten[line] = 0, 1, 0
         if label_column != NO_COLUMN:
             start, stop = starts[line, label_column], starts[line, label_column + 1] - 1
-            number = np.float64(np.int64(data[start]) - _ZERO)
-            if stop != start + 1:
-                number = _number(data, start, delimiter, point)[1]
-            label[line] = number
-            if check_label(number) != GOOD:
-                return line
+            if stop == start + 1 and _ZERO <= data[start] <= _NINE:
+                label[line] = data[start] - _ZERO
+            else:
+                label[line] = _number(data, start, delimiter, point)[1]
         if weight_column != NO_COLUMN:
-            weight[line] = number = _number(data, starts[line, weight_column], delimiter, point)[1]
-            if check_weight(number) != GOOD:
-                return line
-    return lines
+            weight[line] = _number(data, starts[line, weight_column], delimiter, point)[1]
+
+    cells = _gather(data, starts, dense_columns, words, sizes)
+    if encoded or _short_integers(words, sizes, dense[:cells]):
+        _gather(data[WORD_BYTES:], starts, dense_columns, seconds, sizes)
+        if _short_decimals(words, seconds, sizes, point, dense[:cells]):
+            _other_numbers(data, starts, dense_columns, delimiter, point, dense)
+    cells = _gather(data, starts, sparse_columns, words, sizes)
+    if _short_tokens(words, sizes, encoded, tokens[:cells]):
+        _other_tokens(data, starts, sparse_columns, delimiter, reading, tokens, rewritten)
+    return len(starts)
