@@ -18,7 +18,7 @@ from ranking.core.system.lock import locked
 from ranking.core.system.outputs import Output
 from ranking.core.system.storage import Location
 from ranking.data.encoding.differences import Change, encoding_differences
-from ranking.data.loading.steps import Split
+from ranking.data.loading.split import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.writing import SplitWriter
 from ranking.data.scan.scan import cache_location
@@ -121,7 +121,7 @@ def _plan(
         if any(set(split.encoding.bag_sizes or ()) != {1} for split in parts.values()):
             raise ConfigError("format=tsv cannot hold this data's bags. Use parquet or tfrecord.")
     scans = {"input": splits.train_scan, "eval_input": splits.eval_scan}
-    origin = {name: scan and f"{scan.statistics.digest:016x}" for name, scan in scans.items()}
+    origin = {name: scan and scan.digest for name, scan in scans.items()}
     has_weights = any(scan and scan.detected.columns.weight is not None for scan in scans.values())
     is_seeded = config.data.shuffle or data.negative_sample_rate < 1
     manifest = Manifest(

@@ -9,49 +9,13 @@ import numpy as np
 
 import ranking
 from ranking.data.encoding.encoding import Encoding
+from ranking.export.readme import readme_of
 from ranking.export.signature import OUTPUT, inputs_of
 from ranking.scoring.run import TrainedRun
 
 DESCRIPTION_FILE = "encoding.json"
 KIND = "criteo-ranking export"
 _FORMAT_VERSION = 2
-
-_USAGE = {
-    "savedmodel": """\
-import tensorflow as tf
-
-model = tf.saved_model.load(folder)
-serve = model.signatures["serving_default"]
-probability = serve(**{name: tf.constant(x) for name, x in inputs.items()})["probability"]""",
-    "onnx": """\
-import onnxruntime
-
-session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
-(probability,) = session.run(None, inputs)""",
-    "torch": """\
-import torch
-
-model = torch.export.load(f"{folder}/model.pt2").module()
-probability = model(*map(torch.from_numpy, inputs.values()))""",
-}
-_TRANSFORMS = {
-    "none": "x itself",
-    "log1p": "ln(1 + max(x, 0))",
-    "log_plus_3": "ln(max(x + 3, 1))",
-    "signed_log": "sign(x) ln(1 + |x|)",
-}
-_RULES = {
-    "plain": "A number is first spelled plainly, whatever its type: 17.0 as 17, and true as 1.",
-    "v1": "Give each sparse cell the type that it had in training: 17 is not the token '17'.",
-    "v1_text": "Give each sparse cell as the text that it was in training.",
-}
-_EXPANSIONS = {
-    "hash": "place p holds `uniform(splitmix64(BAG_KEY + f, id), p, rows)`",
-    "random": "place p holds `uniform(splitmix64(ROW_KEY + f, row number), p, rows)`",
-    "mlperf": "the other places hold row `id` of the feature's bag table. The tables are not "
-    "stored, as they can be very large: they are `randint(0, rows, (rows, size - 1))` of one "
-    "`numpy.random.RandomState(0)`, feature after feature",
-}
 
 
 def write_description(run: TrainedRun, format: str, folder: Path) -> None:
@@ -62,7 +26,6 @@ def write_description(run: TrainedRun, format: str, folder: Path) -> None:
     )
     if vocabulary := encoding.vocabulary:
         np.savez(folder / "vocabulary.npz", tokens=vocabulary.tokens, offsets=vocabulary.offsets)
-    (folder / "README.md").write_text(_readme(run, format), encoding="utf-8")
     description: dict[str, Any] = {
         "kind": KIND,
         "format_version": _FORMAT_VERSION,
@@ -75,14 +38,16 @@ def write_description(run: TrainedRun, format: str, folder: Path) -> None:
         "columns": _names(encoding),
         "encoding": _settings(run),
         "collate_fn": run.config.data.collate_fn,
-        "files": sorted([DESCRIPTION_FILE, *(file.name for file in folder.iterdir())]),
     }
+    readme = readme_of(run, description, DESCRIPTION_FILE)
+    (folder / "README.md").write_text(readme, encoding="utf-8")
+    description["files"] = sorted([DESCRIPTION_FILE, *(file.name for file in folder.iterdir())])
     (folder / DESCRIPTION_FILE).write_text(json.dumps(description, indent=1) + "\n")
 
 
 def _names(encoding: Encoding) -> dict[str, tuple[str, ...]] | None:
     columns = encoding.origin.columns
-    count = encoding.num_dense + len(encoding.vocab_sizes)
+    count = encoding.num_dense + encoding.num_sparse
     if not (columns and columns.is_named and len(columns.feature_names) == count):
         return None
     return {"dense": columns.names_of(columns.dense), "sparse": columns.names_of(columns.sparse)}
@@ -96,90 +61,3 @@ def _settings(run: TrainedRun) -> dict[str, Any]:
         is_stored = not run.encoding.expansion
         settings["bag_features"] = [f for f, s in enumerate(sizes) if is_stored and s != [1, 1]]
     return settings
-
-
-def _readme(run: TrainedRun, format: str) -> str:
-    encoding = run.encoding
-    specs = inputs_of(encoding.features) | {OUTPUT: {"dtype": "float32", "shape": ["batch"]}}
-    shapes = "".join(
-        f"| `{name}` | {spec['dtype']} | [{', '.join(map(str, spec['shape']))}] |\n"
-        for name, spec in specs.items()
-    )
-    by_name = ""
-    if names := _names(encoding):
-        order = ", ".join(json.dumps(name) for name in (*names["dense"], *names["sparse"]))
-        by_name = f" Or it is a dict, by the columns' names. Their order is:\n\n    {order}"
-    steps = "".join(f"- {step}\n" for step in _steps(run))
-    return f"""\
-# {run.config.model.title} at step {run.checkpoint.step}, as {format}
-
-It gives each row's click probability, for any number of rows. With this folder on the Python path:
-
-```python
-from encode import Encoder
-
-inputs = Encoder(folder).encode(rows)
-
-{_USAGE[format]}
-```
-
-A row is {encoding.num_dense} dense cells and then {len(encoding.vocab_sizes)} sparse ones, \
-without a label.{by_name}
-
-| Tensor | Type | Shape |
-|---|---|---|
-{shapes}
-## Encoding
-
-`encode.py` defines it exactly, with the names used here. `{DESCRIPTION_FILE}` has its numbers.
-Sparse feature f, from 0, has a table of `rows = vocab_sizes[f]` rows.
-
-{steps}"""
-
-
-def _steps(run: TrainedRun) -> list[str]:
-    encoding, steps = run.encoding, []
-    if encoding.features.num_dense:
-        transform = _TRANSFORMS[encoding.dense_transform]
-        marked = list(encoding.minus_one_is_missing)
-        minus_one = f", as does -1 in the features {marked}" if marked else ""
-        steps.append(f"`dense` is {transform}. A missing value counts as 0{minus_one}.")
-    steps.append(_RULES[encoding.rule])
-    steps.append(
-        "A sparse cell is a decimal number, its token."
-        if encoding.encoded
-        else "A sparse cell's token is its value as up to 15 hex digits, or else its 64-bit FNV-1a "
-        "hash shifted right by one."
-    )
-    if encoding.vocabulary:
-        known = (
-            "In `vocabulary.npz`, feature f's tokens are `tokens[offsets[f]:offsets[f + 1]]`, in "
-            "rising order. A token's id is 2 + its place there, or 1 if it is not there."
-        )
-    elif encoding.encoded:
-        beyond = "modulo `rows`" if encoding.wrap_ids else "or -1 if it is `rows` or more"
-        known = f"The id is that number, {beyond}."
-    else:
-        known = "A token's id is `1 + uniform(TOKEN_KEY + f, token, rows - 1)`."
-    steps.append(f"{known} An empty cell, or -1, has the id 0.")
-    if bags := _settings(run)["bag_features"]:
-        steps.append(f"But for the features {bags}, a missing cell is an empty bag.")
-    if encoding.expansion:
-        steps.append(
-            "Each id becomes a bag of `size = bag_sizes[f]`: it has place 0, and "
-            f"{_EXPANSIONS[encoding.expansion]}."
-        )
-    if encoding.dense_as != "numbers":
-        steps.append(
-            "After the sparse features' bags comes a bag of one for each dense feature: "
-            "`bucket_of` its untransformed value."
-        )
-    layout = (
-        "A row of `ids` is its bags side by side, feature f's with `bag_sizes[f]` places."
-        if encoding.bag_sizes
-        else "`ids[row, f]` is feature f's bag, padded with -1 to any length of 1 or more."
-    )
-    steps.append(f"{layout} The model passes over -1 and ids beyond their table.")
-    if name := run.config.data.collate_fn:
-        steps.append(f"Training then applied `{name}` to each batch. Apply it too: it is not here.")
-    return steps

@@ -20,7 +20,7 @@ from ranking.core.config.users_code import import_target
 from ranking.core.errors import ConfigError
 from ranking.data.loading.preprocess import load_preprocess
 from ranking.data.scan.findings import describe_scan, scan_warnings
-from ranking.scoring.inputs import Rows
+from ranking.scoring.inputs import ScoringInput
 from ranking.scoring.run import TrainedRun
 from ranking.scoring.tasks import ScoringJob
 from ranking.training.events import Event, Message, Predicted, Reporter, Scored
@@ -41,7 +41,7 @@ def open_run(config: ScoringConfig | ExportConfig, terminal: Terminal) -> Traine
     return run
 
 
-def plan_scoring(run: TrainedRun, config: ScoringConfig, rows: Rows) -> ScoringJob:
+def plan_scoring(run: TrainedRun, config: ScoringConfig, rows: ScoringInput) -> ScoringJob:
     settled = settled_config(run, config, rows.split.source.rows)
     check_machine(settled)
     check_fit(settled, run.encoding, workers_here(settled))
@@ -81,7 +81,7 @@ def settled_config(run: TrainedRun, config: ScoringConfig, rows: int) -> Config:
     return here
 
 
-def introduce(run: TrainedRun, job: ScoringJob, rows: Rows, terminal: Terminal) -> None:
+def introduce(run: TrainedRun, job: ScoringJob, rows: ScoringInput, terminal: Terminal) -> None:
     if rows.scan is None:
         terminal.say(f"Data       {rows.split.source.rows:,} rows that the run held out")
     else:

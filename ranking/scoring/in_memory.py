@@ -24,7 +24,6 @@ from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.table import TableLayout
 from ranking.data.formats.table_detection import detect_columns
 from ranking.data.prepared.manifest import Manifest
-from ranking.scoring.inputs import check_prepared
 from ranking.scoring.read_settings import asked_settings
 from ranking.scoring.run import TrainedRun
 
@@ -84,7 +83,7 @@ def encode_table(
     is_prepared = mark is not None and not encoding.origin.was_prepared
     if mark and is_prepared:
         manifest = Manifest.of_mark(mark)
-        check_prepared(run, manifest, "the table")
+        run.check_prepared(manifest, "the table")
         settings = manifest.read_settings()
         encoding = manifest.reading(encoding)
     layout, schema, detected = _detect(run, table, settings)

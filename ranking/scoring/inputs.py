@@ -11,8 +11,7 @@ from ranking.data.encoding.as_trained import scan_as_trained
 from ranking.data.encoding.differences import encoding_differences
 from ranking.data.encoding.same_kind import position_warnings
 from ranking.data.encoding.token_rule import rule_to_read_by
-from ranking.data.loading.steps import Split
-from ranking.data.prepared.manifest import Manifest
+from ranking.data.loading.split import Split
 from ranking.data.prepared.reading import find_input, scan_of_shards
 from ranking.data.scan.paths import PathsLike
 from ranking.data.scan.scan import Scan, cache_location
@@ -28,7 +27,7 @@ _COLUMN_KEYS = ("label_column", "weight_column", "dense_columns", "sparse_column
 
 
 @dataclass(frozen=True)
-class Rows:
+class ScoringInput:
     split: Split
     scan: Scan | None  # None for rows that the run held out, or computed
     files: Sequence[Location]
@@ -38,13 +37,13 @@ class Rows:
 
 def open_rows(
     run: TrainedRun, paths: PathsLike, data: InputConfig, status: Status, *, needs_label: bool
-) -> Rows:
+) -> ScoringInput:
     files, shards = find_input(paths, "input", ["eval"])
     cache = cache_location(data.cache_dir)
     notices = []
     if shards:
         manifest = shards[0].manifest
-        check_prepared(run, manifest, manifest.root)
+        run.check_prepared(manifest, manifest.root)
         scan = scan_of_shards(shards, cache, data.max_rows)
         encoding = manifest.reading(run.encoding)
     else:
@@ -60,25 +59,34 @@ def open_rows(
         )
         notices = position_warnings(encoding, {f.file: f.reader.detected for f in scan.files})
     split = split_of(scan, encoding.with_bag_tables(cache), data.max_rows)
-    return Rows(split, scan, files, scan.snapshot.check_unchanged, notices)
+    return ScoringInput(split, scan, files, scan.snapshot.check_unchanged, notices)
 
 
-def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
+def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> ScoringInput:
     """The rows that the run was evaluated on."""
-    trained = run.config.data
     about_input = replace(data, max_rows=None, cache_dir=None, collate_fn=None, on_bad_rows=None)
     if given := differences(vars(InputConfig()), vars(about_input)):
         key, _, _ = given[0]
         raise ConfigError(f"data.{key} says how to read input, and none is given. Add input=PATH.")
     if run.scans.get("eval"):
-        limit = min(filter(None, (data.max_rows, trained.max_eval_rows)), default=None)
-        is_stated = trained.encoded == run.encoding.encoded
-        encoded = run.encoding.encoded if is_stated else None
-        data = replace(data, max_rows=limit, schema=trained.schema, encoded=encoded)
-        # Beside prepared data, and in version 1, the keys describe the evaluation rows.
-        if run.is_from_shards or run.checkpoint.manifest["format_version"] == 1:
-            data = replace(data, **{key: getattr(trained, key) for key in _COLUMN_KEYS})
-        return open_rows(run, _own_files(run, "eval"), data, status, needs_label=True)
+        return _own_eval_files(run, data, status)
+    return _held_out_rows(run, data, status)
+
+
+def _own_eval_files(run: TrainedRun, data: InputConfig, status: Status) -> ScoringInput:
+    trained = run.config.data
+    limit = min(filter(None, (data.max_rows, trained.max_eval_rows)), default=None)
+    is_stated = trained.encoded == run.encoding.encoded
+    encoded = run.encoding.encoded if is_stated else None
+    data = replace(data, max_rows=limit, schema=trained.schema, encoded=encoded)
+    # Beside prepared data, and in version 1, the keys describe the evaluation rows.
+    if run.is_from_shards or run.checkpoint.manifest["format_version"] == 1:
+        data = replace(data, **{key: getattr(trained, key) for key in _COLUMN_KEYS})
+    return open_rows(run, _own_files(run, "eval"), data, status, needs_label=True)
+
+
+def _held_out_rows(run: TrainedRun, data: InputConfig, status: Status) -> ScoringInput:
+    trained = run.config.data
     paths = _own_files(run, "train") if run.scans else ()
     trained = replace(
         trained,
@@ -98,7 +106,7 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> Rows:
         )
     split = replace(splits.eval, source=first_rows(splits.eval.source, data.max_rows))
     notices = unseen_change_warnings(splits, run.checkpoint)
-    return Rows(split, None, splits.files, splits.check_unchanged, notices)
+    return ScoringInput(split, None, splits.files, splits.check_unchanged, notices)
 
 
 def _as_in_training(run: TrainedRun) -> EarlierRun:
@@ -112,10 +120,10 @@ def _as_in_training(run: TrainedRun) -> EarlierRun:
 
 def _is_as_trained(run: TrainedRun, splits: Splits) -> bool:
     stored, scan = run.checkpoint.manifest["run"]["data"], splits.train_scan
-    digest = scan and scan.statistics.is_complete and f"{scan.statistics.digest:016x}"
+    has_changed = scan and scan.statistics.is_complete and scan.digest != stored["content"]
     return (
         splits.train.source.rows == stored["training_rows"]
-        and (not digest or digest == stored["content"])
+        and not has_changed
         and not encoding_differences(splits.encoding.description(), run.encoding.description())
     )
 
@@ -130,17 +138,3 @@ def _own_files(run: TrainedRun, split: str) -> tuple[str, ...]:
                 "Give the rows to evaluate on as input=PATH."
             )
     return paths
-
-
-def check_prepared(run: TrainedRun, manifest: Manifest, source: object) -> None:
-    if changes := manifest.differences_from(run.encoding):
-        raise DataError(
-            f"{source} was prepared with another encoding than {run.folder} has: "
-            f"they differ in {', '.join(key for key, _, _ in changes)}.\n"
-            "Give the raw rows as input, which are then encoded as the run's were."
-        )
-    if run.encoding.dense_as != "numbers" and run.encoding.dense_transform != "none":
-        raise DataError(
-            f"{run.folder} makes tokens of the counts, and {source} holds only their "
-            f"{run.encoding.dense_transform}.\nGive the raw rows as input."
-        )

@@ -1,5 +1,7 @@
 """Fits new rows to a run: the settings to read them with, from its own and the user's."""
 
+from typing import Any
+
 from ranking.core.config.scoring import InputConfig
 from ranking.core.errors import ConfigError
 from ranking.core.features import per_feature
@@ -7,8 +9,6 @@ from ranking.data.formats.columns.roles import ColumnChoice
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.tfrecord.schema import load_schema
 from ranking.scoring.run import TrainedRun
-
-_ROLES = ("label", "weight", "id")
 
 
 def asked_settings(run: TrainedRun, data: InputConfig, *, needs_label: bool) -> ReadSettings:
@@ -24,7 +24,7 @@ def asked_settings(run: TrainedRun, data: InputConfig, *, needs_label: bool) -> 
         _choice(run, data, needs_label),
         format=None if data.format == "auto" else data.format,
         encoded=data.encoded,
-        bag_sizes=None if sizes is None else per_feature(sizes, len(encoding.vocab_sizes)),
+        bag_sizes=None if sizes is None else per_feature(sizes, encoding.num_sparse),
         skip_bad_rows=data.on_bad_rows == "skip",
         needs_label=needs_label,
         schema=load_schema(data.schema, "data.schema") if data.schema else None,
@@ -34,14 +34,21 @@ def asked_settings(run: TrainedRun, data: InputConfig, *, needs_label: bool) -> 
 def _choice(run: TrainedRun, data: InputConfig, needs_label: bool) -> ColumnChoice:
     """New rows may lack the run's label, weight and id, but not a column that a key names."""
     encoding = run.encoding
-    names = [f"{role}_column" for role in _ROLES] + ["dense_columns", "sparse_columns"]
-    keys = [getattr(data, name) for name in names]
-    may_lack = [role for role, key in zip(_ROLES, keys, strict=False) if key is None]
-    if needs_label and "label" in may_lack:
-        may_lack.remove("label")
-    if encoding.origin.columns is None:
-        stored = (getattr(run.config.data, name) for name in names)
-        keys = [own if key is None else key for key, own in zip(keys, stored, strict=True)]
-    label, weight, row_id, dense, sparse = keys
-    counts = encoding.num_dense, len(encoding.vocab_sizes)
-    return ColumnChoice(*counts, label, weight, row_id, dense, sparse, tuple(may_lack))
+
+    def key(name: str) -> Any:
+        given = getattr(data, name)
+        if given is None and encoding.origin.columns is None:
+            return getattr(run.config.data, name)
+        return given
+
+    optional = ("weight", "id") if needs_label else ("label", "weight", "id")
+    return ColumnChoice(
+        encoding.num_dense,
+        encoding.num_sparse,
+        key("label_column"),
+        key("weight_column"),
+        key("id_column"),
+        key("dense_columns"),
+        key("sparse_columns"),
+        may_lack=tuple(role for role in optional if getattr(data, f"{role}_column") is None),
+    )

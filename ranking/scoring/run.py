@@ -10,10 +10,11 @@ from ranking.core.config.scoring import CheckpointChoice, Framework
 from ranking.core.config.settings import Config, ModelConfig
 from ranking.core.config.typed import build
 from ranking.core.config.users_code import code_notice, named_code
-from ranking.core.errors import ConfigError
+from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.storage import Location
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.encoding.seen_ids import SeenIds
+from ranking.data.prepared.manifest import Manifest
 from ranking.data.splits.stored_run import encoding_of, is_of_shards, scan_reports, with_config
 from ranking.training.stored_config import read_config
 
@@ -83,6 +84,20 @@ class TrainedRun:
             dense=replace(optimizer.dense, name="sgd"),
         )
         return replace(config, framework=framework or config.framework, optimizer=stateless)
+
+    def check_prepared(self, manifest: Manifest, source: object) -> None:
+        """Refuses prepared rows that are not encoded as this run needs."""
+        if changes := manifest.differences_from(self.encoding):
+            raise DataError(
+                f"{source} was prepared with another encoding than {self.folder} has: "
+                f"they differ in {', '.join(key for key, _, _ in changes)}.\n"
+                "Give the raw rows as input, which are then encoded as the run's were."
+            )
+        if self.encoding.dense_as != "numbers" and self.encoding.dense_transform != "none":
+            raise DataError(
+                f"{self.folder} makes tokens of the counts, and {source} holds only their "
+                f"{self.encoding.dense_transform}.\nGive the raw rows as input."
+            )
 
     def describe(self) -> str:
         return f"{self.config.model.title} at step {self.checkpoint.step:,} of {self.folder}"

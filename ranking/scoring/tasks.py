@@ -11,7 +11,8 @@ from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.data.loading.order import Order
 from ranking.data.loading.preprocess import Preprocess
-from ranking.data.loading.steps import Split, Steps
+from ranking.data.loading.split import Split
+from ranking.data.loading.steps import Steps
 from ranking.scoring.learners import load_learner, probabilities
 from ranking.training.evaluation import count_unknown_ids, evaluate
 from ranking.training.events import Message, Predicted, Reporter, Scored

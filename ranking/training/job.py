@@ -26,7 +26,8 @@ from ranking.data.encoding.encoding import Encoding
 from ranking.data.loading.feeds import Feed, LocalFeed
 from ranking.data.loading.order import Order
 from ranking.data.loading.preprocess import Preprocess, load_preprocess
-from ranking.data.loading.steps import Split, Steps
+from ranking.data.loading.split import Split
+from ranking.data.loading.steps import Steps
 from ranking.data.splits.splits import Splits
 from ranking.data.splits.stored_run import encoding_description
 
@@ -171,7 +172,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
         ),
     )
     identity = (
-        {"content": f"{splits.train_scan.statistics.digest:016x}"}
+        {"content": splits.train_scan.digest}
         if splits.train_scan
         else {"synthetic": plain(config.data.synthetic)}
     )
@@ -197,9 +198,7 @@ def _eval_identity(splits: Splits) -> str | None:
     if splits.eval is None:
         return None
     scan = splits.eval_scan
-    return f"{splits.eval.source.rows} " + (
-        f"{scan.statistics.digest:016x}" if scan else "held out"
-    )
+    return f"{splits.eval.source.rows} " + (scan.digest if scan else "held out")
 
 
 def _check_model(config: Config, features: Features) -> None:

@@ -13,7 +13,7 @@ from ranking.core.checkpoint.initial import initialize
 from ranking.core.checkpoint.state import weights_of
 from ranking.core.errors import DivergedError, StoppedError
 from ranking.core.schedule import Rates
-from ranking.data.loading.steps import Split
+from ranking.data.loading.split import Split
 from ranking.data.scan.snapshot import FileSnapshot
 from ranking.results.scores import SCORES_FILE, Scores
 from ranking.training.early_stopping import EarlyStopping

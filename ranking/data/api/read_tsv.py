@@ -16,7 +16,7 @@ from ranking.core.errors import ConfigError
 from ranking.data.encoding.choice import choose_encoding
 from ranking.data.loading.arrow import BAG_SIZES, to_table
 from ranking.data.loading.ray_tasks import read_blocks
-from ranking.data.loading.steps import Split
+from ranking.data.loading.split import Split
 from ranking.data.prepared.reading import find_input
 from ranking.data.scan.paths import PathsLike
 from ranking.data.scan.scan import cache_location, scan_files

@@ -79,7 +79,7 @@ def choose_encoding(
 def with_expansion(encoding: Encoding, features: FeaturesConfig) -> Encoding:
     if features.multi_hot_sizes is None:
         return encoding
-    stored, count = encoding.bag_sizes, len(encoding.vocab_sizes)
+    stored, count = encoding.bag_sizes, encoding.num_sparse
     bag_sizes = per_feature(features.multi_hot_sizes, count)
     if bag_sizes == stored:
         return encoding

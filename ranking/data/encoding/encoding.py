@@ -49,6 +49,11 @@ class Encoding:
     reads_hex_as_numbers: bool = False  # ff is then 255. For some rows only, and never stored
 
     @property
+    def num_sparse(self) -> int:
+        """Of the raw rows."""
+        return len(self.vocab_sizes)
+
+    @property
     def features(self) -> Features:
         """The model's input, in which the dense features' tokens follow the sparse ones."""
         buckets = 0 if self.dense_as == "numbers" else self.num_dense
@@ -94,7 +99,7 @@ class Encoding:
             return replace(self, expansion=None)
         if not self.expansion:
             return replace(self, bag_sizes=None)
-        if stored != (1,) * len(self.vocab_sizes):
+        if stored != (1,) * self.num_sparse:
             raise DataError(f"{source} is not one-hot, as the training data is.")
         return self
 
@@ -103,7 +108,7 @@ class Encoding:
         return replace(self, dense_transform="kept") if self.dense_transform == "none" else self
 
     def unexpanded(self) -> "Encoding":
-        one_hot = (1,) * len(self.vocab_sizes)
+        one_hot = (1,) * self.num_sparse
         return replace(self, bag_sizes=one_hot, expansion=None) if self.expansion else self
 
     def with_bag_tables(self, cache: Location) -> "Encoding":

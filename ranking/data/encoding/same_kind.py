@@ -97,7 +97,7 @@ def _check_tokens(
 ) -> None:
     trained, name = encoding.origin.profile or ValueProfile(), partial(_feature_name, detected)
     numbers = {*trained.hex_features} & {*profile.many_number_features}
-    if len(profile.number_features) == len(encoding.vocab_sizes):  # as in a file of ids
+    if len(profile.number_features) == encoding.num_sparse:  # as in a file of ids
         numbers |= {*trained.word_features}
     if numbers and not is_vouched:
         meant = "the values of hex tokens" if trained.are_all_hex else "the tokens themselves"

@@ -105,7 +105,7 @@ class SeenIds:
         return seen if seen is not None and seen.mean() < 0.5 else None
 
     def _ids(self, feature: int, tokens: np.ndarray) -> np.ndarray:
-        rows = RawRows.empty(1, 0, len(self.encoding.vocab_sizes), 0)
+        rows = RawRows.empty(1, 0, self.encoding.num_sparse, 0)
         rows.lengths[:] = 0
         rows.lengths[0, feature] = len(tokens)
         return _ids_in_any_bags(self.encoding, replace(rows, tokens=tokens))

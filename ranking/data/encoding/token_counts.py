@@ -20,7 +20,8 @@ from ranking.core.system.storage import Location
 from ranking.data.encoding.vocabulary import FIRST_ID, Vocabulary
 from ranking.data.rows import MISSING, Source
 from ranking.data.scan.statistics import Statistics
-from ranking.data.tasks import RunTasks, cut, done, read_spill, write_spill
+from ranking.data.spill import read_spill, write_spill
+from ranking.data.tasks import RunTasks, cut, done
 
 _BLOCK_TOKENS = 4_000_000
 _PARTITION_TOKENS = 1_000_000

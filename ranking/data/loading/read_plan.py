@@ -53,15 +53,13 @@ def _pages(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             key = number >> _PAGE_BITS
             slot = below(draw(0, key), size)
             while table[slot] != _NO_PAGE and pages[table[slot], 0] >> _PAGE_BITS != key:
-                slot = slot + 1 & size - 1
+                slot = (slot + 1) & (size - 1)
             if table[slot] == _NO_PAGE:
                 table[slot], pages[found, 0], pages[found, 1], pages[found, 2] = found, number, 0, 0
                 found += 1
             page = table[slot]
-            pages[page, 0], pages[page, 1] = (
-                min(pages[page, 0], number),
-                max(pages[page, 1], number),
-            )
+            pages[page, 0] = min(pages[page, 0], number)
+            pages[page, 1] = max(pages[page, 1], number)
             pages[page, 2] += 1
         page_of[index] = page
     return page_of, pages[:found]

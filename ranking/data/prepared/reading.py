@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any
 
 from ranking.core.config.settings import FeaturesConfig
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.features import per_feature
 from ranking.core.system.storage import Location
 from ranking.data.encoding.choice import with_expansion
-from ranking.data.encoding.differences import encoding_differences
+from ranking.data.encoding.differences import Change, encoding_differences
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.formats.detection import open_reader
 from ranking.data.prepared.manifest import Manifest
@@ -33,10 +32,8 @@ class Shard:
     def open(self, cache: Location) -> IndexedFile:
         manifest, entry = self.manifest, self.manifest.scan_of(self.split, self.number)
         remedy = "Copy the folder again, or repeat the prepare command to mend it."
-        size, expected = (
-            self.file.info().size,
-            (manifest.shard_bytes or {})[self.split][self.number],
-        )
+        size = self.file.info().size
+        expected = (manifest.shard_bytes or {})[self.split][self.number]
         if size != expected:
             found = "is missing" if size is None else f"has {size:,} bytes of {expected:,}"
             raise DataError(f"{self.file} {found}.\n{remedy}")
@@ -81,7 +78,7 @@ def find_input(
         first = shards[0].manifest
         changes = encoding_differences(first.encoding, manifest.encoding)
         refuse_differences(changes, manifest, first.root)
-        if manifest.is_expanded != shards[0].manifest.is_expanded:
+        if manifest.is_expanded != first.is_expanded:
             raise ConfigError(f"{key} mixes one-hot shards with expanded ones. Give one kind.")
     return files, shards
 
@@ -100,7 +97,7 @@ def scan_of_shards(shards: Sequence[Shard], cache: Location, max_rows: int | Non
 def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
     """The manifest's, with any expansion that the config adds. Any other change is refused."""
     encoding = manifest.read_encoding()
-    count = len(encoding.vocab_sizes)
+    count = encoding.num_sparse
     stored = {
         "num_dense": encoding.num_dense,
         "num_sparse": count,
@@ -126,9 +123,7 @@ def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
     return with_expansion(replace(encoding, dense_as=features.dense_as), features)
 
 
-def refuse_differences(
-    changes: list[tuple[str, Any, Any]], manifest: Manifest, other: object
-) -> None:
+def refuse_differences(changes: list[Change], manifest: Manifest, other: object) -> None:
     if changes:
         raise DataError(
             f"{manifest.root} is not encoded as {other} is:\n"

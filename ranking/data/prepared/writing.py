@@ -14,12 +14,13 @@ from ranking.core.kernels.jit import kernel
 from ranking.core.system.storage import Location
 from ranking.data.formats.detection import open_reader
 from ranking.data.loading.arrow import to_arrays, to_table
-from ranking.data.loading.steps import Split
+from ranking.data.loading.split import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.shard_formats import write_shard
 from ranking.data.scan.file_index import FileIndex, index_file
 from ranking.data.scan.statistics import Statistics
-from ranking.data.tasks import cut, done, read_spill, write_spill
+from ranking.data.spill import read_spill, write_spill
+from ranking.data.tasks import cut, done
 
 _BATCH_ROWS = 16_384
 _SPILL_ROWS = 1_000_000

@@ -38,6 +38,11 @@ class Scan:
         return functools.reduce(Statistics.then, (file.index.statistics for file in self.files))
 
     @property
+    def digest(self) -> str:
+        """Of the rows' values, as manifests store it."""
+        return f"{self.statistics.digest:016x}"
+
+    @property
     def detected(self) -> Detected:
         return self.files[0].reader.detected
 

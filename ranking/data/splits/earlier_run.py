@@ -51,7 +51,7 @@ class EarlierRun:
         if not features.is_set("num_dense"):
             features = replace(features, num_dense=self.encoding.num_dense)
         if not features.is_set("num_sparse"):
-            features = replace(features, num_sparse=len(self.encoding.vocab_sizes))
+            features = replace(features, num_sparse=self.encoding.num_sparse)
         return features
 
 
@@ -69,7 +69,7 @@ def mismatch_error(encoding: Encoding, file: Location) -> ConfigError:
     stored = encoding.unexpanded().bag_sizes
     kind = "encoded ids" if encoding.encoded else "raw tokens"
     return ConfigError(
-        f"init_from: that run read {encoding.num_dense} dense and {len(encoding.vocab_sizes)} "
+        f"init_from: that run read {encoding.num_dense} dense and {encoding.num_sparse} "
         f"sparse features, as {kind} in bags of {list(stored) if stored else 'any length'}, "
         f"and {file} is otherwise. Give data of the same kind."
     )

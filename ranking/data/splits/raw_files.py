@@ -102,7 +102,7 @@ class RawFiles:
         """Of training files, to be read with the encoding of an earlier run."""
         counts = self.features.num_dense, self.features.num_sparse
         is_contradicted = self._settings.encoded not in (None, encoding.encoded)
-        if is_contradicted or counts != (encoding.num_dense, len(encoding.vocab_sizes)):
+        if is_contradicted or counts != (encoding.num_dense, encoding.num_sparse):
             raise mismatch_error(encoding, files[0])
         # Rows have weights only where this run asks for them.
         if columns := encoding.origin.columns:

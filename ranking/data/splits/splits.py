@@ -9,7 +9,7 @@ from ranking.core.system.storage import Location
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.encoding.seen_ids import SeenIds
 from ranking.data.encoding.token_rule import with_hex_reading
-from ranking.data.loading.steps import Split
+from ranking.data.loading.split import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import (
     Shard,
@@ -158,7 +158,7 @@ class _FileOpener:
             refuse_differences(manifest.differences_from(encoding), manifest, "the training data")
             return split_of(scan, manifest.reading(encoding), max_rows), scan
         features = replace(
-            self.features, num_dense=encoding.num_dense, num_sparse=len(encoding.vocab_sizes)
+            self.features, num_dense=encoding.num_dense, num_sparse=encoding.num_sparse
         )
         seen_ids = SeenIds.in_rows(encoding, splits.train.source, splits.train.encoding)
         scan = RawFiles(self.data, features, self.status).scan_held_out(

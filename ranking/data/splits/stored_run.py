@@ -70,7 +70,7 @@ def with_config(encoding: Encoding, config: Config) -> Encoding:
     if encoding.rule == "plain" or origin.profile:
         return encoding
     if data.encoded == "auto":  # so it took the features for tokens because some held words
-        features = tuple(range(len(encoding.vocab_sizes)))
+        features = tuple(range(encoding.num_sparse))
         origin = replace(origin, profile=ValueProfile(word_features=features))
     if origin.columns and origin.columns.is_ordered and are_positions(data.sparse_columns):
         origin = replace(origin, columns=replace(origin.columns, is_by_position=True))

@@ -12,7 +12,7 @@ from ranking.data.encoding.choice import choose_encoding
 from ranking.data.encoding.token_counts import build_vocabulary
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.synthetic import SyntheticRows
-from ranking.data.loading.steps import Split
+from ranking.data.loading.split import Split
 from ranking.data.scan.scan import cache_location
 from ranking.data.scan.statistics import Statistics
 from ranking.data.tasks import tasks_in_threads

@@ -8,7 +8,7 @@ import numpy as np
 from ranking.core.checkpoint.files import MANIFEST, Checkpoint
 from ranking.data.encoding.choice import automatic_transform
 from ranking.data.encoding.same_kind import position_warnings
-from ranking.data.loading.steps import Split
+from ranking.data.loading.split import Split
 from ranking.data.scan.scan import Scan
 from ranking.data.scan.statistics import SAMPLED_ROWS
 from ranking.data.sources import first_rows
