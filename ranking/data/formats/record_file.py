@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from ranking.core.errors import DataError
 from ranking.data.formats.columns.tokens_or_ids import appearance_of, holds_ids, spelled_numbers
-from ranking.data.formats.compression.content import HEAD_BYTES, Content
+from ranking.data.formats.compression.content import Content
+from ranking.data.formats.compression.packing import HEAD_BYTES
 from ranking.data.formats.reader import (
     Detected,
     EmptyFileError,

@@ -12,9 +12,7 @@ from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.storage import Location
 from ranking.data.formats.compression.gzip_index import DamagedGzipError, inflate_all
 from ranking.data.formats.compression.gzip_range import inflate_range
-from ranking.data.formats.compression.packing import HEAD_BYTES, Packing, damaged, unpack
-
-__all__ = ["HEAD_BYTES", "Content", "writing_sidecar"]
+from ranking.data.formats.compression.packing import Packing, damaged, unpack
 
 _READ_BYTES = 1 << 20
 _EXPECTED_COMPRESSION = 4
