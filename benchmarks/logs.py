@@ -89,7 +89,8 @@ def _pieces(rows: int, part: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray, 
         # Zipf's law: an id is about as likely as 1 / its rank.
         ids = np.power(np.add(TABLE_SIZES, 1), random.random((size, NUM_SPARSE))).astype(int) - 1
         ids[random.random(ids.shape) < sparse_missing] = -1
-        label = random.random(size) < 0.15 + 0.2 * (ids[:, 5] > 0) + 0.1 * (counts[:, 0] > 2)
+        chance = 0.15 + np.where(ids[:, 5] > 0, 0.2, 0) + np.where(counts[:, 0] > 2, 0.1, 0)
+        label = random.random(size) < chance
         yield label.astype(np.int64), counts.T, ids.T
 
 

@@ -1,8 +1,8 @@
 """Makes rows of typed columns, for every format but text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -57,8 +57,8 @@ class TableLayout:
 
     def decode(self, batch: pa.RecordBatch, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
         """The columns must be of plain types. Offsets count rows."""
-        columns_named = partial(ColumnGroup.of_columns, batch.slice(skip))
-        found = self.unchecked(columns_named, skip, np.arange(skip, len(batch)))
+        groups = [ColumnGroup.of_columns(batch.slice(skip), names) for names in self.names_by_role]
+        found = self.unchecked(groups, skip, np.arange(skip, len(batch)))
         decoded = self.check.keep_good(found, limit)
         if self.has_one_sparse_list:
             return decoded
@@ -67,13 +67,10 @@ class TableLayout:
         return replace(decoded, rows=decoded.rows.with_empty_bags(scalars))
 
     def unchecked(
-        self,
-        columns_named: Callable[[Sequence[str]], ColumnGroup],
-        first_record: int,
-        offsets: np.ndarray,
+        self, groups: Sequence[ColumnGroup], first_record: int, offsets: np.ndarray
     ) -> Unchecked:
-        """Every row. Those in which a column has a wrong number of values are not decoded."""
-        groups = label, weight, dense, sparse = list(map(columns_named, self.names_by_role))
+        """Every row, from a group for each role. A wrong number of values leaves it undecoded."""
+        label, weight, dense, sparse = groups
         dense_width = self.num_dense // max(1, len(dense.names))
         miscounts = [
             _Miscounts(label, 1, label.counts != 1),
@@ -101,7 +98,7 @@ class TableLayout:
         def why_undecoded(row: int) -> str:
             return next(wrong.cause(row) for wrong in miscounts if wrong.cells[row].any())
 
-        undecoded = np.hstack([wrong.cells for wrong in miscounts]).any(axis=1)
+        undecoded = np.asarray(np.hstack([wrong.cells for wrong in miscounts]).any(axis=1))
         rounded = sparse.rounded_floats()
         return Unchecked(
             rows, first_record, offsets, quote, undecoded, why_undecoded, rewritten=rounded

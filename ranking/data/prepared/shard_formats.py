@@ -30,11 +30,12 @@ def write_shard(
         with draft.filesystem.open_output_stream(draft.path, compression=None) as stream:
             if format == "parquet":
                 _write_parquet(stream, tables, manifest)
-            for table in tables:
-                if format == "tfrecord":
+            elif format == "tfrecord":
+                for table in tables:
                     stream.write(encode_examples(table))
-                else:
-                    options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
+            else:
+                options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
+                for table in tables:
                     pyarrow.csv.write_csv(table, stream, options)
         draft.move_to(file)
     finally:
@@ -59,9 +60,8 @@ def _columns(batch: Batch, features: Features, format: str, is_weighted: bool) -
         cells = pa.array(values, from_pandas=not is_garden)
         columns[f"dense-feature-{number}" if is_garden else f"I{number}"] = cells
     for number, bags in enumerate(_bags(batch, features), 1):
-        columns[f"sparse-feature-{features.num_dense + number}" if is_garden else f"C{number}"] = (
-            bags
-        )
+        name = f"sparse-feature-{features.num_dense + number}" if is_garden else f"C{number}"
+        columns[name] = bags
     if is_weighted:
         columns["weight"] = pa.array(batch["weight"])
     return pa.table(columns)

@@ -22,7 +22,7 @@ from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.records import FramingError
 from ranking.data.formats.table import TableLayout, required_bag_sizes
 from ranking.data.formats.tfrecord import framing
-from ranking.data.formats.tfrecord.batched import ID_BYTES, BatchedLayout, BatchedRecordFile
+from ranking.data.formats.tfrecord.batched_records import ID_BYTES, BatchedLayout, BatchedRecordFile
 from ranking.data.formats.tfrecord.examples import Examples, decode_examples, feature_names
 from ranking.data.formats.tfrecord.framing import GOOD
 from ranking.data.formats.tfrecord.row_records import TFRecordLayout

@@ -1,7 +1,6 @@
 """TFRecord files of any features: checked and cut into spans once, then read span by span."""
 
 import hashlib
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -71,7 +70,8 @@ class ExampleFile:
 
     def read(self, span: Span, specs: Sequence[FeatureSpec]) -> pa.Table:
         if not self.content.is_ready():  # on another machine, which has a cache of its own
-            deque(self.content.blocks([], whole=True), maxlen=0)
+            for _ in self.content.blocks([], whole=True):
+                pass  # going through the file fills the cache
         data = self.content.read(span.start, span.stop, self.seek_points)
         data.flags.writeable = False  # one array type, so one compilation
         offsets, _ = framing.record_offsets(data)

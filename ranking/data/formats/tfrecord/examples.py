@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,8 @@ from ranking.data.formats.tfrecord.wire import (
 ABSENT, NO_KIND = 0, 4  # besides BYTES, FLOAT and INT64: no such feature, and one without a list
 MAX_FEATURES = 10_000
 
+_KINDS = 5
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -49,20 +52,20 @@ class Examples:
 
     def column(self, feature: int, kind: int) -> pa.Array:
         """A feature's values of this kind, record after record: int64, float32 or large binary."""
-        return self._array(feature, feature + 1, kind)
+        return self._as_arrow(self._by_feature[feature][kind], kind)
 
-    def columns(self, names: Sequence[str]) -> ColumnGroup:
-        """The values of every kind, for features that follow each other in `self.names`."""
-        first = self.names.index(names[0]) if names else 0
-        stop = first + len(names)
-        kinds, arrays = self.kinds[:, first:stop].copy(), []
-        sources = np.zeros(kinds.shape, np.int32)
-        for kind in KIND_NAMES:
-            if (is_of_kind := kinds == kind).any():
-                if arrays:
-                    sources[is_of_kind] = len(arrays)
-                arrays.append(self._array(first, stop, kind))
-        return ColumnGroup(names, self.counts[:, first:stop].copy(), arrays, sources)
+    def column_groups(self, sizes: Sequence[int]) -> list[ColumnGroup]:
+        """All the features, in consecutive groups of these sizes."""
+        groups, edges = [], offsets_of(tuple(sizes)).tolist()
+        for (first, stop), by_kind in zip(pairwise(edges), self._split(sizes), strict=True):
+            counts = self.counts[:, first:stop].copy()
+            kinds = [kind for kind in KIND_NAMES if len(by_kind[kind])]
+            arrays = [self._as_arrow(by_kind[kind], kind) for kind in kinds]
+            sources = np.zeros(counts.shape, np.int32)
+            for source in range(1, len(kinds)):
+                sources[self.kinds[:, first:stop] == kinds[source]] = source
+            groups.append(ColumnGroup(self.names[first:stop], counts, arrays, sources))
+        return groups
 
     def are_faulty(self, specs: Sequence[FeatureSpec] = ()) -> np.ndarray:
         """bool [N]: the records that cannot be read, or do not fit the features' `specs`."""
@@ -87,16 +90,19 @@ class Examples:
         return f"the feature '{spec.name}' {cause}"
 
     @functools.cached_property
-    def _starts(self) -> np.ndarray:
-        return offsets_of(self.counts)
+    def _by_feature(self) -> list[list[np.ndarray]]:
+        return self._split([1] * len(self.names))
 
-    @functools.cached_property
-    def _totals(self) -> np.ndarray:
-        return np.asarray(self.counts.sum(axis=0, dtype=np.int32))
+    def _split(self, sizes: Sequence[int]) -> list[list[np.ndarray]]:
+        """The values, by group of consecutive features and then by kind."""
+        first_parts = _KINDS * np.repeat(np.arange(len(sizes)), sizes)
+        values, edges = _sort_into_parts(
+            self.values, self.kinds, self.counts, first_parts, _KINDS * len(sizes)
+        )
+        parts = [values[start:stop] for start, stop in pairwise(edges.tolist())]
+        return [parts[first : first + _KINDS] for first in range(0, len(parts), _KINDS)]
 
-    def _array(self, first: int, stop: int, kind: int) -> pa.Array:
-        values = np.empty(self._totals[first:stop].sum(), np.int64)
-        values = values[: _gather(self.values, self._starts, self.kinds, first, stop, kind, values)]
+    def _as_arrow(self, values: np.ndarray, kind: int) -> pa.Array:
         if kind == FLOAT:
             return pa.array(values.astype(np.uint32).view(np.float32))
         if kind == BYTES:
@@ -274,29 +280,30 @@ def _decode_records(
 
 
 @kernel()
-def _gather(
-    values: np.ndarray,
-    starts: np.ndarray,
-    kinds: np.ndarray,
-    first: int,
-    stop: int,
-    kind: int,
-    gathered: np.ndarray,
-) -> int:
-    """Copies the values of one kind in the features from `first` to `stop`, and counts them."""
-    records, features = kinds.shape
-    size = 0
+def _sort_into_parts(
+    values: np.ndarray, kinds: np.ndarray, counts: np.ndarray, first_parts: np.ndarray, parts: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """A counting sort, and the edges of its parts. A list's part is its feature's first + kind."""
+    records, features = counts.shape
+    sizes = np.zeros(parts + 1, np.int64)
     for record in range(records):
-        cells, feature = record * features, first
-        while feature < stop:
-            run = feature  # neighbours of one kind are copied at once
-            while feature < stop and kinds[record, np.uintp(feature)] == kind:
-                feature += 1
-            start, count = starts[cells + run], starts[cells + feature] - starts[cells + run]
+        for feature in range(features):
+            part = first_parts[feature] + kinds[record, feature]
+            sizes[np.uintp(part + 1)] += counts[record, feature]
+    edges = np.cumsum(sizes)
+    ordered, places, source = np.empty(edges[-1], np.int64), edges.copy(), 0
+    for record in range(records):
+        count = 0
+        for feature in range(features):
+            part, after = first_parts[feature] + kinds[record, feature], feature + 1
+            count += counts[record, feature]
+            if after < features and first_parts[after] + kinds[record, after] == part:
+                continue  # neighbours in one part are copied at once
+            place = places[np.uintp(part)]
             for index in range(count):
-                gathered[np.uintp(size + index)] = values[np.uintp(start + index)]
-            size, feature = size + count, feature + 1
-    return size
+                ordered[np.uintp(place + index)] = values[np.uintp(source + index)]
+            places[np.uintp(part)], source, count = place + count, source + count, 0
+    return ordered, edges
 
 
 @kernel()

@@ -63,7 +63,8 @@ class TFRecordLayout:
     def _decode(self, data: np.ndarray, offsets: np.ndarray, skip: int, limit: int) -> Decoded:
         examples = decode_examples(data, offsets, self.table.names)
         are_faulty = examples.are_faulty(self.specs)
-        found = self.table.unchecked(examples.columns, skip, offsets[:-1])
+        groups = examples.column_groups([len(names) for names in self.table.names_by_role])
+        found = self.table.unchecked(groups, skip, offsets[:-1])
 
         def why_undecoded(row: int) -> str:
             return examples.fault(row, self.specs) if are_faulty[row] else found.why_undecoded(row)
