@@ -27,6 +27,7 @@ from ranking.training.events import Event, Message, Predicted, Reporter, Scored
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
 from ranking.training.monitor import show_message
+from ranking.training.summary import describe_place
 
 # Below this, starting Ray would take a good part of the time.
 _MOST_ROWS_IN_PROCESS = 10_000_000
@@ -88,9 +89,7 @@ def introduce(run: TrainedRun, job: ScoringJob, rows: ScoringInput, terminal: Te
         terminal.say(f"Data       {describe_scan(rows.scan)}")
     for warning in (*(scan_warnings(rows.scan) if rows.scan else ()), *rows.notices):
         terminal.warn(warning)
-    workers = job.config.cluster.num_workers
-    on_ray = f"on {workers} Ray workers" if workers > 1 else "on 1 Ray worker"
-    place = on_ray if workers else "in this process"
+    place = describe_place(job.config.cluster.num_workers)
     terminal.say(f"Model      {run.describe()}, in {job.config.framework} {place}")
 
 

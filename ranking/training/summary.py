@@ -31,10 +31,13 @@ def introduce_data(splits: Splits, terminal: Terminal) -> list[str]:
     return warnings
 
 
+def describe_place(workers: int) -> str:
+    return {0: "in this process", 1: "on 1 Ray worker"}.get(workers, f"on {workers} Ray workers")
+
+
 def describe_job(job: Job) -> str:
     config, features = job.config, job.features
-    workers = config.cluster.num_workers
-    place = {0: "in this process", 1: "on 1 Ray worker"}.get(workers, f"on {workers} Ray workers")
+    place = describe_place(config.cluster.num_workers)
     ids = f"{sum(features.bag_sizes)} ids a row" if features.bag_sizes else "bags of any length"
     return (
         f"{config.model.title} in {config.framework} {place}, {ids}, "

@@ -234,6 +234,5 @@ def test_an_optimizer_without_a_formula_never_runs_as_another(
     with pytest.raises(ConfigError, match="'lamb' is unknown to "):
         learner_of(framework, job)
     monkeypatch.setitem(OPTIMIZERS, "lamb", OPTIMIZERS["adagrad"])
-    # Autograph gives an error the type of its own choice.
-    with pytest.raises(Exception, match=r"'lamb' is unknown to the \w+ (backend|kernels)"):
+    with pytest.raises(ConfigError, match=r"'lamb' is unknown to the \w+ (backend|kernels)"):
         step(learner_of(framework, job), job, job.train.take(np.arange(4)), 4)

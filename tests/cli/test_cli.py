@@ -12,6 +12,7 @@ from tests.support import logs
 from tests.support.paths import ROOT
 
 GROUPS = ("data", "features", "model", "cluster", "experiment")
+MODELS = ", ".join(sorted(file.stem for file in (ROOT / "configs" / "model").glob("*.yaml")))
 CHOICES = [
     f"{group}={file.stem}" for group in GROUPS for file in (ROOT / "configs" / group).glob("*.yaml")
 ]
@@ -68,7 +69,7 @@ MISTAKES = [
     ("epochs=2", "Did you mean trainer.epochs?"),
     ("+trainer.speed=2", "unknown key trainer.speed"),
     ("model=dlrm model.cross_layers=2", "model.cross_layers does not apply"),
-    ("model=dcn", "model is 'dcn'; expected one of: dcn_v2, deepfm, dlrm, finalmlp, wide_deep"),
+    ("model=dcn", f"model is 'dcn'; expected one of: {MODELS}"),
     ("framework=jax", "framework is 'jax'; expected torch or keras"),
     ("trainer.epochs=0", "trainer.epochs is 0; expected a whole number (at least 1) or null"),
     ("trainer.global_batch_size=big", "trainer.global_batch_size is 'big'; expected auto or"),
@@ -160,5 +161,5 @@ def test_help_is_short(program):
         [sys.executable, *program, "--help"], capture_output=True, text=True, cwd=ROOT
     )
     assert done.returncode == 0
-    assert "model: dcn_v2, deepfm, dlrm, finalmlp, wide_deep" in done.stdout
+    assert f"model: {MODELS}" in done.stdout
     assert len(done.stdout.splitlines()) < 30

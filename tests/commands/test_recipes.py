@@ -37,15 +37,29 @@ OVERFITTING = SHORT | {
 }
 
 
-@both_frameworks
-@pytest.mark.parametrize(
-    "name", ["mlperf_dcn_v2", "garden_dlrm", "garden_dcn", "bars_dcn_v2", "sample"]
-)
-def test_each_small_preset_learns(tmp_path, name, framework):
-    overrides = [f"experiment={name}_small", f"framework={framework}", "cluster.num_workers=0"]
-    assert cli.main(["train", *overrides, f"run_dir={tmp_path}"]) == 0
-    metrics = json.loads((tmp_path / "metrics.json").read_text())
+def run_preset(run_dir, name, *overrides):
+    words = [f"experiment={name}_small", "cluster.num_workers=0", f"run_dir={run_dir}"]
+    assert cli.main(["train", *words, *overrides]) == 0
+    return json.loads((run_dir / "metrics.json").read_text())
+
+
+def assert_learns(metrics):
     assert metrics["eval"]["auc"] > metrics["attainable"]["dense_only_auc"]
+
+
+@pytest.mark.parametrize("name", ["mlperf_dcn_v2", "garden_dlrm", "garden_dcn"])
+def test_each_small_preset_learns_and_keras_takes_the_same_steps(tmp_path, name):
+    assert_learns(run_preset(tmp_path / "torch", name))
+    short = ["trainer.max_steps=30", "data.max_eval_rows=100"]
+    run_preset(tmp_path / "keras", name, "framework=keras", *short)
+    losses = [[line["loss"] for line in history(tmp_path / f, "train")] for f in ("torch", "keras")]
+    assert losses[1] == pytest.approx(losses[0][:3], abs=1e-4)
+
+
+@both_frameworks
+@pytest.mark.parametrize("preset", [["sample"], ["bars_dcn_v2", "trainer.epochs=3"]], ids=" ".join)
+def test_the_small_presets_of_many_epochs_learn(tmp_path, framework, preset):
+    assert_learns(run_preset(tmp_path, *preset, f"framework={framework}"))
 
 
 def test_the_sample_recipe_beats_logistic_regression_on_real_rows(tmp_path, criteo):

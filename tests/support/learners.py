@@ -1,10 +1,11 @@
 """A job's model in either framework, outside a run."""
 
 import numpy as np
+import tensorflow as tf
 import torch
 
 from ranking.core.checkpoint.initial import initialize
-from ranking.data.loading.to_keras import packed_dataset
+from ranking.data.loading.to_keras import packed_features
 from ranking.data.loading.to_torch import to_tensors
 from ranking.keras_backend.learner import KerasLearner
 from ranking.torch_backend.learner import TorchLearner
@@ -30,7 +31,9 @@ def step(learner, job, batch, rows):
     if isinstance(learner, TorchLearner):
         return float(learner.step(to_tensors(batch), rows, job.rates(0)))
     learner.prepare_step(rows, job.rates(0))
-    return learner.model.fit(packed_dataset(iter([batch])), verbose=0).history["loss"][0]
+    # Eagerly, as tracing takes far longer. The tests that train a run take the step as a graph.
+    data = packed_features(batch), batch["label"][:, None], batch["weight"]
+    return float(learner.model.train_step(tf.nest.map_structure(tf.constant, data))["loss"])
 
 
 def assert_logits_equal_the_formula(framework, job):

@@ -86,7 +86,7 @@ def unknown_key(key: str, known: Iterable[str]) -> ConfigError:
 def plain(value: Any) -> Any:
     """Dataclasses and tuples as the dicts and lists that JSON and YAML would give back."""
     if dataclasses.is_dataclass(value):
-        values = {}
+        values: dict[str, Any] = {}
         for item in dataclasses.fields(value):
             if item.metadata == INLINE:
                 values |= plain(getattr(value, item.name))

@@ -50,7 +50,7 @@ class CpuEngine:
             with tf.control_dependencies([ids]):  # so that all workers gather in one order
                 of_pooled = context.all_gather(tf.identity(of_pooled), axis=0)
         bags = [ids] if lengths is None else [ids, lengths]
-        call_kernels(self._update, [of_pooled, self._rate, *bags], [])
+        call_kernels(self._update, [of_pooled, self._rate.read_value(), *bags], [])
 
     def state(self) -> State:
         state: State = {}

@@ -19,7 +19,7 @@ class Mlp(layers.Layer):
 
     def __init__(self, sizes: Sequence[int], name: str, config: ModelConfig | None = None) -> None:
         super().__init__(name=name)
-        self.hidden = []
+        self.hidden: list[layers.Layer] = []
         for index, size in enumerate(sizes):
             own = f"{name}.{index}"
             if config and config.batch_norm:
