@@ -7,6 +7,7 @@ import yaml
 
 import ranking
 from ranking import cli
+from ranking.core.config.formats import FORMATS
 from ranking.core.system.machine import gpu_count
 from tests.support import logs
 from tests.support.paths import ROOT
@@ -15,7 +16,7 @@ GROUPS = ("data", "features", "model", "cluster", "experiment")
 MODELS = ", ".join(sorted(file.stem for file in (ROOT / "configs" / "model").glob("*.yaml")))
 CHOICES = [
     f"{group}={file.stem}" for group in GROUPS for file in (ROOT / "configs" / group).glob("*.yaml")
-]
+] + [f"data={name}" for name in FORMATS]
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ranking.core.config.formats import FORMATS
 from ranking.core.config.model import checked_model
 from ranking.core.config.settings import (
     Config,
@@ -78,9 +79,10 @@ def _check_synthetic(data: DataConfig, features: FeaturesConfig, key: str) -> No
     }
     for name, value in about_files.items():
         if value is not None:
+            first, *others, last = FORMATS
             raise ConfigError(
                 f"{name} is set, but data=synthetic reads no files. "
-                "Add data=tsv, or tfrecord, parquet or npy."
+                f"Add data={first}, or {', '.join(others)} or {last}."
             )
     if data.synthetic.labels == "garden" and features.num_dense == 0:
         raise ConfigError("data.synthetic.labels=garden needs features.num_dense of 1 or more.")
@@ -93,7 +95,7 @@ def _with_column_counts(features: FeaturesConfig, data: DataConfig) -> FeaturesC
         if columns is None:
             continue
         count = getattr(features, key)
-        if len(columns) == 1 and data.format in ("tfrecord", "parquet"):
+        if len(columns) == 1 and data.format in FORMATS and FORMATS[data.format].has_lists:
             continue  # it can be a list of them all
         if not features.is_set(key):
             features = build(FeaturesConfig, vars(features) | {key: len(columns)}, "features.")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ranking.core.config.formats import ScoringFormat
 from ranking.core.config.settings import Auto, BatchSize, Column, Count, Paths, Positive, Size
 
 CheckpointChoice = Literal["auto", "last", "best"] | Count
@@ -11,7 +12,7 @@ Framework = Literal["torch", "keras"]
 
 @dataclass(frozen=True)
 class InputConfig:
-    format: Literal["auto", "tsv", "tfrecord", "parquet", "npy"] = "auto"
+    format: ScoringFormat = "auto"
     max_rows: Size | None = None
     encoded: bool | None = None
     on_bad_rows: Literal["fail", "skip"] | None = None

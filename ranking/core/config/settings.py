@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from ranking.core.config.formats import TrainingFormat
 from ranking.core.config.model import ModelConfig
 from ranking.core.config.typed import NOT_STORED, Bounds
 from ranking.core.config.value_types import (
@@ -34,7 +35,7 @@ class SyntheticConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig:
-    format: Literal["synthetic", "tsv", "tfrecord", "parquet", "npy", "auto"] = "synthetic"
+    format: TrainingFormat = "synthetic"
     train: Paths | None = None
     eval: Paths | None = None
     eval_fraction: Share = 0.1

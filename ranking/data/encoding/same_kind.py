@@ -25,7 +25,7 @@ def check_files(
     for file in scan.files:
         detected, findings = file.reader.detected, file.index.findings
         _check_profile(encoding, file.file, detected, file.index.profile, is_vouched)
-        if findings.rewritten_tokens and detected.format != "tsv":
+        if findings.rewritten_tokens and not detected.is_text:
             check_rounded(encoding, f"{file.file}, {findings.first_rewritten}")
     if seen_ids and seen_ids.types_matter:
         firsts = {file.reader.detected.format: file for file in reversed(scan.files) if file.rows}

@@ -73,7 +73,7 @@ class SeenIds:
     def mistyped_feature(self, detected: Detected, rows: RawRows, is_vouched: bool) -> int | None:
         """The first whose values seem to have had another type in training."""
         rule = self.encoding.rule
-        if not self.types_matter or (rule == "v1_text" and detected.format == "tsv"):
+        if not self.types_matter or (rule == "v1_text" and detected.is_text):
             return None
         # After training on a typed format, numbers in text pass only if it has seen them.
         doubts_text = self.is_format_known and rule == "v1" and not is_vouched

@@ -1,46 +1,53 @@
 """Opens a file as the format that its content shows, whatever its extension."""
 
-from collections.abc import Callable
+from importlib import import_module
+from typing import Protocol, cast
 
+from ranking.core.config.formats import FORMATS
 from ranking.core.errors import DataError
 from ranking.core.system.storage import Location
-from ranking.data.formats.columnar.npy import open_npy
-from ranking.data.formats.columnar.parquet import open_parquet
 from ranking.data.formats.columns.roles import LayoutError, listed
 from ranking.data.formats.compression.content import Content
 from ranking.data.formats.compression.packing import read_head
+from ranking.data.formats.other_formats import CONVERT, refuse_other_format
 from ranking.data.formats.reader import EmptyFileError, Reader, ReadSettings
-from ranking.data.formats.record_file import open_text
-from ranking.data.formats.signatures import format_of
-from ranking.data.formats.tfrecord.detection import open_tfrecord
-from ranking.data.formats.tfrecord.framing import starts_with_record
 
-_READ_BY_RANGE = ("parquet", "npy")
+
+class FormatModule(Protocol):
+    """What the module of each of `FORMATS` has. `head` is the file's first MiB, unpacked."""
+
+    WRONG_START: str  # for a file that was said to be of this format, and is of none. Not of text
+
+    def recognizes(self, head: bytes) -> bool: ...
+
+    def open_file(self, content: Content, head: bytes, settings: ReadSettings) -> Reader:
+        """Raises LayoutError or EmptyFileError."""
+
+
+_MODULES = {
+    name: cast(FormatModule, import_module(f"ranking.data.formats.{format.module}"))
+    for name, format in FORMATS.items()
+}
+_BINARY = [name for name, format in FORMATS.items() if not format.is_text]
 
 
 def open_reader(file: Location, settings: ReadSettings, sidecar: Location) -> Reader:
     """`sidecar` is a name in the cache that the reader may write to."""
-    openers: dict[str, Callable[[Content, bytes, ReadSettings], Reader]] = {
-        "tsv": open_text,
-        "tfrecord": open_tfrecord,
-        "parquet": open_parquet,
-        "npy": open_npy,
-    }
-    head, packing = read_head(file, starts_with_record)
+    head, packing = read_head(file, _is_binary)
     if not head.lstrip(b"\xef\xbb\xbf").strip():
         raise EmptyFileError(file)
     try:
-        found = format_of(head, settings.format)
+        found = _format_of(head, settings.format)
         if settings.format not in (None, found):
             raise LayoutError(f"it is {found} data, not {settings.format}. Use data={found}")
-        if settings.schema and found != "tfrecord":
+        if settings.schema and not FORMATS[found].has_schema:
             raise LayoutError(f"it is {found} data, and data.schema is for TFRecord. Leave it out")
-        if packing.compression and found in _READ_BY_RANGE:
+        if packing.compression and not FORMATS[found].is_stream:
             raise LayoutError(
                 f"it is {found} data inside {packing.compression}, which cannot be read by range. "
                 "Unpack it first"
             )
-        reader = openers[found](Content(file, packing, sidecar), head, settings)
+        reader = _MODULES[found].open_file(Content(file, packing, sidecar), head, settings)
         columns = reader.detected.columns
         if settings.needs_label and columns.label is None:
             raise LayoutError(
@@ -50,3 +57,24 @@ def open_reader(file: Location, settings: ReadSettings, sidecar: Location) -> Re
     except LayoutError as error:
         raise DataError(f"{file}: {error}.") from None
     return reader
+
+
+def _is_binary(head: bytes) -> bool:
+    return any(_MODULES[name].recognizes(head) for name in _BINARY)
+
+
+def _format_of(head: bytes, expected: str | None) -> str:
+    """Text comes last, having no signature. `expected` only chooses the words of a refusal."""
+    for name in _BINARY:
+        if _MODULES[name].recognizes(head):
+            return name
+    refuse_other_format(head)
+    for name, format in FORMATS.items():
+        if format.is_text and _MODULES[name].recognizes(head):
+            return name
+    if expected in _BINARY:
+        raise LayoutError(f"byte 0: {_MODULES[expected].WRONG_START}")
+    raise LayoutError(
+        f"it is not in a format that is read here: {', '.join(FORMATS)}. "
+        f"Byte {head.index(0)} is a NUL, which text never has.\n{CONVERT}"
+    )

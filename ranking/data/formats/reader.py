@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pyarrow as pa
 
+from ranking.core.config.formats import FORMATS
 from ranking.core.errors import DataError
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columns.roles import ColumnChoice, Columns
@@ -56,10 +57,14 @@ class Detected:
     details: str  # for people: delimiter, header, compression
     columns: Columns
     encoded: bool
-    appearance: Appearance | None  # None where the rows do not tell
+    appearance: Appearance | None  # None where the rows do not tell, or need not
     doubt: str = ""  # a warning that the file may be misread
-    spelled_numbers: tuple[int, ...] = ()  # of text: the sparse features that hold only numbers
+    spelled_numbers: tuple[int, ...] = ()  # features of text that are numbers; only for version 1
     is_prepared: bool = False  # by its own mark, wherever it lies
+
+    @property
+    def is_text(self) -> bool:
+        return self.format in FORMATS and FORMATS[self.format].is_text
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,19 @@
-"""The reader of text and TFRecord files."""
+"""The reader of a file that is a stream of records, such as lines."""
 
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from ranking.core.errors import DataError
-from ranking.data.formats.columns.tokens_or_ids import appearance_of, holds_ids, spelled_numbers
 from ranking.data.formats.compression.content import Content
-from ranking.data.formats.compression.packing import HEAD_BYTES
-from ranking.data.formats.reader import (
-    Detected,
-    EmptyFileError,
-    Piece,
-    ReadSettings,
-)
+from ranking.data.formats.reader import Detected, Piece
 from ranking.data.formats.records import NO_LIMIT, Decoded
-from ranking.data.formats.text.detection import detect_text
 
 _PIECE_BYTES = 2 << 20
-_DELIMITER_NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
 
 
 class RecordLayout(Protocol):
@@ -97,34 +88,3 @@ def cut_at_records(
     yield from cut()
     if rest := pending[0]:
         yield Piece(start, start + len(rest), np.frombuffer(rest, np.uint8))
-
-
-def open_text(content: Content, head: bytes, settings: ReadSettings) -> RecordFile:
-    layout, sparse_cells, doubt = detect_text(head, len(head) < HEAD_BYTES, settings.columns)
-    if len(head) < HEAD_BYTES and not head[layout.header_bytes :].strip():
-        raise EmptyFileError(content.file)
-    appearance = appearance_of(sparse_cells)
-    encoded = holds_ids(settings.encoded, appearance)
-    details = (
-        _DELIMITER_NAMES[layout.delimiter],
-        f"rows from line {layout.header_lines + 1}" if layout.header_lines else "no header",
-        "decimal commas" if layout.decimal_point == "," else "",
-        str(content.packing),
-    )
-    detected = Detected(
-        "tsv",
-        ", ".join(filter(None, details)),
-        layout.columns,
-        encoded,
-        appearance,
-        doubt,
-        spelled_numbers=spelled_numbers(sparse_cells),
-    )
-    layout = replace(
-        layout,
-        encoded=encoded,
-        id_limits=settings.limits,
-        rule=settings.rule,
-        bag_features=settings.bag_features,
-    )
-    return RecordFile(content, layout, detected)

@@ -19,10 +19,11 @@ _MIN_ROWS_TO_JUDGE = 100
 def describe_scan(scan: Scan) -> str:
     detected, statistics, files = scan.detected, scan.statistics, len(scan.files)
     rate, ignored = _click_facts(scan.files)["click_rate"], _ignored_columns(scan)
+    noun = "file" if files == 1 else "files"
     facts = (
-        f"{statistics.rows:,} rows in {files:,} {detected.format} file{'s' * (files != 1)}",
+        f"{statistics.rows:,} rows in {files:,} {detected.format} {noun}",
         "" if rate is None else f"{rate:.1%} clicks",
-        "no label" * (not _labelled(scan.files)),
+        "" if _labelled(scan.files) else "no label",
         "encoded ids" if detected.encoded else "raw tokens",
         detected.details,
         f"ignoring {listed(ignored)}" if ignored else "",
@@ -97,7 +98,7 @@ def scan_warnings(scan: Scan) -> list[str]:
     if rewritten:
         count, first = sum(f.index.findings.rewritten_tokens for f in rewritten), rewritten[0]
         form, cause = "are floats too large to be exact", "They have lost digits"
-        if first.reader.detected.format == "tsv":
+        if first.reader.detected.is_text:
             form, cause = "read like 2.42E+05", "A spreadsheet took them for numbers"
         warnings.append(
             f"{count:,} tokens {form}, the first in {first.file}, "
@@ -127,10 +128,10 @@ def _about_days(scan: Scan) -> list[str]:
     matches = (_DAY.findall(file.file.path) for file in scan.files)
     days = sorted({int(found[-1]) for found in matches if found})
     gaps = [(one + 1, other - 1) for one, other in pairwise(days) if other - one > 1]
-    named = [f"day_{low}" + f" to day_{high}" * (high > low) for low, high in gaps]
-    return (
-        [f"missing between day_{days[0]} and day_{days[-1]}: {', '.join(named)}."] if gaps else []
-    )
+    named = [f"day_{low} to day_{high}" if high > low else f"day_{low}" for low, high in gaps]
+    if not gaps:
+        return []
+    return [f"missing between day_{days[0]} and day_{days[-1]}: {', '.join(named)}."]
 
 
 def _about_copies(scan: Scan) -> list[str]:
@@ -156,7 +157,7 @@ def _about_features(scan: Scan) -> list[str]:
 
 def _dense_facts(statistics: Statistics) -> tuple[np.ndarray, np.ndarray]:
     """The missing values and the maximum of each feature, with -1 where that is a value."""
-    values = statistics.dense_minus_ones * statistics.has_lower_than_minus_one
+    values = np.where(statistics.has_lower_than_minus_one, statistics.dense_minus_ones, 0)
     highest = np.maximum(statistics.dense_max, np.where(values, -1, -np.inf))
     return statistics.dense_missing - values, highest
 

@@ -1,5 +1,6 @@
 """The reader of a day in MLPerf's NumPy layout. Its unit is the row."""
 
+import re
 import zlib
 from collections.abc import Generator
 from contextlib import ExitStack
@@ -18,6 +19,8 @@ from ranking.data.formats.compression.content import Content
 from ranking.data.formats.reader import Detected, Piece, ReadSettings
 from ranking.data.formats.records import NO_LIMIT, Decoded, Fault
 from ranking.data.formats.table import TableLayout, required_bag_sizes
+
+WRONG_START = "it does not start as a NumPy array does, so it is another format or damaged"
 
 _PIECE_VALUES = 1 << 19
 _NAMES = (
@@ -84,7 +87,11 @@ class NpyReader:
         return replace(fault, cause=cause + _NOT_WRAPPED if "beyond its table" in cause else cause)
 
 
-def open_npy(content: Content, head: bytes, settings: ReadSettings) -> NpyReader:
+def recognizes(head: bytes) -> bool:
+    return re.match(rb"\x93NUMPY|PK\x03\x04.{26}[ -~]+\.npy", head, re.DOTALL) is not None
+
+
+def open_file(content: Content, head: bytes, settings: ReadSettings) -> NpyReader:
     day, choice = day_of(content.file), settings.columns
     if day is None:
         raise LayoutError(f"its name does not say which array it is.\n{_NAMES}")

@@ -1,6 +1,7 @@
 """The reader of Parquet files. Its unit is the row."""
 
 import functools
+import re
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
@@ -21,6 +22,8 @@ from ranking.data.formats.records import NO_LIMIT, Decoded
 from ranking.data.formats.row_check import ANY_COUNT
 from ranking.data.formats.table import TableLayout
 from ranking.data.formats.table_detection import detect_columns
+
+WRONG_START = "it does not start as Parquet does, so it is another format or damaged"
 
 # A row group can only be decoded from its start, and shuffled training reads 2,048 rows at a time.
 MAX_ROWS_IN_PLACE = 16_384
@@ -134,7 +137,12 @@ class ParquetReader:
             return plain_batch(table.slice(start - edges[first], stop - start), self.schema)
 
 
-def open_parquet(content: Content, head: bytes, settings: ReadSettings) -> ParquetReader:
+def recognizes(head: bytes) -> bool:
+    """A line of text may start with PAR1 too."""
+    return re.match(rb"PAR1[\x00-\x08\x0b\x0c\x0e-\x1f]", head) is not None
+
+
+def open_file(content: Content, head: bytes, settings: ReadSettings) -> ParquetReader:
     file = content.file
     edges = _footer(file)[1]
     rows = int(edges[-1])

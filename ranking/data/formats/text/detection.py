@@ -17,29 +17,88 @@ from ranking.data.formats.columns.roles import (
     is_known_name,
     position_names,
 )
-from ranking.data.formats.columns.tokens_or_ids import HEX_TOKEN, NUMBER
+from ranking.data.formats.columns.tokens_or_ids import (
+    HEX_TOKEN,
+    NUMBER,
+    appearance_of,
+    holds_ids,
+    spelled_numbers,
+)
+from ranking.data.formats.compression.content import Content
+from ranking.data.formats.compression.packing import HEAD_BYTES
+from ranking.data.formats.reader import Detected, EmptyFileError, ReadSettings
+from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.text.decoder import TextLayout
 from ranking.data.formats.text.kernel import MAX_LINE_BYTES
 
 _SAMPLE_LINES = 500
 _DELIMITERS = "\t,;|"
+_DELIMITER_NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
 _POINT_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)")
 
 
-def detect_text(
-    head: bytes, is_whole: bool, choice: ColumnChoice
-) -> tuple[TextLayout, list[list[str]], str]:
-    """The layout, the first cells of each sparse feature, and any doubt about it."""
+def recognizes(head: bytes) -> bool:
+    return b"\0" not in head[:4096]
+
+
+def open_file(content: Content, head: bytes, settings: ReadSettings) -> RecordFile:
+    is_whole = len(head) < HEAD_BYTES
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    *lines, rest = head[mark:].split(b"\n", _SAMPLE_LINES)
+    lines = _first_lines(head[mark:], is_whole)
+    texts = [line.decode(errors="replace").rstrip("\r") for line in lines]
+    delimiter = _delimiter(texts)
+    table = [_cells(text, delimiter) for text in texts]
+    columns, header_lines, sample = _find_columns(table, settings.columns)
+    header_bytes = mark + sum(len(line) + 1 for line in lines[:header_lines])
+    if is_whole and not head[header_bytes:].strip():
+        raise EmptyFileError(content.file)
+
+    sparse = [[cells[at] for cells in sample] for at in columns.sparse]
+    # Anything can be read as tokens, so where that is settled, the cells need no look.
+    appearance = None if settings.encoded is False else appearance_of(sparse)
+    layout = TextLayout(
+        columns,
+        delimiter,
+        _decimal_point(sample, columns, delimiter),
+        header_bytes,
+        header_lines,
+        holds_ids(settings.encoded, appearance),
+        settings.limits,
+        settings.rule,
+        settings.bag_features,
+    )
+    details = (
+        _DELIMITER_NAMES[delimiter],
+        f"rows from line {header_lines + 1}" if header_lines else "no header",
+        "decimal commas" if layout.decimal_point == "," else "",
+        str(content.packing),
+    )
+    detected = Detected(
+        "tsv",
+        ", ".join(filter(None, details)),
+        columns,
+        layout.encoded,
+        appearance,
+        _doubt([cells[at] for cells in sample for at in columns.dense]),
+        spelled_numbers=() if settings.rule == "plain" else spelled_numbers(sparse),
+    )
+    return RecordFile(content, layout, detected)
+
+
+def _first_lines(head: bytes, is_whole: bool) -> list[bytes]:
+    *lines, rest = head.split(b"\n", _SAMPLE_LINES)
     if is_whole and len(lines) < _SAMPLE_LINES:
         lines.append(rest)
     if not lines or len(lines[0]) > MAX_LINE_BYTES:
         raise LayoutError(f"line 1 is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
-    texts = [line.decode(errors="replace").rstrip("\r") for line in lines]
-    delimiter = _delimiter(texts)
-    table = [_cells(text, delimiter) for text in texts]
+    return lines
+
+
+def _find_columns(
+    table: Sequence[list[str]], choice: ColumnChoice
+) -> tuple[Columns, int, list[list[str]]]:
+    """Also the number of lines above the rows, and the rows that have all the columns."""
     widths = Counter(len(cells) for cells in table if any(cells))
     if not widths:
         raise LayoutError("the file is empty")
@@ -61,17 +120,7 @@ def detect_text(
         columns = matched_columns(position_names(width), sample, choice, by_position)
     else:
         raise LayoutError("no rows were found in its first lines")
-    layout = TextLayout(
-        columns,
-        delimiter,
-        _decimal_point(sample, columns, delimiter),
-        header_bytes=mark + sum(len(line) + 1 for line in lines[:first]),
-        header_lines=first,
-        encoded=False,
-        id_limits=(),
-    )
-    sparse = [[cells[at] for cells in sample] for at in columns.sparse]
-    return layout, sparse, _doubt([cells[at] for cells in sample for at in columns.dense])
+    return columns, first, sample
 
 
 def _doubt(numbers: Sequence[str]) -> str:

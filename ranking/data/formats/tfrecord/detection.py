@@ -27,6 +27,8 @@ from ranking.data.formats.tfrecord.examples import Examples, decode_examples, fe
 from ranking.data.formats.tfrecord.framing import GOOD
 from ranking.data.formats.tfrecord.row_records import TFRecordLayout
 
+WRONG_START = "it does not start with a TFRecord, or that record is damaged"
+
 _SEARCHED_BYTES = 32 << 20  # for a feature that the first records lack
 _SAMPLED_CELLS = 128
 
@@ -84,7 +86,11 @@ class _Sample:
         return list(counts / max(1, rows_per_record))
 
 
-def open_tfrecord(content: Content, head: bytes, settings: ReadSettings) -> RecordFile:
+def recognizes(head: bytes) -> bool:
+    return bool(framing.starts_with_record(head))
+
+
+def open_file(content: Content, head: bytes, settings: ReadSettings) -> RecordFile:
     choice, sample = settings.columns, _find_sample(content, head, settings)
     columns, rows, packed = sample.columns, sample.rows_per_record(choice), sample.has_packed_ids()
     specs = {spec.name: spec for spec in settings.schema or ()}

@@ -1,2 +1,0 @@
-# Raw tokens or encoded ids, one column a feature. List columns are bags.
-format: parquet

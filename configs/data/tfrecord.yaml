@@ -1,2 +1,0 @@
-# One tf.train.Example a row, as in TF Model Garden's multi-hot layout.
-format: tfrecord

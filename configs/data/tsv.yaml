@@ -1,2 +1,0 @@
-# Raw Criteo logs, or TF Model Garden's encoded TSV.
-format: tsv
