@@ -44,7 +44,6 @@ def launch(workload: Workload, reporter: Reporter, is_private: bool) -> None:
             LeanTrainer(
                 lambda: work(shared, mailbox, folders),
                 partial(_relay_events, mailbox, reporter, is_private),
-                is_private,
                 backend_config=_worker_group(config),
                 scaling_config=_scaling_config(cluster),
                 run_config=_run_config(cluster, RestartCallback(cluster, files, mailbox), notes),

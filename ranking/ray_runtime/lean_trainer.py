@@ -17,6 +17,8 @@ from ray.train.v2._internal.constants import get_env_vars_to_propagate
 from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from ranking.ray_runtime.private_ray import is_on_private_ray
+
 
 def start_data_actors() -> None:
     """Those that Ray Data would start at a worker's first read."""
@@ -41,19 +43,19 @@ class LeanTrainer(DataParallelTrainer):
     """
 
     def __init__(
-        self, loop: Callable[[], None], follow: Callable[[Any], None], is_private: bool, **kw: Any
+        self, loop: Callable[[], None], follow: Callable[[Any], None], **options: Any
     ) -> None:
-        super().__init__(loop, **kw)
+        super().__init__(loop, **options)
         self._follow = follow
-        self._is_private = is_private  # a Ray that ends with its driver needs no cleaner
 
     def _create_default_callbacks(self) -> list[Any]:
+        needs_cleaner = not is_on_private_ray()  # which no kill of the driver leaves behind
         return [
             _NoSharedDatasets(self.train_run_context, {})
             if isinstance(callback, DatasetsCallback)
             else callback
             for callback in super()._create_default_callbacks()
-            if not (self._is_private and isinstance(callback, PlacementGroupCleanerCallback))
+            if needs_cleaner or not isinstance(callback, PlacementGroupCleanerCallback)
         ]
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:

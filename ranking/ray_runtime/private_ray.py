@@ -39,6 +39,7 @@ _TOKEN = secrets.token_hex(32)
 # Ray's CPUs are only bookkeeping. A trainer's workers reserve theirs for the whole run, so reading
 # needs others: one for the training rows, and one for the evaluation rows.
 _MIN_TRAINER_CPUS, _DATA_CPUS = 4, 2
+_private_nodes: set[str] = set()
 
 
 @contextmanager
@@ -79,7 +80,15 @@ def private_ray(min_cpus: int = 1, *, is_lean: bool = True) -> Iterator[None]:
         finally:
             started.update(set(psutil.Process().children()) - others)
         stack.enter_context(watchdog(started, home))
+        _private_nodes.add(ray.get_runtime_context().get_node_id())
         yield
+
+
+def is_on_private_ray() -> bool:
+    """Whether the running Ray was started here, and so ends with this process."""
+    import ray
+
+    return ray.get_runtime_context().get_node_id() in _private_nodes
 
 
 def ensure_ray() -> None:

@@ -10,17 +10,17 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from ranking.core.errors import ConfigError
 from ranking.ray_runtime.patches import replaced
+from ranking.ray_runtime.private_ray import is_on_private_ray
 
 
 @contextmanager
 def fitted_trainers() -> Iterator[None]:
-    """Applies to the Ray that is running now, and to none that the user starts after it."""
-    node = ray.get_runtime_context().get_node_id()
+    """Applies to no Ray that the user starts after it."""
     stock_callbacks = DataParallelTrainer._create_default_callbacks
 
     def callbacks(trainer: DataParallelTrainer) -> list[Any]:
         stock = stock_callbacks(trainer)
-        if ray.get_runtime_context().get_node_id() != node:
+        if not is_on_private_ray():
             return stock
         _refuse_if_no_room(trainer.scaling_config)
         # The cleaner waits for the dashboard: 12 s and a traceback at the end of every run.
