@@ -10,7 +10,6 @@ from ray import cloudpickle
 
 from ranking.core.errors import ConfigError
 from ranking.core.system.storage import Location
-from ranking.data.scan.scan import cache_location
 from ranking.ray_runtime.task_errors import original
 
 _CACHE_KEY = "data.cache_dir"
@@ -33,6 +32,9 @@ class SharedFiles:
         readers: Mapping[str, Any], written: Mapping[str, Location], cache_dir: str | None
     ) -> "SharedFiles":
         """`readers` are, by key, objects that hold the `Location` of whatever they read."""
+        # Not at the top, where the controller and each node's check would load Numba for it.
+        from ranking.data.scan.scan import cache_location
+
         read: dict[Location, str] = {}
         cache = cache_location(cache_dir)
         for key, reader in readers.items():

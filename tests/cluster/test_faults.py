@@ -4,18 +4,23 @@ import os
 import re
 import signal
 import socket
+import sys
 import threading
 import time
+import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
 from socketserver import BaseRequestHandler, TCPServer
 
 import pytest
 import ray
+from ray.exceptions import RayTaskError
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from ranking import ConfigError, RankingError
+from ranking import ConfigError, DataError, DivergedError, RankingError
+from ranking.cluster.faults import is_loss
 from ranking.commands import train as train_command
+from ranking.training.monitor import Monitor
 from tests.support.runs import SMALL_MODEL, assert_same_weights, history, train
 
 SETTINGS = SMALL_MODEL | {
@@ -57,7 +62,7 @@ class DyingOnce:
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-def die(batch):
+def die(job, worker, reporter):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -84,10 +89,21 @@ def test_a_killed_worker_and_reader_are_replaced(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.usefixtures("ray_cluster")
-def test_losses_are_limited(tmp_path):
-    dying = {"data.collate_fn": f"{__name__}.die", "cluster.num_workers": 1}
+def test_losses_are_limited_and_no_second_thread_waits_inside_ray(tmp_path, monkeypatch):
+    """Such a thread would crash the process now and then, when Ctrl-C shuts Ray down under it."""
+    fitting = set()
+
+    def note_threads(monitor):
+        for thread, frame in sys._current_frames().items():
+            if any(call.name == "fit" for call in traceback.extract_stack(frame)):
+                fitting.add(thread)
+        return False
+
+    monkeypatch.setattr(Monitor, "stop_requested", note_threads)
+    monkeypatch.setattr("ranking.cluster.workload.run_worker", die)
     with pytest.raises(RankingError, match=r"more often than cluster\.max_failures=0"):
-        train(tmp_path, SETTINGS | dying | {"cluster.max_failures": 0})
+        train(tmp_path, SETTINGS | {"cluster.num_workers": 1, "cluster.max_failures": 0})
+    assert fitting == {threading.get_ident()}
 
 
 @pytest.mark.usefixtures("ray_cluster")
@@ -133,3 +149,17 @@ def test_an_address_without_ray_fails_at_once(tmp_path):
                 train(tmp_path / "run", {"cluster.num_workers": 1, "cluster.address": address})
     assert time.monotonic() - began < 15
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("error", "is_mended_by_a_restart"),
+    [
+        (ray.exceptions.NodeDiedError("gone"), True),
+        (RuntimeError("[../gloo/transport/tcp/pair.cc:534] Connection closed by peer"), True),
+        (ValueError("row 127 is unwelcome"), False),
+        (DivergedError("the loss is nan at step 1"), False),
+        (RayTaskError("read", "", DataError("cannot read a.tsv")).as_instanceof_cause(), False),
+    ],
+)
+def test_only_a_lost_process_or_link_is_worth_a_restart(error, is_mended_by_a_restart):
+    assert is_loss(error) == is_mended_by_a_restart

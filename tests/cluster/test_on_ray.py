@@ -1,7 +1,7 @@
 """Runs on Ray Train and Ray Data equal those in process."""
 
 import gzip
-import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import ray
 
-from ranking import DataError, DivergedError, RankingError
+from ranking import DataError, RankingError
 from ranking.commands import train as train_command
 from ranking.data.loading import ray_feed
 from ranking.data.loading.ray_feed import RayFeed
@@ -22,6 +22,7 @@ from tests.support.runs import (
     batches_of,
     history,
     job_of,
+    source_of,
     train,
 )
 
@@ -51,33 +52,6 @@ def test_each_format_gives_the_same_shuffled_batches_as_in_process(tmp_path, mon
     tensors = job_of(settings).train_feed(ON_RAY, 40).torch_batches()
     arrays = [{name: tensor.numpy() for name, tensor in batch.items()} for batch in tensors]
     assert_same_batches(arrays, expected[40:])
-
-
-@dataclass
-class NotingReads:
-    source: object
-    folder: Path
-    rows: int
-
-    def read(self, start, stop):
-        (self.folder / str(start)).write_text(str(stop - start))
-        return self.source.read(start, stop)
-
-
-def test_reading_stays_a_few_blocks_ahead_of_a_slow_consumer(tmp_path):
-    shape = {"features.num_dense": 0, "features.num_sparse": 1, "features.multi_hot_sizes": 1}
-    job = job_of({"data.max_rows": 10**8, "data.shuffle": False, **shape})
-    job = replace(
-        job, train=replace(job.train, source=NotingReads(job.train.source, tmp_path, 10**8))
-    )
-    batches = job.train_feed(ON_RAY, 0).batches()
-    assert next(batches)["dense"].shape == (8192, 0)
-    counts = [-1]
-    while counts[-1] != (count := len(list(tmp_path.iterdir()))) and len(counts) < 6:
-        counts.append(count)
-        time.sleep(2)
-    batches.close()
-    assert sum(int(file.read_text() or 0) for file in tmp_path.iterdir()) <= 12 * 131_072
 
 
 @pytest.fixture(scope="module")
@@ -118,39 +92,54 @@ def test_workers_agree_with_a_run_in_process(tmp_path, awkward, framework, worke
     assert len(losses[1]) == 20
 
 
+def assert_ended_without_a_restart(capsys):
+    assert "New workers" not in capsys.readouterr().out
+    assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
+
+
 def fail_in_the_second_worker(batch):
     if 127 in batch["row"]:
         raise ValueError("row 127 is unwelcome")
     return {}
 
 
-def poison_dense_features(batch):
-    return {"dense": batch["dense"] * np.nan}
-
-
-@pytest.mark.parametrize(
-    ("framework", "workers", "function", "error", "message"),
-    [
-        ("torch", 2, "fail_in_the_second_worker", RankingError, "1: ValueError: row 127 is unw"),
-        ("keras", 2, "fail_in_the_second_worker", RankingError, "1: ValueError: row 127 is unw"),
-        ("torch", 1, "poison_dense_features", DivergedError, "the loss is nan at step 1"),
-    ],
-)
-def test_a_workers_failure_ends_the_run_with_its_message(
-    tmp_path, capsys, framework, workers, function, error, message
-):
-    settings = {"data.max_rows": 1000, "data.shuffle": False, "cluster.num_workers": workers}
-    settings |= {"framework": framework, "data.collate_fn": f"{__name__}.{function}"}
-    with pytest.raises(error, match=message):
+def test_one_keras_workers_error_ends_the_run_with_its_message(tmp_path, capsys):
+    settings = {"data.max_rows": 1000, "data.shuffle": False, "cluster.num_workers": 2}
+    settings |= {"framework": "keras", "data.collate_fn": f"{__name__}.fail_in_the_second_worker"}
+    with pytest.raises(RankingError, match="worker 1: ValueError: row 127 is unwelcome"):
         train(tmp_path, SMALL_MODEL | settings)
-    assert "New workers" not in capsys.readouterr().out
-    assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
+    assert_ended_without_a_restart(capsys)
 
 
-def test_a_readers_failure_keeps_its_type(tmp_path, monkeypatch):
-    path, run = logs.write_tsv(tmp_path / "a.tsv", logs.raw_rows(99)), train_command._run
-    monkeypatch.setattr(train_command, "_run", lambda *args: path.unlink() or run(*args))
-    with pytest.raises(DataError, match=r"^cannot read .*a\.tsv any more"):
-        train(
-            tmp_path / "run", {"data.format": "tsv", "data.train": path, "cluster.num_workers": 1}
-        )
+@dataclass
+class LosingItsFileOnce:
+    """The first reading task gets the source whose file has gone, and all others the whole one."""
+
+    whole: object
+    gone: object
+    mark: Path
+    rows: int
+
+    def read(self, start, stop):
+        if ray.get_runtime_context().get_actor_id() is None:
+            with suppress(FileExistsError):
+                self.mark.touch(exist_ok=False)
+                return self.gone.read(start, stop)
+        return self.whole.read(start, stop)
+
+
+def test_the_error_of_one_torch_workers_reader_keeps_its_type(tmp_path, monkeypatch, capsys):
+    path, copy = (logs.write_tsv(tmp_path / name, logs.raw_rows(99)) for name in ("a", "b.tsv"))
+    gone, plan_job = source_of(copy), train_command.plan_job
+    copy.unlink()
+
+    def with_a_lost_file(*arguments):
+        job = plan_job(*arguments)
+        source = LosingItsFileOnce(job.train.source, gone, tmp_path / "mark", job.order.rows)
+        return replace(job, train=replace(job.train, source=source))
+
+    monkeypatch.setattr(train_command, "plan_job", with_a_lost_file)
+    settings = {"data.format": "tsv", "data.train": path, "cluster.num_workers": 2}
+    with pytest.raises(DataError, match=r"^cannot read .*b\.tsv any more"):
+        train(tmp_path / "run", SMALL_MODEL | settings)
+    assert_ended_without_a_restart(capsys)

@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -16,7 +17,7 @@ import pytest
 from tests.support import logs
 from tests.support.nodes import HEAD, S3_ACCESS, Network, wait_until, why_no_namespaces
 from tests.support.paths import ROOT
-from tests.support.runs import SMALL_MODEL, assert_same_weights, history, train
+from tests.support.runs import SMALL_MODEL, assert_same_weights, batches_of, history, train
 
 SETTINGS = SMALL_MODEL | {
     "features.num_dense": 2,
@@ -35,13 +36,16 @@ ON_TWO_NODES = [
     "cluster.num_workers=2",
 ]
 S3_TOOLS = """
-import os, time
+import contextlib, os, time
 from pyarrow import fs
 
 s3 = fs.S3FileSystem(endpoint_override=os.environ["AWS_ENDPOINT_URL"], allow_bucket_creation=True)
 
-def wait_for(path):
-    while not s3.get_file_info(path).is_file:
+def wait_for(path, text):
+    while True:
+        with contextlib.suppress(OSError):  # it is not there yet, or is being replaced
+            if text.encode() in s3.open_input_file(path).read():
+                return
         time.sleep(0.2)
 
 def download(folder):
@@ -49,6 +53,18 @@ def download(folder):
         if file.is_file:
             os.makedirs(os.path.dirname(file.path), exist_ok=True)
             open(file.path, "wb").write(s3.open_input_file(file.path).read())
+"""
+DRIVER = """
+import json, os, sys
+from ranking import cli
+from ranking.core.system import lock
+
+if "LEASE_SECONDS" in os.environ:
+    lock._LEASE_SECONDS = float(os.environ["LEASE_SECONDS"])
+for words in json.loads(sys.argv[1]):
+    status = cli.main(words)
+    print("status", status)
+sys.exit(status)
 """
 
 
@@ -90,8 +106,12 @@ class Cluster:
         return self.head.start(sys.executable, "-c", S3_TOOLS + code, **S3_ACCESS)
 
     def wait_for_checkpoint(self, run, name, step):
+        """And until the driver has heard of it, upon which it uploads the history."""
+        line = f'"step": {step},'
         manifest = f"bucket/{name}/checkpoints/step-{step:09d}/manifest.json"
-        watcher = self.start_on_s3(f"wait_for('{manifest}')")
+        watcher = self.start_on_s3(
+            f"wait_for('{manifest}', ''); wait_for('bucket/{name}/history.jsonl', '{line}')"
+        )
         wait_until(lambda: run.has_ended() or watcher.has_ended(), explain=run.output)
         assert not run.has_ended(), run.output()
         watcher.finish()
@@ -100,11 +120,23 @@ class Cluster:
         self.on_s3(f"download('bucket/{name}')")
         return self.head.disk / "bucket" / name
 
-    def join(self, command, *overrides, **variables):
-        """Only the driver has the credentials."""
-        words = ["-m", "ranking", command, f"cluster.address={HEAD}:6379", *overrides]
+    def join(self, *commands, **variables):
+        """Runs these one after another in one process. Only that driver has the credentials."""
+        joining = [[name, f"cluster.address={HEAD}:6379", *words] for name, *words in commands]
         variables = {"PYTHONPATH": str(ROOT), **S3_ACCESS, **variables}
-        return self.head.start(sys.executable, *words, **variables)
+        return self.head.start(sys.executable, "-c", DRIVER, json.dumps(joining), **variables)
+
+    @contextmanager
+    def stalling_before(self, step):
+        """The second node's worker gets no rows for this step, and so no worker trains it."""
+        data = {"data.format": "tsv", "data.train": self.log, "trainer.max_steps": step}
+        rows = batches_of(SETTINGS | data)[-1]["row"]
+        stall = self.second.disk / "stall"
+        stall.write_text(" ".join(map(str, rows)))
+        try:
+            yield
+        finally:
+            stall.unlink()
 
     def workers(self):
         found = []
@@ -138,27 +170,28 @@ def cluster(weed, tmp_path_factory):
 @pytest.mark.parametrize("framework", ["torch", "keras"])
 @pytest.mark.processes
 def test_a_job_outlives_a_node_and_ends_as_one_worker_would(cluster, tmp_path, framework):
-    (cluster.second.disk / "stall").touch()
     overrides = [
         f"framework={framework}",
         "data.train=s3://bucket/log.tsv.gz",
         f"run_dir=s3://bucket/{framework}",
         "data.collate_fn=tests.support.user_code.stall_if_told",
-        # Gzip's seek points lie in the cache. The default one must be copied to each new node.
-        *["data.cache_dir=s3://bucket/cache"] * (framework == "torch"),
     ]
+    # Gzip's seek points lie in the cache. The default one must be copied to each new node.
+    if framework == "torch":
+        overrides.append("data.cache_dir=s3://bucket/cache")
     script = ROOT / "scripts" / "submit-job"
     data = {"data.format": "tsv", "data.train": cluster.log, "framework": framework}
     expected = train(tmp_path, SETTINGS | data)
-    job = cluster.head.start(script, f"http://{HEAD}:8265", *ON_TWO_NODES, *overrides, **S3_ACCESS)
-
-    cluster.wait_for_checkpoint(job, framework, 10)
-    time.sleep(1)  # for a few steps more, which must then be trained again
-    assert (cluster.head.disk / "worker").exists()
-    assert (cluster.second.disk / "worker").exists()
-    if framework == "keras":  # a power cut: the survivor is told nothing, and hangs
-        cluster.second.ip("link set eth0 down")
-    cluster.second.kill()
+    with cluster.stalling_before(18):
+        submitted = [f"http://{HEAD}:8265", *ON_TWO_NODES, *overrides]
+        job = cluster.head.start(script, *submitted, **S3_ACCESS)
+        cluster.wait_for_checkpoint(job, framework, 10)
+        time.sleep(1)  # for a few steps more, which must then be trained again
+        assert (cluster.head.disk / "worker").exists()
+        assert (cluster.second.disk / "worker").exists()
+        if framework == "keras":  # a power cut: the survivor is told nothing, and hangs
+            cluster.second.ip("link set eth0 down")
+        cluster.second.kill()
     try:
         job.wait_for("2 CPUs needed, 1 free")
     finally:
@@ -191,37 +224,51 @@ def test_a_joined_driver_ships_its_code_holds_its_folder_and_takes_its_workers_a
         f"run_dir=s3://{key}:{secret}@bucket/joined{options}",
         "resume=true",
     ]
-    (cluster.second.disk / "stall").touch()
-    try:
-        stalling = "data.collate_fn=only_here.stall_if_told"
-        first = cluster.join("train", *overrides, stalling, AWS_SECRET_ACCESS_KEY="unused")
+    stalling = "data.collate_fn=only_here.stall_if_told"
+    with cluster.stalling_before(18):
+        first = cluster.join(["train", *overrides, stalling], AWS_SECRET_ACCESS_KEY="unused")
         cluster.wait_for_checkpoint(first, "joined", 10)
         assert "runtime_resources" in (cluster.second.disk / "worker").read_text()
-        assert "belongs to a command that is still going" in cluster.join(
-            "train", *overrides
-        ).finish(2)
+        refusal = cluster.join(["train", *overrides]).finish(2)
+        assert "belongs to a command that is still going" in refusal
         assert len(cluster.workers()) == 2
         psutil.Process(first.process.pid).children()[0].kill()
         wait_until(lambda: not cluster.workers(), 60)
-    finally:
-        (cluster.second.disk / "stall").unlink()
 
-    (cluster.second.disk / "stall").touch()
-    try:
-        second = cluster.join("train", *overrides, stalling, "trainer.max_steps=40")
+    with cluster.stalling_before(21):  # so the workers never hear that they are to stop
+        longer = ["train", *overrides, stalling, "trainer.max_steps=40"]
+        second = cluster.join(longer, LEASE_SECONDS="1")
         cluster.wait_for_checkpoint(second, "joined", 20)
         assert "Resuming from step 10" in second.output()
         driver = psutil.Process(second.process.pid).children()[0]
         driver.send_signal(signal.SIGINT)
-        time.sleep(0.5)
+        second.wait_for("Press Ctrl-C again")  # a signal before that would merge with the first
         driver.send_signal(signal.SIGINT)
         output = second.finish(130)
         wait_until(lambda: not cluster.workers(), 30)
-    finally:
-        (cluster.second.disk / "stall").unlink()
     settings = (cluster.download("joined") / "config.yaml").read_text()
     assert f"s3://bucket/joined{options}" in settings
     assert secret not in settings + first.output() + output
+
+
+@pytest.fixture(scope="module")
+def outputs(cluster):
+    """Of commands that start no worker, by name. Each ends with its exit status."""
+    (cluster.second.disk / "run").mkdir(exist_ok=True)  # of the same name, but another
+    train = ["train", *ON_TWO_NODES]
+    log, run = "data.train=s3://bucket/log.tsv.gz", "run_dir=s3://bucket/refused"
+    prepare = ["prepare", "input=s3://bucket/log.tsv.gz", "shard_rows=1000", "data.shuffle=true"]
+    prepare += ["features.num_dense=2", "features.num_sparse=3", "features.min_count=2"]
+    commands = {
+        "data.train": [*train, "data.train=log.tsv.gz", run],
+        "data.cache_dir": [*train, log, run, "data.cache_dir=scans"],
+        "run_dir": [*train, log, "run_dir=run"],
+        "too many": ["train", "cluster.num_workers=3", "run_dir=s3://bucket/big"],
+        "prepare here": [*prepare, "output=shards"],
+        "prepare": [*prepare, "output=s3://bucket/shards"],
+    }
+    output = cluster.join(*commands.values()).finish()
+    return dict(zip(commands, re.findall(r".*?^status \d+$", output, re.S | re.M), strict=True))
 
 
 @pytest.mark.parametrize(
@@ -229,26 +276,22 @@ def test_a_joined_driver_ships_its_code_holds_its_folder_and_takes_its_workers_a
     [("data.train", "log.tsv.gz"), ("data.cache_dir", "scans"), ("run_dir", "run")],
 )
 @pytest.mark.processes
-def test_a_path_that_only_the_driver_sees_is_refused_by_its_key(cluster, key, path):
-    paths = {"data.train": "s3://bucket/log.tsv.gz", "run_dir": "s3://bucket/refused", key: path}
-    (cluster.second.disk / "run").mkdir(exist_ok=True)  # of the same name, but another
-    overrides = [f"{name}={value}" for name, value in paths.items()]
-    output = cluster.join("train", *ON_TWO_NODES, *overrides).finish(2)
-    local = Path(cluster.head.home, path)
-    assert f"error: {key}: node {cluster.second.address} cannot use the driver's {local}" in output
+def test_a_path_that_only_the_driver_sees_is_refused_by_its_key(cluster, outputs, key, path):
+    node, local = cluster.second.address, Path(cluster.head.home, path)
+    assert f"error: {key}: node {node} cannot use the driver's {local}" in outputs[key]
+    assert outputs[key].endswith("status 2")
 
 
 @pytest.mark.processes
-def test_prepare_writes_to_s3_and_refuses_a_folder_on_the_driver(cluster):
-    overrides = ["input=s3://bucket/log.tsv.gz", "features.num_dense=2", "features.num_sparse=3"]
-    overrides += ["features.min_count=2", "shard_rows=1000", "data.shuffle=true"]
-    assert "error: output: node" in cluster.join("prepare", *overrides, "output=shards").finish(2)
-    output = cluster.join("prepare", *overrides, "output=s3://bucket/shards").finish()
-    assert "3,000 rows in 3 parquet shards to s3://bucket/shards/train" in output
+def test_prepare_writes_to_s3_and_refuses_a_folder_on_the_driver(cluster, outputs):
+    assert "error: output: node" in outputs["prepare here"]
+    assert outputs["prepare here"].endswith("status 2")
+    assert "3,000 rows in 3 parquet shards to s3://bucket/shards/train" in outputs["prepare"]
     assert len(list(cluster.download("shards").glob("train/*.parquet"))) == 3
 
 
 @pytest.mark.processes
-def test_more_workers_than_the_cluster_can_hold_are_refused(cluster):
-    output = cluster.join("train", "cluster.num_workers=3", "run_dir=s3://bucket/big").finish(2)
+def test_more_workers_than_the_cluster_can_hold_are_refused(outputs):
+    output = outputs["too many"]
     assert "cluster.num_workers=3 needs 3 CPUs, and the cluster has at most 2" in output
+    assert output.endswith("status 2")

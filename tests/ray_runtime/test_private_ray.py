@@ -12,11 +12,19 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from ranking import cli
 from tests.support import logs
 from tests.support.nodes import wait_until
 from tests.support.paths import ROOT
 
 TRAIN = ROOT / "train.py"
+ENDLESS = [
+    "data.max_rows=1e9",
+    "data.max_eval_rows=9",
+    "features.vocab_sizes=200",
+    "features.multi_hot_sizes=1",
+    "trainer.global_batch_size=64",
+]
 
 # Loaded by every Python process of the run: notes, and prevents, any contact with another host.
 GUARD = """
@@ -52,7 +60,8 @@ class Run:
         (folder / "home").mkdir(exist_ok=True)
         (folder / "sitecustomize.py").write_text(GUARD)
         (folder / "user_code.py").write_text(USER_CODE)
-        variables = {"HOME": folder / "home", "PYTHONPATH": folder, "CONTACTS": folder / "contacts"}
+        path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+        variables = {"HOME": folder / "home", "PYTHONPATH": path, "CONTACTS": folder / "contacts"}
         environment = {key: value for key, value in os.environ.items() if "RAY_" not in key}
         self.process = subprocess.Popen(
             [sys.executable, TRAIN, "run_dir=run", *overrides],
@@ -126,10 +135,7 @@ def test_a_run_is_quiet_private_and_leaves_nothing_behind(tmp_path, start):
 @pytest.mark.processes
 def test_ctrl_c_saves_and_ends_everything(tmp_path, start, monkeypatch):
     monkeypatch.setenv("PYTHONNOUSERSITE", "1")  # with which Ray starts its workers another way
-    run, history = (
-        start("data.max_rows=1e9", "data.max_eval_rows=9", "trainer.global_batch_size=64"),
-        tmp_path / "run/history.jsonl",
-    )
+    run, history = start(*ENDLESS), tmp_path / "run/history.jsonl"
     run.watch(until=lambda: history.exists() and history.stat().st_size)
     os.killpg(run.process.pid, signal.SIGINT)
     _, errors = run.finish()
@@ -139,17 +145,17 @@ def test_ctrl_c_saves_and_ends_everything(tmp_path, start, monkeypatch):
 
 
 @pytest.mark.processes
-def test_a_killed_driver_leaves_nothing_running_and_can_be_resumed(tmp_path, start):
-    overrides = ["data.max_rows=1e9", "data.max_eval_rows=9", "trainer.global_batch_size=64"]
-    run = start(*overrides, "trainer.checkpoint_every=20")
+def test_a_killed_driver_leaves_nothing_running_and_can_be_resumed(tmp_path, start, capsys):
+    run = start(*ENDLESS, "trainer.checkpoint_every=20")
     run.watch(until=lambda: any(tmp_path.glob("run/checkpoints/*/manifest.json")))
     run.process.kill()
     wait_until(lambda: not run.alive(), 30, explain=run.alive)
     run.finish()
     saved = max(tmp_path.glob("run/checkpoints/*/manifest.json"))
     step = json.loads(saved.read_text())["step"]
-    overrides += ["resume=true", f"trainer.max_steps={step + 10}", "cluster.num_workers=0"]
-    assert f"Resuming from step {step:,}" in start(*overrides).finish()[0]
+    overrides = [*ENDLESS, "resume=true", f"trainer.max_steps={step + 10}", "cluster.num_workers=0"]
+    assert cli.main(["train", f"run_dir={tmp_path / 'run'}", *overrides]) == 0
+    assert f"Resuming from step {step:,}" in capsys.readouterr().out
     assert json.loads((tmp_path / "run/metrics.json").read_text())["train"]["steps"] == step + 10
 
 
@@ -165,3 +171,10 @@ def test_ctrl_c_while_starting_ends_everything(start, moment):
     os.killpg(run.process.pid, signal.SIGINT)
     assert run.finish()[1] == "error: interrupted.\n"
     assert run.process.returncode == 130
+
+
+def test_only_a_holder_of_its_token_may_use_it(ray_cluster):
+    """Ray asks for one by default since 2.59. Loopback alone keeps out no user of the machine."""
+    from ray._private.authentication.authentication_utils import is_token_auth_enabled
+
+    assert is_token_auth_enabled()

@@ -91,8 +91,10 @@ class Node:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
             "RAY_worker_niceness": "0",
-            "RAY_health_check_period_ms": "500",  # a silent node is dead after 27 s, not 65
-            "RAY_health_check_timeout_ms": "5000",
+            "RAY_health_check_period_ms": "500",  # a silent node is dead after 15 s, not 65
+            "RAY_health_check_timeout_ms": "2500",
+            "RAY_enable_worker_prestart": "0",  # those lack the job's environment, and go unused
+            "RAY_prestart_worker_first_driver": "0",
             "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
             "RAY_AUTH_TOKEN": "known-to-every-node-of-this-test",
             "AWS_EC2_METADATA_DISABLED": "true",

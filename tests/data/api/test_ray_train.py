@@ -1,4 +1,7 @@
-"""A user's own trainer on two workers: every row arrives once, and nothing hangs."""
+"""A user's own trainer on two workers: every row arrives once, and nothing hangs.
+
+Several of Ray's processes import this file, so whatever is slow to import waits for its use.
+"""
 
 import faulthandler
 import io
@@ -14,10 +17,8 @@ from contextlib import redirect_stdout
 import numpy as np
 import pytest
 import ray.train
-from sklearn.metrics import roc_auc_score
 
 from ranking.core.errors import RankingError
-from ranking.data import Collate, read_tsv, to_tf
 from ranking.ray_runtime.users_trainers import fitted_trainers
 from tests.support.logs import raw_rows, write_tsv
 from tests.support.paths import ROOT
@@ -41,6 +42,8 @@ def trainers(ray_cluster):
 
 def numbered(folder, count):
     """Rows whose one dense feature is their number."""
+    from ranking.data import read_tsv
+
     rows = [[str(n % 2), str(n), str(n % 7)] for n in range(count)]
     path = write_tsv(folder / f"{count}.tsv", rows)
     return read_tsv(path, num_dense=1, num_sparse=1, encoded=True, dense_transform="none")
@@ -101,6 +104,8 @@ def keras_loop():
     import tensorflow as tf
     import tf_keras as keras
 
+    from ranking.data import to_tf
+
     passes = []
 
     def note(rows, weights):
@@ -130,6 +135,8 @@ def keras_loop():
 def torch_loop():
     import torch
     from ray.train.torch import prepare_model
+
+    from ranking.data import Collate
 
     model = prepare_model(torch.nn.Embedding(7, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
@@ -207,6 +214,8 @@ def test_no_piece_of_a_padded_batch_is_empty():
 @pytest.fixture
 def logs(tmp_path):
     """The examples' files, and the AUC of the click rates of the token that the labels follow."""
+    from sklearn.metrics import roc_auc_score
+
     train, held_out = raw_rows(10_001), raw_rows(1001, seed=1)
     rates = {}
     for label, *cells in train:
