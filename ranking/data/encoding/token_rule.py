@@ -7,6 +7,7 @@ and for what version 1 stored, which read every file by "v1".
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from ranking.core.config.formats import FORMATS
 from ranking.core.errors import DataError
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.formats.cells import TokenRule
@@ -16,7 +17,7 @@ from ranking.data.scan.profile import ValueProfile
 
 def rule_to_store(read_by: TokenRule, training_formats: Iterable[str]) -> TokenRule:
     """After training on text alone, typed numbers must be spelled out to be the same tokens."""
-    if read_by == "v1" and set(training_formats) == {"tsv"}:
+    if read_by == "v1" and all(FORMATS[name].is_text for name in training_formats):
         return "v1_text"
     return read_by
 

@@ -10,6 +10,7 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ranking.core.config.formats import FORMATS
 from ranking.core.config.typed import plain
 from ranking.core.errors import DataError
 from ranking.core.system.storage import Location
@@ -49,6 +50,8 @@ class Manifest:
                 )
             if kind != _KIND:
                 return None
+            if fields["format"] not in FORMATS:
+                raise ValueError("unknown format")
             if version == 1:
                 is_zero = fields["encoding"]["dense_transform"] == "none"
                 fields["encoding"] = completed(fields["encoding"]) | {"missing_is_zero": is_zero}
@@ -91,7 +94,7 @@ class Manifest:
 
     def read_settings(self) -> ReadSettings:
         dense, sparse = self.encoding["num_dense"], len(self.encoding["vocab_sizes"])
-        if self.format == "tsv":
+        if FORMATS[self.format].is_text:  # which has no header
             weight = 1 + dense + sparse if self.is_weighted else None
             columns = ColumnChoice(dense, sparse, label=0, weight=weight)
         else:

@@ -229,6 +229,9 @@ def test_a_mismatch_of_encodings_is_refused(tmp_path, raw):
     with pytest.raises(DataError, match=r"_vocabulary\.safetensors is missing or damaged"):
         job_of(reading(one))
     manifest = json.loads((one / "manifest.json").read_text())
+    (one / "manifest.json").write_text(json.dumps(manifest | {"format": "orc"}))
+    with pytest.raises(DataError, match=r"manifest\.json is damaged"):
+        job_of(reading(one))
     (one / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(DataError, match=r"format 99.*Upgrade"):
         job_of(reading(one))
