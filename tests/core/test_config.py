@@ -12,6 +12,7 @@ from ranking.core.checkpoint.files import Checkpoints
 from ranking.core.config import folder
 from ranking.core.config.applicable import applicable_settings
 from ranking.core.config.checks import checked_config
+from ranking.core.config.declaration import Declaration
 from ranking.core.system.storage import Location
 from tests.support import logs
 from tests.support.runs import config_of, train
@@ -125,3 +126,22 @@ def test_a_model_config_is_a_plain_frozen_dataclass():
 def test_a_declaration_cannot_be_overridden(capsys):
     assert cli.main(["plan", "model=finalmlp", "+model._declares_.first_order=true"]) == 2
     assert "describes the model's code" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("written", "good", "converted", "bad"),
+    [
+        ("Width | None", None, None, 0),
+        ("Column | None", "user", "user", -1),
+        ("bool", True, True, 1),
+        (["Width"], [8, 1e3], (8, 1000), [8, 0]),
+        ({"one_of": ["a", "b"]}, "b", "b", "c"),
+    ],
+)
+def test_the_types_that_a_model_can_declare(written, good, converted, bad):
+    declaration = Declaration(types={"key": written}, defaults={"key": good})
+    assert declaration.own_settings({}, "model.") == {"key": converted}
+    with pytest.raises(ConfigError, match=r"model\.key is .*; expected"):
+        declaration.own_settings({"key": bad}, "model.")
+    with pytest.raises(ConfigError, match="has 'Sise'; expected one of Count, Size"):
+        replace(declaration, types={"key": "Sise"}).own_settings({}, "model.")

@@ -24,7 +24,7 @@ class Linear(nn.Linear):
         return self.affine(x, relu=False)
 
     def affine(self, x: Tensor, relu: bool) -> Tensor:
-        if self.training and onednn.is_faster(x, self.weight):
+        if self.training and self.out_features > 1 and onednn.is_faster(x, self.weight):
             y: Tensor = onednn.OneDnnLinear.apply(x, self.weight, self.bias, relu)
             return y
         return torch.relu_(super().forward(x)) if relu else super().forward(x)

@@ -16,7 +16,6 @@ def is_faster(x: Tensor, weight: Tensor) -> bool:
     return (
         x.is_cpu
         and x.dim() == 2
-        and len(weight) > 1
         and len(x) * weight.numel() >= _LEAST_PRODUCTS
         and not torch.is_autocast_enabled("cpu")
         and _is_amd_with_avx512()
