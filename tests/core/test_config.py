@@ -132,7 +132,7 @@ def test_a_declaration_cannot_be_overridden(capsys):
     ("written", "good", "converted", "bad"),
     [
         ("Width | None", None, None, 0),
-        ("Column | None", "user", "user", -1),
+        ("Column | None", "user", "user", 0.5),
         ("bool", True, True, 1),
         (["Width"], [8, 1e3], (8, 1000), [8, 0]),
         ({"one_of": ["a", "b"]}, "b", "b", "c"),
