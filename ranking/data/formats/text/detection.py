@@ -34,6 +34,7 @@ from ranking.data.formats.text.kernel import MAX_LINE_BYTES
 _SAMPLE_LINES = 500
 _DELIMITERS = "\t,;|"
 _DELIMITER_NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
+_STRAY_RETURN = "\ud800"  # csv refuses a return within a line, and decoded text never has this
 _POINT_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)")
 
@@ -148,9 +149,9 @@ def _delimiter(texts: Sequence[str]) -> str:
 
 def _cells(text: str, delimiter: str) -> list[str]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    line = text.replace("\r", "")[:MAX_LINE_BYTES]  # csv refuses a return, and a longer cell
+    line = text[:MAX_LINE_BYTES].replace("\r", _STRAY_RETURN)
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != " "))
-    return [cell.strip(" ") for cell in cells] or [""]
+    return [cell.strip(" ").replace(_STRAY_RETURN, "\r") for cell in cells] or [""]
 
 
 def _find_header(
