@@ -18,7 +18,7 @@ MAX_BAG_SIZE = 65_536
 _NOT_A_NUMBER_BITS = np.uint32(0x7FDBAD00)
 NOT_A_NUMBER = _NOT_A_NUMBER_BITS.view(np.float32)
 
-_NO_FLAW, _LABEL, _WEIGHT, _NUMBER, _BAG_SIZE, _NO_ID, _BEYOND_TABLE = range(7)
+_NO_FLAW, _UNDECODED, _LABEL, _WEIGHT, _NUMBER, _BAG_SIZE, _NO_ID, _BEYOND_TABLE = range(8)
 _MAX_WEIGHT = 3e38
 _ROWS_AT_ONCE = 16  # one row is too short a loop for vector instructions
 
@@ -49,48 +49,47 @@ class RowCheck:
     columns: Columns
     encoded: bool
     id_limits: tuple[int, ...]
-    bag_sizes: tuple[int, ...] | None = None  # each a size or ANY_COUNT; None: there are no lists
+    bag_sizes: tuple[int, ...] | None = None  # each a size or ANY_COUNT; None: one token in each bag
     empty_is_missing: bool = True  # so that an empty bag passes where the size is 1
 
     def passes(self, rows: RawRows) -> bool:
         """Whether every row is good."""
-        return not self._flaws(rows)[0].any()
+        return not np.count_nonzero(self._flaws(rows, np.zeros(len(rows), np.bool_))[0])
 
     def keep_good(self, found: Unchecked, limit: int = NO_LIMIT) -> Decoded:
         """The first `limit` good rows, and the faults of the bad ones before the last of them."""
-        rows, first = found.rows, found.first_record
-        flaws, places = self._flaws(rows)
-        are_good = ~np.logical_or(flaws, found.undecoded)
-        good = are_good.nonzero()[0][:limit]
-        records, bad = len(rows), []
-        if len(good) < len(rows):
+        rows, offsets, rewritten = found.rows, found.offsets, found.rewritten
+        first, records = found.first_record, len(rows)
+        flaws, places = self._flaws(rows, found.undecoded)
+        bad, faults = [], []
+        if records > limit or np.count_nonzero(flaws):
+            keep = flaws == _NO_FLAW
+            good = np.flatnonzero(keep)[:limit]
             if len(good) == limit:
                 records = int(good.max(initial=-1)) + 1
-            are_fine = are_good if found.blank is None else are_good | found.blank
+            are_fine = keep if found.blank is None else keep | found.blank
             bad = np.flatnonzero(~are_fine[:records]).tolist()
-            rows = rows.select(are_good & (np.arange(len(rows)) < records))
-
-        faults = []
-        for row in bad[:MAX_LISTED_FAULTS]:
-            if found.undecoded[row]:
-                cause = found.why_undecoded(row)
-            else:
+            for row in bad[:MAX_LISTED_FAULTS]:
                 cause = self._cause(found, row, flaws[row], *places[row].tolist())
-            faults.append(Fault(first + row, int(found.offsets[row]), cause))
+                faults.append(Fault(first + row, int(offsets[row]), cause))
+            keep[records:] = False
+            rows, offsets = rows.select(keep), offsets[keep]
+            rewritten = None if rewritten is None else np.where(keep, rewritten, 0)
 
         label, weight = rows.label.astype(np.float32), rows.weight.astype(np.float32)
         rows = RawRows(label, weight, rows.dense, rows.tokens, rows.lengths)
-        decoded = Decoded(rows, found.offsets[good], first + records, len(bad), faults)
-        if found.rewritten is None or not np.count_nonzero(counts := found.rewritten[good]):
+        decoded = Decoded(rows, offsets, first + records, len(bad), faults)
+        if rewritten is None or not np.count_nonzero(rewritten):
             return decoded
-        first_rewritten = first + int(good[counts > 0][0])
-        return replace(decoded, rewritten_tokens=int(counts.sum()), first_rewritten=first_rewritten)
+        count, first_row = int(rewritten.sum()), int(np.flatnonzero(rewritten)[0])
+        return replace(decoded, rewritten_tokens=count, first_rewritten=first + first_row)
 
-    def _flaws(self, rows: RawRows) -> tuple[np.ndarray, np.ndarray]:
+    def _flaws(self, rows: RawRows, undecoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         flaws, places = _find_flaws(
-            np.ascontiguousarray(rows.label, np.float64),
+            undecoded,
+            np.ascontiguousarray(rows.label, np.float64),  # one array type, so one compilation
             np.ascontiguousarray(rows.weight, np.float64),
-            np.ascontiguousarray(rows.dense).view(np.uint32),
+            np.ascontiguousarray(rows.dense),
             rows.tokens,
             np.ascontiguousarray(rows.lengths),
             *self._bounds,
@@ -107,6 +106,8 @@ class RowCheck:
 
     def _cause(self, found: Unchecked, row: int, flaw: int, feature: int, index: int) -> str:
         columns, lengths = self.columns, found.rows.lengths
+        if flaw == _UNDECODED:
+            return found.why_undecoded(row)
         if flaw == _LABEL:
             assert columns.label is not None
             return f"the label is {found.quote(row, columns.label, 0)}; expected 0 or 1"
@@ -141,9 +142,10 @@ class RowCheck:
 
 @kernel()
 def _find_flaws(
+    undecoded: np.ndarray,
     label: np.ndarray,
     weight: np.ndarray,
-    dense_bits: np.ndarray,
+    dense: np.ndarray,
     tokens: np.ndarray,
     lengths: np.ndarray,
     least_size: np.ndarray,
@@ -158,12 +160,15 @@ def _find_flaws(
             flaws[row], places[row, 0], places[row, 1] = flaw, feature, index
 
     for row in range(len(label)):
-        if label[row] != 0 and label[row] != 1:
+        if undecoded[row]:
+            note(row, _UNDECODED, 0, 0)
+        if (label[row] != 0) & (label[row] != 1):  # `and` would branch on each click
             note(row, _LABEL, 0, 0)
         if not 0 <= weight[row] < _MAX_WEIGHT:
             note(row, _WEIGHT, 0, 0)
 
     # The other flaws are looked for row by row only once a quick pass says that there may be one.
+    dense_bits = dense.view(np.uint32)
     if _has(dense_bits.reshape(-1), _NOT_A_NUMBER_BITS):
         for row in range(len(label)):
             for feature in range(dense_bits.shape[1]):
@@ -176,7 +181,8 @@ def _find_flaws(
                 if not least_size[feature] <= lengths[row, feature] <= most_size[feature]:
                     note(row, _BAG_SIZE, feature, 0)
 
-    if len(last_ids) and len(tokens) and not _ids_surely_fit(tokens, lengths, last_ids):
+    has_lists = len(most_size) > 0
+    if len(last_ids) and len(tokens) and not _ids_surely_fit(tokens, lengths, last_ids, has_lists):
         position = 0
         for row in range(len(label)):
             for feature in range(lengths.shape[1]):
@@ -189,10 +195,12 @@ def _find_flaws(
 
 
 @kernel()
-def _ids_surely_fit(tokens: np.ndarray, lengths: np.ndarray, last_ids: np.ndarray) -> bool:
+def _ids_surely_fit(
+    tokens: np.ndarray, lengths: np.ndarray, last_ids: np.ndarray, has_lists: bool
+) -> bool:
     """It can tell only where all rows have bags of the same sizes."""
     sizes = lengths[0]
-    if not _all_between(lengths.reshape(-1), sizes, sizes):
+    if has_lists and not _all_between(lengths.reshape(-1), sizes, sizes):
         return False
     most = np.empty(len(tokens) // len(lengths), np.int64)
     position = 0
@@ -221,9 +229,9 @@ def _all_between(values: np.ndarray, least: np.ndarray, most: np.ndarray) -> boo
     for start in range(0, width, len(most)):
         for at in range(len(most)):
             lows[start + at], highs[start + at] = least[at], most[at]
-    is_outside = False
+    signs = 0  # of the distances to the bounds
     for start in range(0, len(values), width):
         part = values[start : start + width]
         for at in range(len(part)):  # without a branch, so that it vectorizes
-            is_outside |= (part[at] < lows[at]) | (part[at] > highs[at])
-    return not is_outside
+            signs |= (part[at] - lows[at]) | (highs[at] - part[at])
+    return signs >= 0

@@ -1,5 +1,6 @@
 """Makes rows of typed columns, for every format but text."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -45,7 +46,7 @@ class TableLayout:
     def has_one_sparse_list(self) -> bool:
         return len(self.columns.sparse) < len(self.bag_sizes)
 
-    @property
+    @functools.cached_property
     def check(self) -> RowCheck:
         return RowCheck(
             self.columns,

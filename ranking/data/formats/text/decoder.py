@@ -76,10 +76,11 @@ class TextLayout:
         label, weight = np.empty(room, np.float64), np.empty(room, np.float64)
         dense = np.empty((room, len(self.columns.dense)), np.float32)
         tokens = np.empty((room, num_sparse), np.int64)
+        lengths = np.empty((room, num_sparse), np.int32)
         offsets = np.empty(room + 1, np.int64)
         undecoded, blank = np.empty(room, np.bool_), np.empty(room, np.bool_)
         widths, rewritten = np.empty(room, np.int32), np.empty(room, np.int32)
-        outputs = label, weight, dense, tokens, offsets, widths, undecoded, blank, rewritten
+        outputs = label, weight, dense, tokens, lengths, offsets, widths, undecoded, blank, rewritten
         count = kernel.decode_lines(data, position, *self._plan, *outputs)
 
         position, undecoded = int(offsets[count]), undecoded[:count]
@@ -96,9 +97,8 @@ class TextLayout:
         def quote(row: int, column: int, index: int) -> str:
             return repr(self._cell(data, offsets[row], column)[:_SHOWN_CHARACTERS])
 
-        lengths = np.ones((count, num_sparse), np.int32)
         lines = Unchecked(
-            RawRows(label[:count], weight[:count], dense[:count], tokens[:count].ravel(), lengths),
+            RawRows(label, weight, dense, tokens.ravel(), lengths).first(count, count * num_sparse),
             first_line,
             offsets[:count],
             quote,

@@ -44,6 +44,7 @@ def decode_lines(
     weight: np.ndarray,
     dense: np.ndarray,
     tokens: np.ndarray,
+    lengths: np.ndarray,
     offsets: np.ndarray,
     widths: np.ndarray,
     undecoded: np.ndarray,
@@ -107,4 +108,7 @@ def decode_lines(
         undecoded[row] = column != len(roles) or position - offsets[row] > MAX_LINE_BYTES
         row += 1
     offsets[row] = position
+    all_lengths = lengths.reshape(-1)
+    for bag in range(row * lengths.shape[1]):  # several times as fast as NumPy's fill
+        all_lengths[bag] = 1
     return row
