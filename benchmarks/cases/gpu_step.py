@@ -4,11 +4,19 @@ from dataclasses import replace
 
 from benchmarks.case import Case, Setting, Target
 from benchmarks.steps.workload import Workload, config_of, contender, generated
+from ranking.core.config.declaration import Declaration
 from ranking.core.config.settings import ClusterConfig, ModelConfig
 from ranking.core.features import MLPERF_VOCAB_SIZES
 from ranking.core.system.machine import gpu_count
 
-_MODEL = ModelConfig(
+
+class _WithoutYaml(ModelConfig):
+    """DCN-v2's step depends on nothing in its YAML file, so this case needs no reader of one."""
+
+    declaration = Declaration()
+
+
+_MODEL = _WithoutYaml(
     embedding_dim=128,
     pooling="sum",
     bottom_mlp=(512, 256),

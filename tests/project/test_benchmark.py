@@ -28,6 +28,7 @@ def replace_gzip(script, folder, monkeypatch):
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
 
 
+@pytest.mark.processes
 def test_a_case_runs_from_start_to_report(tmp_path, capsys):
     assert main(["gzip_tsv", "--quick", "--runs", "2", "--json", str(tmp_path / "out.json")]) == 0
     report = json.loads((tmp_path / "out.json").read_text())
@@ -39,6 +40,7 @@ def test_a_case_runs_from_start_to_report(tmp_path, capsys):
     assert not list((tmp_path / "cache").glob("*peers*"))
 
 
+@pytest.mark.processes
 def test_a_peer_with_one_other_label_fails_its_case(tmp_path, monkeypatch, capsys):
     replace_gzip(f"{shutil.which('gzip')} \"$@\" | sed '7s/^./2/'", tmp_path, monkeypatch)
     assert main(["gzip_tsv", "--quick"]) == 1
