@@ -44,7 +44,7 @@ def install() -> None:
     try:
         pip = ["-m", "pip", "install", "--no-deps", "--target", str(draft)]
         _python([*pip, "--requirement", str(_REQUIREMENTS)], os.environ, "install the peers")
-        for module in _MODULES + _LINUX_MODULES * (sys.platform == "linux"):
+        for module in _MODULES + _LINUX_MODULES if sys.platform == "linux" else _MODULES:
             _python(["-c", f"import {module}"], environment(os.environ, draft), f"import {module}")
         draft.rename(folder())
     finally:

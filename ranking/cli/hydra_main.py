@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import hydra
-from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -18,7 +17,6 @@ from ranking.cli.from_run import refuse_hidden_config, register_run_config, spli
 from ranking.cli.multirun import Multirun, is_multirun
 from ranking.cli.overrides import as_config_error, note_named_features, split_words
 from ranking.core.config.folder import config_dir
-from ranking.core.config.formats import FORMATS
 from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError, RankingError
 
@@ -55,8 +53,6 @@ def run_with_hydra(command: str, words: Sequence[str]) -> None:
 
 def _call_hydra(task: Callable[[DictConfig], Any], config_name: str, words: list[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that it raises, and does not print and exit
-    for name in FORMATS:  # beside the choices in configs/data/
-        ConfigStore.instance().store(name, {"format": name}, group="data")
     argv, sys.argv = sys.argv, [sys.argv[0], *words]
     try:
         hydra.main(str(config_dir()), config_name, version_base="1.3")(task)()

@@ -11,6 +11,7 @@ from ranking.cluster.connection import connected
 from ranking.cluster.resources import runs_here
 from ranking.console.logs import new_log, redirected_to
 from ranking.console.terminal import Terminal, open_terminal
+from ranking.core.config.formats import FORMATS
 from ranking.core.config.settings import PrepareConfig
 from ranking.core.config.typed import differences, plain
 from ranking.core.errors import ConfigError, DataError, RankingError
@@ -116,10 +117,13 @@ def _plan(
     parts = {"train": splits.train} | ({"eval": splits.eval} if splits.eval else {})
     if not (earlier.encoding["missing_is_zero"] if earlier else encoding.missing_is_zero):
         parts = {name: replace(s, encoding=s.encoding.for_storage()) for name, s in parts.items()}
-    if config.format == "tsv":  # which has one id a feature, so the reader expands
+    holds_bags = FORMATS[config.format].has_lists
+    if not holds_bags:  # the reader expands
         parts = {name: replace(s, encoding=s.encoding.unexpanded()) for name, s in parts.items()}
         if any(set(split.encoding.bag_sizes or ()) != {1} for split in parts.values()):
-            raise ConfigError("format=tsv cannot hold this data's bags. Use parquet or tfrecord.")
+            raise ConfigError(
+                f"format={config.format} cannot hold this data's bags. Use parquet or tfrecord."
+            )
     scans = {"input": splits.train_scan, "eval_input": splits.eval_scan}
     origin = {name: scan and scan.digest for name, scan in scans.items()}
     has_weights = any(scan and scan.detected.columns.weight is not None for scan in scans.values())
@@ -128,7 +132,7 @@ def _plan(
         root,
         config.format,
         encoding.description(),
-        is_expanded=encoding.expansion is not None and config.format != "tsv",
+        is_expanded=encoding.expansion is not None and holds_bags,
         is_weighted=has_weights or data.negative_sample_rate < 1,
         origin={
             **origin,

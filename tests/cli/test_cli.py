@@ -16,7 +16,7 @@ GROUPS = ("data", "features", "model", "cluster", "experiment")
 MODELS = ", ".join(sorted(file.stem for file in (ROOT / "configs" / "model").glob("*.yaml")))
 CHOICES = [
     f"{group}={file.stem}" for group in GROUPS for file in (ROOT / "configs" / group).glob("*.yaml")
-] + [f"data={name}" for name in FORMATS]
+]
 
 
 @pytest.fixture
@@ -45,6 +45,12 @@ def test_each_choice_of_each_group_composes(composed, choice):
     config = composed(choice, *path)
     is_default = name in ("synthetic", "criteo", "dcn_v2", "local")
     assert (config == ranking.Config()) == is_default
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_format_has_a_file_that_a_users_own_hydra_program_can_compose(name):
+    file = ROOT / "configs" / "data" / f"{name}.yaml"
+    assert yaml.safe_load(file.read_text()) == {"format": name}
 
 
 def test_overrides_reach_the_typed_config(composed):

@@ -25,7 +25,7 @@ def commands():
     for page in PAGES:
         for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
             for line in block.replace("\\\n", " ").splitlines():
-                for program in filter(line.startswith, PROGRAMS):
+                if program := next(filter(line.startswith, PROGRAMS), None):
                     words = shlex.split(PROGRAMS[program] + line[len(program) :], comments=True)
                     yield words, bool(ELSEWHERE.search(f"{' '.join(words)} {program}"))
 

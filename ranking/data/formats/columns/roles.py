@@ -148,11 +148,13 @@ def _by_position(
     label, weight, row_id, dense, sparse = chosen_positions(names, choice, named=named)
     taken = {label, weight, row_id, *(dense or ()), *(sparse or ())}
     free = [position for position in range(width) if position not in taken]
-    needed = choice.num_dense * (dense is None) + choice.num_sparse * (sparse is None)
+    needed = choice.num_dense if dense is None else 0
+    needed += choice.num_sparse if sparse is None else 0
     values = [[cells[position] for cells in sample] for position in range(width)]
-    if row_id is None and len(free) == needed + (label is None) + 1 and is_key(values[free[0]]):
+    with_label = needed + 1 if label is None else needed
+    if row_id is None and len(free) == with_label + 1 and is_key(values[free[0]]):
         row_id = free.pop(0)
-    if len(free) == needed + (label is None) + 1 and sample and not any(values[free[-1]]):
+    if len(free) == with_label + 1 and sample and not any(values[free[-1]]):
         free.pop()  # each row ends with a delimiter
     if label is None and len(free) == needed + 1:
         if set(values[free[-1]]) <= BINARY and _is_count(values[free[0]]):
@@ -162,9 +164,10 @@ def _by_position(
             )
         label = free.pop(0)
     if len(free) < needed or (needed and len(free) > needed):
+        and_weight = "" if weight is None else " and a weight"
         raise LayoutError(
             f"the rows have {width} columns; expected a label, {choice.num_dense} dense and "
-            f"{choice.num_sparse} sparse features{' and a weight' * (weight is not None)}. "
+            f"{choice.num_sparse} sparse features{and_weight}. "
             "Set features.num_dense and features.num_sparse, or give other columns' positions, "
             "from 0, in data.weight_column or data.id_column"
         )

@@ -80,7 +80,18 @@ class TextLayout:
         offsets = np.empty(room + 1, np.int64)
         undecoded, blank = np.empty(room, np.bool_), np.empty(room, np.bool_)
         widths, rewritten = np.empty(room, np.int32), np.empty(room, np.int32)
-        outputs = label, weight, dense, tokens, lengths, offsets, widths, undecoded, blank, rewritten
+        outputs = (
+            label,
+            weight,
+            dense,
+            tokens,
+            lengths,
+            offsets,
+            widths,
+            undecoded,
+            blank,
+            rewritten,
+        )
         count = kernel.decode_lines(data, position, *self._plan, *outputs)
 
         position, undecoded = int(offsets[count]), undecoded[:count]

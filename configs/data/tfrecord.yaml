@@ -1,0 +1,2 @@
+# One tf.train.Example a row, as in TF Model Garden's multi-hot layout.
+format: tfrecord

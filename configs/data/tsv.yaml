@@ -1,0 +1,2 @@
+# Raw Criteo logs, or TF Model Garden's encoded TSV.
+format: tsv
