@@ -22,7 +22,8 @@ with private_ray(is_lean=False), tempfile.TemporaryDirectory() as folder:
 
 
 def _ours(setting: Setting) -> Iterator[Work]:
-    yield Work(lambda: bool(train(*["experiment=smoke"] * setting.quick)), None)
+    overrides = ["experiment=smoke"] if setting.quick else []
+    yield Work(lambda: bool(train(*overrides)), None)
 
 
 def _empty(setting: Setting) -> Iterator[Work]:

@@ -5,8 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, get_type_hints
 
-from ranking.core.config import declaration as declarations
-from ranking.core.config.declaration import CUSTOM, Declaration, declaration_of
+from ranking.core.config.declaration import (
+    CUSTOM,
+    KEY,
+    Declaration,
+    declaration_of,
+    refuse_changed,
+)
 from ranking.core.config.typed import INLINE, build, checked_values, differences, plain, unknown_key
 from ranking.core.config.value_types import NotNegative, Share, Size, Width
 from ranking.core.errors import ConfigError
@@ -50,8 +55,8 @@ class ModelConfig:
     def from_values(cls, values: Mapping[str, Any], prefix: str) -> "ModelConfig":
         """For `build`, as the keys that a model takes depend on its name."""
         given, hints = dict(values), get_type_hints(cls, include_extras=True)
-        if declarations.KEY in given:
-            declarations.refuse_changed(given.pop(declarations.KEY))
+        if KEY in given:
+            refuse_changed(given.pop(KEY))
         declaration = declaration_of(given.get("name", cls.name))
         if taken := sorted(declaration.types.keys() & hints.keys()):
             raise ConfigError(f"model.{taken[0]} is shared, so no model may declare its type.")

@@ -49,9 +49,7 @@ class RowCheck:
     columns: Columns
     encoded: bool
     id_limits: tuple[int, ...]
-    bag_sizes: tuple[int, ...] | None = (
-        None  # each a size or ANY_COUNT; None: one token in each bag
-    )
+    bag_sizes: tuple[int, ...] | None = None  # sizes or ANY_COUNT; None: one token in each bag
     empty_is_missing: bool = True  # so that an empty bag passes where the size is 1
 
     def passes(self, rows: RawRows) -> bool:

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +29,7 @@ class TableLayout:
     rule: TokenRule = "plain"
     bag_features: tuple[int, ...] = ()
 
-    @cached_property
+    @functools.cached_property
     def names_by_role(self) -> list[tuple[str, ...]]:
         """Of the label, the weight, the dense and the sparse columns. Any but the last may lack."""
         columns = self.columns
