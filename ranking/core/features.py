@@ -49,3 +49,9 @@ def offsets_of(lengths: np.ndarray | tuple[int, ...]) -> np.ndarray:
     offsets = np.zeros(len(flat) + 1, np.int64)
     np.cumsum(flat, dtype=np.int64, out=offsets[1:])
     return offsets
+
+
+def feature_of_each(lengths: np.ndarray) -> np.ndarray:
+    """The feature of each value, where bags of these lengths [N, F] lie end to end."""
+    rows, features = lengths.shape
+    return np.repeat(np.tile(np.arange(features, dtype=np.int32), rows), lengths.ravel())

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ranking.core.features import offsets_of
+from ranking.core.features import feature_of_each, offsets_of
 
 MISSING = -1
 
@@ -84,10 +84,9 @@ class RawRows:
 
     def tokens_by_feature(self) -> list[np.ndarray]:
         """Without the missing ones."""
-        count = self.lengths.shape[1]
-        feature_of = np.repeat(np.arange(self.lengths.size) % count, self.lengths.ravel())
+        feature_of = feature_of_each(self.lengths)
         feature_of[self.tokens == MISSING] = -1
-        return [self.tokens[feature_of == at] for at in range(count)]
+        return [self.tokens[feature_of == at] for at in range(self.lengths.shape[1])]
 
 
 class Source(Protocol):

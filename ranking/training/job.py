@@ -218,16 +218,16 @@ def _check_stopping(trainer: TrainerConfig, splits: Splits) -> None:
         "patience": trainer.patience is not None,
         "plateau_factor": trainer.plateau_factor < 1,
     }
-    for name in (name for name in is_set if is_set[name]):
-        if splits.eval is None:
-            raise ConfigError(
-                f"trainer.{name} needs evaluation rows. Give data.eval or data.eval_fraction."
-            )
-        if trainer.eval_every == 0:
-            raise ConfigError(
-                f"trainer.{name} needs evaluations during the run. Set trainer.eval_every=auto, "
-                f"or trainer.{name}={1 if name == 'plateau_factor' else 'null'}."
-            )
+    name = next((name for name in is_set if is_set[name]), None)
+    if name and splits.eval is None:
+        raise ConfigError(
+            f"trainer.{name} needs evaluation rows. Give data.eval or data.eval_fraction."
+        )
+    if name and trainer.eval_every == 0:
+        raise ConfigError(
+            f"trainer.{name} needs evaluations during the run. Set trainer.eval_every=auto, "
+            f"or trainer.{name}={1 if name == 'plateau_factor' else 'null'}."
+        )
 
 
 def _initial_weights(config: Config, splits: Splits) -> Checkpoint | None:

@@ -21,6 +21,7 @@ from ranking.data.loading.ray_tasks import read_blocks
 from ranking.data.scan.paths import PathsLike, find_files
 from ranking.data.scan.scan import cache_location
 from ranking.ray_runtime.private_ray import ensure_ray
+from ranking.ray_runtime.task_errors import original
 
 _TASK_BYTES = 64 << 20  # less is checked here sooner than a Ray worker starts
 
@@ -69,7 +70,7 @@ def _open_all(
     except RankingError as error:
         for result in pending:
             ray.cancel(result)
-        raise getattr(error, "cause", error) from None  # without Ray's traceback
+        raise original(error) from None
 
 
 def _read_span(

@@ -16,6 +16,7 @@ from ranking.data.formats.feature_spec import KIND_NAMES, FeatureSpec
 from ranking.data.formats.tfrecord.example_writer import encode_examples, feature_lists
 from ranking.data.formats.tfrecord.schema import load_schema
 from ranking.ray_runtime.private_ray import ensure_ray
+from ranking.ray_runtime.task_errors import original
 
 
 def write_tfrecords(dataset: Dataset, path: str | PathLike[str], tf_schema: Any = None) -> None:
@@ -41,7 +42,7 @@ def write_tfrecords(dataset: Dataset, path: str | PathLike[str], tf_schema: Any 
     except BaseException as error:
         draft.delete()
         if isinstance(error, RankingError):
-            raise getattr(error, "cause", error) from None  # without Ray's traceback
+            raise original(error) from None
         raise
     if draft != folder:
         try:

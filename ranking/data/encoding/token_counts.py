@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from ranking.core.config.settings import FeaturesConfig
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.features import offsets_of, per_feature
+from ranking.core.features import feature_of_each, offsets_of, per_feature
 from ranking.core.system.storage import Location
 from ranking.data.encoding.vocabulary import FIRST_ID, Vocabulary
 from ranking.data.rows import MISSING, Source
@@ -88,9 +88,8 @@ class _Counter:
         counted = []
         for part in cut(self.blocks[index], 16_384):
             rows = self.source.read(part.start, part.stop)
-            features = np.arange(rows.lengths.size, dtype=np.int32) % rows.lengths.shape[1]
             present = rows.tokens != MISSING
-            columns = np.repeat(features, rows.lengths.ravel())[present], rows.tokens[present]
+            columns = feature_of_each(rows.lengths)[present], rows.tokens[present]
             counted.append(
                 _summed([pa.table([*columns, np.ones_like(columns[1])], schema=_SCHEMA)])
             )

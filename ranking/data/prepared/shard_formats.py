@@ -9,7 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from ranking.core.batch import NO_ID, Batch
-from ranking.core.features import Features, offsets_of
+from ranking.core.features import Features, feature_of_each, offsets_of
 from ranking.core.system.storage import Location
 from ranking.data.formats.columnar.prepared_mark import marked
 from ranking.data.formats.tfrecord.example_writer import encode_examples
@@ -76,7 +76,7 @@ def _bags(batch: Batch, features: Features) -> Iterator[pa.Array]:
 
     if features.bag_sizes is None:
         lengths = batch["lengths"]
-        feature_of_id = np.repeat(np.arange(lengths.size) % features.num_sparse, lengths.ravel())
+        feature_of_id = feature_of_each(lengths)
         for feature in range(features.num_sparse):
             ids = stored(batch["ids"][feature_of_id == feature], feature)
             yield pa.ListArray.from_arrays(offsets_of(lengths[:, feature]).astype(np.int32), ids)

@@ -135,7 +135,8 @@ class IndexedFile:
     def _read_and_check(self, start: int, stop: int) -> RawRows:
         """Where no scan has seen the rows."""
         decoded = self.reader.decode(self._fetch(start, stop))
-        for fault in decoded.faults:
+        if decoded.faults:
+            fault = decoded.faults[0]
             place = self.reader.place(start + fault.record, start + fault.offset)
             raise _bad_row(self.file, place, fault.cause)
         return decoded.rows
