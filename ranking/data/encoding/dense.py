@@ -35,6 +35,23 @@ def _finite(values: np.ndarray, lowest: np.float32) -> np.ndarray:
     return finite
 
 
+def without_minus_ones(values: np.ndarray, features: tuple[int, ...]) -> np.ndarray:
+    """[N, D], with NaN for -1 in these features."""
+    marks = np.full(values.shape[1], np.nan, np.float32)
+    marks[list(features)] = -1
+    return _without_marks(np.ascontiguousarray(values), marks)
+
+
+@kernel()
+def _without_marks(values: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    kept = np.empty_like(values)
+    for row in range(len(values)):
+        for feature in range(len(marks)):
+            value = values[row, feature]
+            kept[row, feature] = np.float32(np.nan) if value == marks[feature] else value
+    return kept
+
+
 def bucket_ids(values: np.ndarray) -> np.ndarray:
     """floor(ln(x)²) above 2 and x cut to a whole number below, plus 4. Id 0 is a missing value."""
     values = values.astype(np.float64)

@@ -14,7 +14,13 @@ from ranking.core.errors import DataError
 from ranking.core.features import Features
 from ranking.core.system.storage import Location
 from ranking.data.encoding.bags import expand_bags
-from ranking.data.encoding.dense import BUCKETS, bucket_ids, transform_dense, with_buckets
+from ranking.data.encoding.dense import (
+    BUCKETS,
+    bucket_ids,
+    transform_dense,
+    with_buckets,
+    without_minus_ones,
+)
 from ranking.data.encoding.ids import table_rows
 from ranking.data.encoding.mlperf_bags import MlperfBags
 from ranking.data.encoding.origin import Origin
@@ -139,9 +145,7 @@ class Encoding:
     def _dense_values(self, dense: np.ndarray) -> np.ndarray:
         """NaN where missing."""
         if self.minus_one_is_missing:
-            marks = np.full(self.num_dense, np.nan, np.float32)
-            marks[list(self.minus_one_is_missing)] = -1
-            dense = np.where(dense == marks, np.float32("nan"), dense)
+            dense = without_minus_ones(dense, self.minus_one_is_missing)
         return np.nan_to_num(dense) if self.missing_is_zero else dense
 
     def ids_of(self, rows: RawRows) -> np.ndarray:

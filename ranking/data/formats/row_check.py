@@ -92,17 +92,9 @@ class RowCheck:
             np.ascontiguousarray(rows.dense),
             rows.tokens,
             np.ascontiguousarray(rows.lengths),
-            *self._bounds,
+            *_bounds(self.bag_sizes, self.empty_is_missing, self.id_limits if self.encoded else ()),
         )
         return flaws, places
-
-    @functools.cached_property
-    def _bounds(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each feature's least and greatest bag size, and last id. Empty where there are none."""
-        sizes = np.array(self.bag_sizes or (), np.int32)
-        least = np.where((sizes == 1) & self.empty_is_missing, 0, np.maximum(sizes, 0))
-        most = np.where(sizes == ANY_COUNT, MAX_BAG_SIZE, np.minimum(sizes, MAX_BAG_SIZE))
-        return least, most, np.array(self.id_limits if self.encoded else (), np.int64) - 1
 
     def _cause(self, found: Unchecked, row: int, flaw: int, feature: int, index: int) -> str:
         columns, lengths = self.columns, found.rows.lengths
@@ -138,6 +130,17 @@ class RowCheck:
             f"{name} has the id {value}, beyond its table of {self.id_limits[feature]} rows "
             "(features.vocab_sizes)"
         )
+
+
+@functools.lru_cache(maxsize=16)
+def _bounds(
+    bag_sizes: tuple[int, ...] | None, empty_is_missing: bool, id_limits: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each feature's least and greatest bag size, and last id. Empty where there are none."""
+    sizes = np.array(bag_sizes or (), np.int32)
+    least = np.where((sizes == 1) & empty_is_missing, 0, np.maximum(sizes, 0))
+    most = np.where(sizes == ANY_COUNT, MAX_BAG_SIZE, np.minimum(sizes, MAX_BAG_SIZE))
+    return least, most, np.array(id_limits, np.int64) - 1
 
 
 @kernel()

@@ -1,5 +1,6 @@
 """Rows that look like Criteo's, each computed from its number."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -30,14 +31,8 @@ class SyntheticRows:
 
     def calibrated(self) -> "SyntheticRows":
         """With the bias that gives the configured click rate."""
-        sample = replace(self, split="calibration", bias=0.0)
-        logits = sample.generate(0, _CALIBRATION_ROWS)[1][:, 0]
-        low, high = -50.0, 50.0
-        for _ in range(32):
-            bias = (low + high) / 2
-            rate = np.mean(1 / (1 + np.exp(-logits - bias)))
-            low, high = (bias, high) if rate < self.config.click_rate else (low, bias)
-        return replace(self, bias=bias)
+        sample = replace(self, rows=_CALIBRATION_ROWS, split="calibration", bias=0.0)
+        return replace(self, bias=_calibrated_bias(sample))
 
     def generate(self, start: int, stop: int) -> tuple[RawRows, np.ndarray]:
         """The rows, and [N, 2]: the best possible score, and the best from dense features alone."""
@@ -69,6 +64,17 @@ class SyntheticRows:
             rows.append(start + np.r_[firsts[1:], stop - start])
             clicks.append(np.add.reduceat(self.read(start, stop).label, firsts).astype(np.int64))
         return np.concatenate(rows), np.cumsum(np.concatenate(clicks))
+
+
+@functools.lru_cache(maxsize=64)  # the jobs of a sweep ask for the same
+def _calibrated_bias(sample: SyntheticRows) -> float:
+    logits = sample.generate(0, sample.rows)[1][:, 0]
+    low, high = -50.0, 50.0
+    for _ in range(32):
+        bias = (low + high) / 2
+        rate = np.mean(1 / (1 + np.exp(-logits - bias)))
+        low, high = (bias, high) if rate < sample.config.click_rate else (low, bias)
+    return bias
 
 
 @kernel()
