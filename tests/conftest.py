@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -19,6 +20,8 @@ os.environ.update(
 os.environ.pop("RAY_ADDRESS", None)
 if not gpu_count():  # before Triton loads
     os.environ["TRITON_INTERPRET"] = "1"
+# Both frameworks leave millions of objects, which each full collection would go through.
+gc.set_threshold(100_000, 50, 100)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -36,6 +39,14 @@ def private_scan_cache(tmp_path_factory):
             "NUMBA_CACHE_DIR", os.environ.get("NUMBA_CACHE_DIR", str(user_cache_dir() / "kernels"))
         )
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a loss of power could tell the difference."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
         yield
 
 
