@@ -42,6 +42,9 @@ class RawRows:
     def __len__(self) -> int:
         return len(self.label)
 
+    def _has_empty_bag(self) -> bool:
+        return bool(self.lengths.min(initial=1) == 0)  # quicker than `all`
+
     def first(self, rows: int, tokens: int) -> "RawRows":
         """The part of the room that a decoder has filled."""
         label, weight, dense = self.label[:rows], self.weight[:rows], self.dense[:rows]
@@ -57,7 +60,7 @@ class RawRows:
 
     def select(self, keep: np.ndarray) -> "RawRows":
         """The rows where `keep`, bool [N], is true."""
-        if len(self.tokens) == self.lengths.size and self.lengths.all():  # one token in each bag
+        if len(self.tokens) == self.lengths.size and not self._has_empty_bag():  # one in each
             tokens = self.tokens.reshape(self.lengths.shape).compress(keep, axis=0).ravel()
         else:
             tokens = self.tokens[np.repeat(keep, self.lengths.sum(axis=1))]
@@ -75,7 +78,7 @@ class RawRows:
 
     def with_missing_tokens(self, but: Sequence[int]) -> "RawRows":
         """The other way: an empty bag becomes a missing token, `but` for these features."""
-        if self.lengths.all():
+        if not self._has_empty_bag():
             return self
         are_empty = self.lengths == 0
         are_empty[:, list(but)] = False

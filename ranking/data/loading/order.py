@@ -92,6 +92,7 @@ class Order:
             index = int(chunks[turn]) if turn < whole_chunks else turn  # a short chunk comes last
             chunk = stretch[index * chunk_rows : (index + 1) * chunk_rows]
             within = permutation(key_of(str(self.seed), "rows", epoch, lane, turn), len(chunk))
-            visited[: len(chunk)] = (chunk.start + within) % self.rows
+            rows = chunk.start + within
+            visited[: len(chunk)] = rows % self.rows if chunk.stop > self.rows else rows
         skipped = first % self.steps_per_chunk
         return numbers.reshape(-1, share)[skipped : skipped + stop - first]
