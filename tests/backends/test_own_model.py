@@ -25,6 +25,7 @@ class Wide(torch.nn.Module):
 
 
 @pytest.mark.parametrize("framework", ["torch", "keras"])
+@pytest.mark.slow
 def test_the_manuals_models_learn_and_resume_exactly(tmp_path, framework):
     source = (ROOT / "examples" / f"attention_{framework}.py").read_text()
     assert source.split("\n\n", 1)[1] in (ROOT / "docs" / "models.md").read_text()

@@ -48,6 +48,7 @@ def assert_learns(metrics):
 
 
 @pytest.mark.parametrize("name", ["mlperf_dcn_v2", "garden_dlrm", "garden_dcn"])
+@pytest.mark.slow
 def test_each_small_preset_learns_and_keras_takes_the_same_steps(tmp_path, name):
     assert_learns(run_preset(tmp_path / "torch", name))
     short = ["trainer.max_steps=30", "data.max_eval_rows=100"]
@@ -58,10 +59,12 @@ def test_each_small_preset_learns_and_keras_takes_the_same_steps(tmp_path, name)
 
 @both_frameworks
 @pytest.mark.parametrize("preset", [["sample"], ["bars_dcn_v2", "trainer.epochs=3"]], ids=" ".join)
+@pytest.mark.slow
 def test_the_small_presets_of_many_epochs_learn(tmp_path, framework, preset):
     assert_learns(run_preset(tmp_path, *preset, f"framework={framework}"))
 
 
+@pytest.mark.slow
 def test_the_sample_recipe_beats_logistic_regression_on_real_rows(tmp_path, criteo):
     data = [f"data.train={criteo}/kaggle-train.tsv", f"data.eval={criteo}/kaggle-valid.tsv"]
     overrides = ["experiment=sample", "data=tsv", *data, "cluster.num_workers=0"]
@@ -69,6 +72,7 @@ def test_the_sample_recipe_beats_logistic_regression_on_real_rows(tmp_path, crit
     assert json.loads((tmp_path / "metrics.json").read_text())["eval"]["auc"] > 0.760
 
 
+@pytest.mark.slow
 def test_a_tenth_of_the_non_clicks_with_weights_leaves_predictions_calibrated(tmp_path):
     settings = SHORT | {"data.max_rows": 600_000, "data.negative_sample_rate": 0.1}
     settings |= {"trainer.eval_every": 0, "optimizer.dense.schedule.decay_steps": "auto"}
@@ -111,6 +115,7 @@ def test_a_run_stops_at_its_target_and_a_resume_trains_no_more(tmp_path, framewo
 
 
 @both_frameworks
+@pytest.mark.slow
 def test_a_plateau_cuts_the_rate_then_stops_and_the_best_is_tested(tmp_path, framework):
     settings = OVERFITTING | {"framework": framework}
     metrics = train(tmp_path / "whole", settings)

@@ -60,6 +60,7 @@ def test_metrics_merged_from_uneven_workers_equal_scikit_learns(spread):
         ("one heavy tie inside a spread", -1, True),
     ],
 )
+@pytest.mark.slow
 def test_auc_of_millions_of_scores_is_near_exact_in_bounded_memory(
     spread, click_bias, sort_by_label
 ):

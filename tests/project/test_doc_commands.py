@@ -6,6 +6,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 from ranking import cli
 from tests.support import logs
 from tests.support.manual import PAGES
@@ -42,6 +44,7 @@ def shortened(words):
     return [*kept, *(f"{key}={value}" for key, value in limits.items())]
 
 
+@pytest.mark.slow
 def test_the_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sample = ROOT / "data" / "sample.tsv"

@@ -40,6 +40,7 @@ def checkpoint_names(run_dir):
 
 
 @both_frameworks
+@pytest.mark.slow
 def test_the_default_run_learns_most_of_what_the_ids_hold(tmp_path, framework, capsys):
     metrics = train(tmp_path, {"framework": framework})
     auc, bounds = metrics["eval"]["auc"], metrics["attainable"]
@@ -50,6 +51,7 @@ def test_the_default_run_learns_most_of_what_the_ids_hold(tmp_path, framework, c
 
 @both_frameworks
 @pytest.mark.parametrize(("model", "target"), [("dcn_v2", 0.75), ("dlrm", 0.74)])
+@pytest.mark.slow
 def test_the_defaults_reach_their_auc_on_real_rows(tmp_path, criteo, framework, model, target):
     data = {"data.train": criteo / "kaggle-train.tsv", "data.eval": criteo / "kaggle-valid.tsv"}
     metrics = train(
