@@ -1,5 +1,6 @@
 """Generated click logs, and plain reference parsers that share no code with the product."""
 
+import functools
 import math
 import re
 from decimal import Context, Decimal
@@ -79,6 +80,7 @@ def garden_record(row, num_dense=13):
     return record
 
 
+@functools.cache
 def parse_number(cell):
     """NaN where missing, None where it is no number."""
     if cell.lower() in MISSING_WORDS:
@@ -87,6 +89,7 @@ def parse_number(cell):
     return float(cell) if is_number else None
 
 
+@functools.cache
 def parse_token(cell, encoded):
     """-1 where missing, None where it is no id."""
     if match := re.fullmatch(r"(-?[0-9]*)[.,]0+", cell):
