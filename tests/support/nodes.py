@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -13,6 +14,8 @@ import psutil
 HEAD = "10.77.0.1"
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 UNSHARE = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
+# As the manual says to, for the releases whose nodes and drivers send no token by default.
+AUTH_MODE = {"RAY_AUTH_MODE": "token"} if version("ray").startswith(("2.59.", "2.60.")) else {}
 S3_ACCESS = {
     "AWS_ACCESS_KEY_ID": "tester",
     "AWS_SECRET_ACCESS_KEY": "not-a-real-secret",
@@ -97,6 +100,7 @@ class Node:
             "RAY_prestart_worker_first_driver": "0",
             "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
             "RAY_AUTH_TOKEN": "known-to-every-node-of-this-test",
+            **AUTH_MODE,
             "AWS_EC2_METADATA_DISABLED": "true",
             "NO_GCE_CHECK": "true",
             # One cache of compiled kernels spares each new node a minute.
