@@ -156,7 +156,8 @@ def weed(tmp_path_factory):
     if not shutil.which("micromamba"):
         pytest.skip("needs SeaweedFS's `weed` on PATH, or micromamba to install it")
     prefix = tmp_path_factory.mktemp("seaweedfs") / "env"
-    install = ["micromamba", "create", "-y", "-q", "-p", prefix, "-c", "conda-forge", "seaweedfs"]
+    package = "seaweedfs=4.09"  # 4.12 to 4.20 can spin a whole core, which these tests need
+    install = ["micromamba", "create", "-y", "-q", "-p", prefix, "-c", "conda-forge", package]
     subprocess.run(install, check=True)
     return prefix / "bin" / "weed"
 
