@@ -17,6 +17,11 @@ data:
   id_column: null
   dense_columns: null
   sparse_columns: null
+  positive_label: null
+  bag_separator: null
+  delimiter: auto
+  header: auto
+  decimal_mark: auto
   schema: null
   class_weights: null
   negative_sample_rate: 1.0

@@ -23,6 +23,11 @@ data:
   id_column: null
   dense_columns: null
   sparse_columns: null
+  positive_label: null
+  bag_separator: null
+  delimiter: null
+  header: null
+  decimal_mark: null
   schema: null
   collate_fn: null
   cache_dir: null

@@ -158,6 +158,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             vocab_sizes=config.features.vocab_sizes if shapes_rows else encoding.vocab_sizes,
             dense_transform=cast(DenseTransform, encoding.dense_transform),
             dense_as=encoding.dense_as,
+            min_count=encoding.vocabulary.min_count if encoding.vocabulary else None,
         ),
         optimizer=replace(
             config.optimizer,

@@ -26,6 +26,9 @@ def _conditions(config: Config) -> dict[str, bool]:
     return {
         "data.encoded": not is_synthetic,
         "data.on_bad_rows": not is_synthetic,
+        "data.delimiter": data.delimiter != "auto",
+        "data.header": data.header != "auto",
+        "data.decimal_mark": data.decimal_mark != "auto",
         "data.eval_fraction": data.eval is None and data.eval_rows is None,
         "data.test_fraction": data.test is None,
         "data.synthetic.labels": is_synthetic,

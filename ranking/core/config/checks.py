@@ -64,7 +64,8 @@ def _checked_input(data: DataConfig, features: FeaturesConfig, key: str) -> Feat
             "[non-click, click], not both 0."
         )
     features = _with_column_counts(features, data)
-    check_features(features)
+    if features.is_set("num_sparse") or not _is_left_to_files(features, data, "sparse"):
+        check_features(features)
     return features
 
 
@@ -76,6 +77,9 @@ def _check_synthetic(data: DataConfig, features: FeaturesConfig, key: str) -> No
         "data.label_column": data.label_column,
         "data.weight_column": data.weight_column,
         "data.schema": data.schema,
+        "data.positive_label": data.positive_label,
+        "data.bag_separator": data.bag_separator,
+        "data.sparse_columns": "rest" if data.sparse_columns == "rest" else None,
     }
     for name, value in about_files.items():
         if value is not None:
@@ -92,11 +96,9 @@ def _with_column_counts(features: FeaturesConfig, data: DataConfig) -> FeaturesC
     """Named columns set the number of features, unless that is set too."""
     for kind in ("dense", "sparse"):
         columns, key = getattr(data, f"{kind}_columns"), f"num_{kind}"
-        if columns is None:
+        if columns in (None, "rest") or _is_left_to_files(features, data, kind):
             continue
         count = getattr(features, key)
-        if len(columns) == 1 and data.format in FORMATS and FORMATS[data.format].has_lists:
-            continue  # it can be a list of them all
         if not features.is_set(key):
             features = build(FeaturesConfig, vars(features) | {key: len(columns)}, "features.")
         elif len(columns) != count:
@@ -104,6 +106,19 @@ def _with_column_counts(features: FeaturesConfig, data: DataConfig) -> FeaturesC
                 f"data.{kind}_columns names {len(columns)} columns, but features.{key} is {count}."
             )
     return features
+
+
+def _is_left_to_files(features: FeaturesConfig, data: DataConfig, kind: str) -> bool:
+    """Whether only the files can say how many features the named columns are."""
+    columns, is_set = getattr(data, f"{kind}_columns"), features.is_set(f"num_{kind}")
+    if columns == "rest":
+        return not is_set
+    has_lists = data.format == "auto" or (data.format in FORMATS and FORMATS[data.format].has_lists)
+    if not (columns and has_lists):
+        return False
+    if kind == "dense":  # any of them may be a vector
+        return not is_set or len(columns) < features.num_dense
+    return len(columns) == 1  # it may be a list of them all
 
 
 def check_features(features: FeaturesConfig) -> None:

@@ -4,7 +4,17 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ranking.core.config.formats import ScoringFormat
-from ranking.core.config.settings import Auto, BatchSize, Column, Count, Paths, Positive, Size
+from ranking.core.config.settings import (
+    Auto,
+    BatchSize,
+    Column,
+    Count,
+    Label,
+    Paths,
+    Positive,
+    Rest,
+    Size,
+)
 
 CheckpointChoice = Literal["auto", "last", "best"] | Count
 Framework = Literal["torch", "keras"]
@@ -20,7 +30,12 @@ class InputConfig:
     weight_column: Column | None = None
     id_column: Column | None = None
     dense_columns: tuple[Column, ...] | None = None
-    sparse_columns: tuple[Column, ...] | None = None
+    sparse_columns: tuple[Column, ...] | Rest | None = None
+    positive_label: Label | None = None
+    bag_separator: str | None = None
+    delimiter: str | None = None
+    header: Auto | bool | None = None
+    decimal_mark: Literal["auto", ".", ","] | None = None
     schema: str | None = None
     collate_fn: str | None = None
     cache_dir: str | None = None

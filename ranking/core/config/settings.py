@@ -23,6 +23,8 @@ from ranking.core.config.value_types import (
 DenseTransform = Literal["log1p", "log_plus_3", "signed_log", "none"]
 Expansion = Literal["hash", "random", "mlperf"]
 DenseAs = Literal["numbers", "tokens", "both"]
+Rest = Literal["rest"]
+Label = bool | int | float | str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,12 @@ class DataConfig:
     weight_column: Column | None = None
     id_column: Column | None = None
     dense_columns: tuple[Column, ...] | None = None
-    sparse_columns: tuple[Column, ...] | None = None
+    sparse_columns: tuple[Column, ...] | Rest | None = None
+    positive_label: Label | None = None
+    bag_separator: str | None = None
+    delimiter: str = "auto"
+    header: Auto | bool = "auto"
+    decimal_mark: Literal["auto", ".", ","] = "auto"
     schema: str | None = None
     class_weights: tuple[NotNegative, ...] | None = None
     negative_sample_rate: Annotated[float, Bounds(at_least=1e-6, at_most=1)] = 1.0

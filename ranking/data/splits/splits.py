@@ -21,6 +21,7 @@ from ranking.data.prepared.reading import (
 from ranking.data.scan.scan import Scan, cache_location
 from ranking.data.sources import DownSampled, first_rows
 from ranking.data.splits.earlier_run import EarlierRun, for_new_files
+from ranking.data.splits.file_columns import with_file_columns
 from ranking.data.splits.hold_out import Parts, hold_out
 from ranking.data.splits.raw_files import RawFiles, Status
 from ranking.data.splits.synthetic import synthetic_splits
@@ -137,7 +138,8 @@ class _FileOpener:
 
     def _from_raw_files(self, files: list[Location], has_eval_files: bool) -> Splits:
         earlier = self.earlier
-        raw = RawFiles(self.data, earlier.with_feature_counts(self.features), self.status)
+        features = earlier.with_feature_counts(self.features)
+        raw = RawFiles(*with_file_columns(self.data, features, files), self.status)
         if earlier.encoding:
             scan = raw.scan_for_encoding(files, earlier.encoding, earlier.weights)
             parts = hold_out(scan, self.data, has_eval_files)
@@ -202,7 +204,8 @@ def split_of(scan: Scan, encoding: Encoding, max_rows: int | None) -> Split:
 
 
 def _refuse_column_keys(data: DataConfig, manifest: Manifest) -> None:
-    for name in ("label_column", "weight_column", "dense_columns", "sparse_columns", "schema"):
+    columns = ("label_column", "weight_column", "dense_columns", "sparse_columns")
+    for name in (*columns, "positive_label", "bag_separator", "schema"):
         if getattr(data, name) is not None:
             raise ConfigError(
                 f"data.{name} is set, but the columns of {manifest.root} were chosen when it was "
