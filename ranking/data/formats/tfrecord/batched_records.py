@@ -97,6 +97,11 @@ class BatchedLayout:
         example = decode_examples(record, edges, names)
         if example.are_faulty(self.specs)[0]:
             raise _BadRecordError(example.fault(0, self.specs))
+        if example.forms.any():  # its steps would be taken for rows
+            raise _BadRecordError(
+                f"{names[example.forms[0].argmax()]} is a SequenceExample's feature list, which is "
+                "read only as a bag of plain values, in a record that holds one row"
+            )
         rows = int(example.counts[0, 0])  # the label's, if there is one
         if not 0 < rows < MAX_RECORD_ROWS:
             raise _BadRecordError(f"{names[0]} has {rows} values; expected 1 to 2^20 - 1")

@@ -16,11 +16,10 @@ from ranking.data.formats.feature_spec import INT64, KIND_NAMES, FeatureSpec
 from ranking.data.formats.record_file import cut_at_records
 from ranking.data.formats.records import NO_LIMIT, FramingError
 from ranking.data.formats.tfrecord import framing
+from ranking.data.formats.tfrecord.example_fields import ABSENT, NO_KIND, SINGLE_STEPS
 from ranking.data.formats.tfrecord.example_table import examples_table
 from ranking.data.formats.tfrecord.examples import (
-    ABSENT,
     MAX_FEATURES,
-    NO_KIND,
     Examples,
     decode_examples,
     feature_names,
@@ -31,6 +30,7 @@ SPAN_BYTES = 16 << 20
 # Every record has a cell for every feature, however few of them it holds.
 _SPAN_RECORDS = 65_536
 _CHECKED_RECORDS = 8192
+_WITHOUT_IT = "To read the other features, give a tf_schema without this one."
 
 
 @dataclass(frozen=True)
@@ -158,22 +158,22 @@ class _Records:
                 "Give a tf_schema of those that you need."
             )
         examples = self._decode(names)
-        return {
-            name: self._seen(name, examples.kinds[:, feature], examples.counts[:, feature])
-            for feature, name in enumerate(names)
-        }
+        return {name: self._seen(examples, feature) for feature, name in enumerate(names)}
 
-    def _seen(self, name: str, kinds: np.ndarray, counts: np.ndarray) -> Seen:
+    def _seen(self, examples: Examples, feature: int) -> Seen:
+        name = examples.names[feature]
+        kinds, counts = examples.kinds[:, feature], examples.counts[:, feature]
         if name.encode(errors="replace").decode() != name:
             place = self.place(int((kinds != ABSENT).argmax()))
             raise DataError(f"{place}: the feature name {name!a} is not UTF-8.")
         has_list, has_values = (kinds != ABSENT) & (kinds != NO_KIND), counts > 0
+        # A feature list may have any length, even if all that are seen have one step.
+        is_sequence = examples.forms[:, feature].any()
         if not has_list.any():
-            return Seen()
+            return Seen(fewest=0) if is_sequence else Seen()
         first = int((has_values if has_values.any() else has_list).argmax())
-        seen = Seen(
-            int(kinds[first]), int(counts[has_list].min()), int(counts.max()), self.place(first)
-        )
+        fewest = 0 if is_sequence else int(counts[has_list].min())
+        seen = Seen(int(kinds[first]), fewest, int(counts.max()), self.place(first))
         if (differs := has_values & (kinds != seen.kind)).any():
             other = int(differs.argmax())
             raise _kind_conflict(name, self.place(other), kinds[other], seen)
@@ -186,6 +186,8 @@ class _Records:
             place, cause = self.place(record), examples.fault(record, specs)
             if examples.codes[record] == BAD_CHECKSUM:
                 raise _damaged(place, cause)
+            if (examples.forms[record] > SINGLE_STEPS).any():
+                raise DataError(f"{place}: {cause}.\n{_WITHOUT_IT}")
             raise DataError(f"{place}: {cause}.")
         return examples
 
@@ -217,6 +219,5 @@ def _damaged(place: str, cause: object) -> DataError:
 def _kind_conflict(name: str, place: str, kind: int, earlier: Seen) -> DataError:
     return DataError(
         f"{place}: the feature '{name}' holds {KIND_NAMES[kind]} values, but "
-        f"{KIND_NAMES[earlier.kind]} values in {earlier.place}.\n"
-        "To read the other features, give a tf_schema without this one."
+        f"{KIND_NAMES[earlier.kind]} values in {earlier.place}.\n{_WITHOUT_IT}"
     )

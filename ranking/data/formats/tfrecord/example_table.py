@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from ranking.core.features import offsets_of
 from ranking.data.formats.feature_spec import BYTES, FeatureSpec
-from ranking.data.formats.tfrecord.examples import ABSENT, NO_KIND, Examples
+from ranking.data.formats.tfrecord.example_fields import ABSENT, NO_KIND, NO_STEPS
+from ranking.data.formats.tfrecord.examples import Examples
 
 
 def examples_table(examples: Examples, specs: Sequence[FeatureSpec]) -> pa.Table:
@@ -19,7 +20,9 @@ def examples_table(examples: Examples, specs: Sequence[FeatureSpec]) -> pa.Table
             items = items.cast(pa.binary())
         kinds, counts = examples.kinds[:, feature], examples.counts[:, feature]
         if spec.count is None:
-            is_null = pa.array((kinds == ABSENT) | (kinds == NO_KIND))
+            # A feature list of no steps has no kind either, but is an empty list.
+            has_no_list = (kinds == NO_KIND) & (examples.forms[:, feature] == NO_STEPS)
+            is_null = pa.array((kinds == ABSENT) | has_no_list)
             offsets = offsets_of(counts).astype(np.int32)
             columns[spec.name] = pa.ListArray.from_arrays(offsets, items, mask=is_null)
             continue

@@ -1,4 +1,7 @@
-"""The decoder of `tf.train.Example` records to columns, for any features."""
+"""The decoder of `tf.train.Example` records to columns, for any features.
+
+Of a `SequenceExample`, a feature list whose steps hold one value each is read as a list.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -11,8 +14,22 @@ import pyarrow as pa
 from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
 from ranking.data.formats.column_group import ColumnGroup
-from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, KIND_NAMES, FeatureSpec
-from ranking.data.formats.tfrecord.feature_keys import find_key, is_key, key_table, keys_of
+from ranking.data.formats.feature_spec import BYTES, FLOAT, KIND_NAMES, FeatureSpec
+from ranking.data.formats.tfrecord.example_fields import (
+    ABSENT,
+    ALSO_IN_CONTEXT,
+    FEATURE_LISTS,
+    FEATURES,
+    MIXED_STEPS,
+    NO_KIND,
+    NO_STEPS,
+    SINGLE_STEPS,
+    UNEVEN_STEPS,
+    locate_features,
+    read_feature,
+    read_steps,
+)
+from ranking.data.formats.tfrecord.feature_keys import key_table, keys_of
 from ranking.data.formats.tfrecord.framing import (
     BAD_CHECKSUM,
     FOOTER_BYTES,
@@ -22,21 +39,16 @@ from ranking.data.formats.tfrecord.framing import (
     masked_crc,
     read_uint32,
 )
-from ranking.data.formats.tfrecord.wire import (
-    FAILED,
-    FIRST_FIELD,
-    FIXED32,
-    SIZED,
-    VARINT,
-    field_at,
-    map_entry,
-    read_varints,
-)
+from ranking.data.formats.tfrecord.wire import FAILED
 
-ABSENT, NO_KIND = 0, 4  # besides BYTES, FLOAT and INT64: no such feature, and one without a list
 MAX_FEATURES = 10_000
 
 _KINDS = 5
+_WHY_NO_LIST = {
+    UNEVEN_STEPS: "has a step with several values or none; only steps of one value each are read",
+    MIXED_STEPS: "has steps of different types",
+    ALSO_IN_CONTEXT: "has the name of a context feature",
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,7 @@ class Examples:
     codes: np.ndarray  # int8 [N]
     kinds: np.ndarray  # int8 [N, K]
     counts: np.ndarray  # int32 [N, K]
+    forms: np.ndarray  # int8 [N, K]: NO_STEPS, unless it is a feature list
     values: np.ndarray  # int64, list after list: an integer, a float's bits, or start << 32 | size
 
     def column(self, feature: int, kind: int) -> pa.Array:
@@ -70,6 +83,8 @@ class Examples:
     def are_faulty(self, specs: Sequence[FeatureSpec] = ()) -> np.ndarray:
         """bool [N]: the records that cannot be read, or do not fit the features' `specs`."""
         are_faulty = np.asarray(self.codes != GOOD)
+        if self.forms.any():
+            are_faulty |= (self.forms > SINGLE_STEPS).any(axis=1)
         if specs:
             are_faulty |= _misfits(self.kinds, self.counts, specs).any(axis=1)
         return are_faulty
@@ -79,7 +94,9 @@ class Examples:
         if self.codes[record] == BAD_CHECKSUM:
             return "the record's checksum is wrong, so it is damaged"
         if self.codes[record] == MALFORMED:
-            return "the record is not a tf.train.Example"
+            return "the record is not a tf.train.Example or SequenceExample"
+        if cause := self._why_no_list(self.forms[record]):
+            return cause
         kinds, counts = self.kinds[record], self.counts[record]
         feature = int(_misfits(kinds, counts, specs).argmax())
         spec, kind = specs[feature], kinds[feature]
@@ -88,6 +105,16 @@ class Examples:
         else:
             cause = f"has {counts[feature]} values; the schema says {spec.count}"
         return f"the feature '{spec.name}' {cause}"
+
+    def sequence_fault(self, used: Sequence[str]) -> str | None:
+        """Words for a feature list among the `used` features that cannot be read, in any record."""
+        return self._why_no_list(self.forms.max(axis=0, initial=0) * np.isin(self.names, used))
+
+    def _why_no_list(self, forms: np.ndarray) -> str | None:
+        if not (forms > SINGLE_STEPS).any():
+            return None
+        name, cause = self.names[forms.argmax()], _WHY_NO_LIST[forms.max()]
+        return f"the SequenceExample's feature list '{name}' {cause}"
 
     @functools.cached_property
     def _by_feature(self) -> list[list[np.ndarray]]:
@@ -136,6 +163,7 @@ def _decode(
         np.zeros(records, np.int8),
         np.zeros((records, len(names)), np.int8),
         np.zeros((records, len(names)), np.int32),
+        np.zeros((records, len(names)), np.int8),
         np.empty(offsets[-1] - offsets[0], np.int64),  # a value takes a byte or more
     )
     data = data.view()
@@ -152,87 +180,6 @@ def _misfits(kinds: np.ndarray, counts: np.ndarray, specs: Sequence[FeatureSpec]
     return np.asarray(differ & (counts > 0))
 
 
-@kernel(_nrt=False, forceinline=True)
-def _read_feature(
-    data: np.ndarray, position: int, stop: int, values: np.ndarray, first: int
-) -> tuple[int, int]:
-    """Writes a `Feature` to `values[first:]`. Returns (kind or FAILED, number of values)."""
-    kind, end = NO_KIND, first
-    while position < stop:
-        tag, item, position = field_at(data, position, stop)
-        if tag == FAILED:
-            return FAILED, 0
-        if tag & 7 != SIZED or tag >> 3 > INT64:
-            continue
-        if tag >> 3 != kind:
-            kind, end = tag >> 3, first
-        while item < position:
-            tag, start, item = field_at(data, item, position)
-            if tag == FAILED:
-                return FAILED, 0
-            wire = tag & 7
-            if tag >> 3 != 1:
-                continue
-            if kind == INT64 and (wire == SIZED or wire == VARINT):
-                end = read_varints(data, start, item, values, end)
-                if end == FAILED:
-                    return FAILED, 0
-            elif kind == FLOAT and (wire == SIZED or wire == FIXED32):
-                if (item - start) & 3:
-                    return FAILED, 0
-                while start < item:
-                    values[np.uintp(end)] = read_uint32(data, start)
-                    start, end = start + 4, end + 1
-            elif kind == BYTES and wire == SIZED:
-                values[np.uintp(end)] = start << 32 | item - start
-                end += 1
-    return kind, end - first
-
-
-@kernel(_nrt=False)
-def _locate_features(
-    data: np.ndarray,
-    position: int,
-    stop: int,
-    keys: np.ndarray,
-    key_offsets: np.ndarray,
-    tail: int,
-    table: np.ndarray,
-    followers: np.ndarray,
-    spans: np.ndarray,
-) -> tuple[int, int, int]:
-    """Fills `spans` [K, 2]. Returns a code, and the bounds of the first key not asked for.
-
-    `followers` [K + 1] remembers which key came after each, and which came first. Writers mostly
-    keep to one order, so that guess saves the hashing.
-    """
-    unknown_start, unknown_stop, previous = FAILED, FAILED, len(spans)
-    while position < stop:
-        tag, entry, position = field_at(data, position, stop)
-        if tag == FAILED:
-            return MALFORMED, FAILED, FAILED
-        while tag == FIRST_FIELD and entry < position:
-            entry_tag, part, entry = field_at(data, entry, position)
-            if entry_tag == FAILED:
-                return MALFORMED, FAILED, FAILED
-            if entry_tag != FIRST_FIELD:
-                continue
-            key_start, key_stop, value_start, value_stop = map_entry(data, part, entry)
-            if key_start == FAILED:
-                return MALFORMED, FAILED, FAILED
-            feature = followers[np.uintp(previous)]
-            if feature == FAILED or not is_key(
-                data, key_start, key_stop, keys, key_offsets, feature
-            ):
-                feature = find_key(data, key_start, key_stop, keys, key_offsets, tail, table)
-            if feature != FAILED:
-                followers[np.uintp(previous)], previous = feature, feature
-                spans[np.uintp(feature), 0], spans[np.uintp(feature), 1] = value_start, value_stop
-            elif unknown_start == FAILED:
-                unknown_start, unknown_stop = key_start, key_stop
-    return GOOD, unknown_start, unknown_stop
-
-
 @kernel()
 def _decode_records(
     data: np.ndarray,
@@ -244,13 +191,14 @@ def _decode_records(
     codes: np.ndarray,
     kinds: np.ndarray,
     counts: np.ndarray,
+    forms: np.ndarray,
     values: np.ndarray,
 ) -> tuple[int, int, int]:
     """Returns the record and bounds of the unknown key that stopped it, or FAILED."""
     features = len(key_offsets) - 1
     table = key_table(keys, key_offsets, tail)
-    spans = np.empty((features, 2), np.int64)
-    followers = np.full(features + 1, FAILED, np.int64)
+    spans, list_spans = np.empty((features, 2), np.int64), np.empty((features, 2), np.int64)
+    followers, list_followers = np.full(features + 1, FAILED), np.full(features + 1, FAILED)
     filled = 0
     for record in range(len(codes)):
         start, stop = offsets[record] + HEADER_BYTES, offsets[record + 1] - FOOTER_BYTES
@@ -258,24 +206,38 @@ def _decode_records(
             codes[record] = BAD_CHECKSUM
             continue
         spans.fill(FAILED)
-        code, key_start, key_stop = _locate_features(
-            data, start, stop, keys, key_offsets, tail, table, followers, spans
+        code, key_start, key_stop, has_lists = locate_features(
+            data, start, stop, FEATURES, keys, key_offsets, tail, table, followers, spans
         )
+        if has_lists and not (stop_at_unknown and key_start != FAILED):
+            list_spans.fill(FAILED)
+            lookup = keys, key_offsets, tail, table, list_followers, list_spans
+            code, key_start, key_stop, _ = locate_features(
+                data, start, stop, FEATURE_LISTS, *lookup
+            )
         if stop_at_unknown and key_start != FAILED:
             return record, key_start, key_stop
         end = filled
-        for feature in range(features):
-            if code == GOOD and spans[feature, 0] != FAILED:
-                kind, count = _read_feature(data, spans[feature, 0], spans[feature, 1], values, end)
-                kinds[record, feature], counts[record, feature] = kind, count
-                end += count
-                if kind == FAILED:
-                    code = MALFORMED
+        for feature in range(features if code == GOOD else 0):
+            if has_lists and list_spans[feature, 0] != FAILED:
+                first, last = list_spans[feature, 0], list_spans[feature, 1]
+                kind, count, form = read_steps(data, first, last, values, end)
+                if kind != FAILED and spans[feature, 0] != FAILED:
+                    kind, count, form = NO_KIND, 0, ALSO_IN_CONTEXT
+                forms[record, feature] = form
+            elif spans[feature, 0] != FAILED:
+                kind, count = read_feature(data, spans[feature, 0], spans[feature, 1], values, end)
+            else:
+                continue
+            kinds[record, feature], counts[record, feature] = kind, count
+            end += count
+            if kind == FAILED:
+                code = MALFORMED
         codes[record] = code
         if code == GOOD:
             filled = end
         else:
-            kinds[record], counts[record] = ABSENT, 0
+            kinds[record], counts[record], forms[record] = ABSENT, 0, NO_STEPS
     return FAILED, 0, 0
 
 

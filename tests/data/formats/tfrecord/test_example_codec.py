@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from ranking.core.errors import DataError
 from ranking.data.formats.feature_spec import BYTES, FLOAT, KIND_NAMES
 from ranking.data.formats.tfrecord import example_writer, framing
+from ranking.data.formats.tfrecord.example_fields import ABSENT
 from ranking.data.formats.tfrecord.example_writer import encode_examples
-from ranking.data.formats.tfrecord.examples import ABSENT, decode_examples, feature_names
+from ranking.data.formats.tfrecord.examples import decode_examples, feature_names
 from ranking.data.formats.tfrecord.framing import BAD_CHECKSUM, CUT_SHORT, GOOD, MALFORMED, TOO_LONG
 from tests.support.example_records import (
     checksum,
