@@ -19,6 +19,7 @@ FIRST_FIELD, SECOND_FIELD = 1 << 3 | SIZED, 2 << 3 | SIZED
 FAILED = -1
 
 _ONE = np.uint64(1)
+_MOST_HEAD_BYTES = 5  # of a tag or a size, which have 32 bits
 
 
 @kernel(inline="always")
@@ -49,12 +50,12 @@ def field_at(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]
 
 @kernel(_nrt=False)
 def _any_field(data: np.ndarray, position: int, stop: int) -> tuple[int, int, int]:
-    tag, start = _varint(data, position, stop)
+    tag, start = _varint(data, position, min(stop, position + _MOST_HEAD_BYTES))
     if start == FAILED or not 8 <= tag < 2**32:
         return FAILED, stop, stop
     wire, size = tag & 7, FAILED
     if wire == SIZED:
-        size, start = _varint(data, start, stop)
+        size, start = _varint(data, start, min(stop, start + _MOST_HEAD_BYTES))
     elif wire == VARINT:
         size = _varint(data, start, stop)[1] - start
     elif wire == FIXED32 or wire == FIXED64:
