@@ -96,7 +96,7 @@ def _locations_in(holder: Any) -> list[Location]:
         def persistent_id(self, value: Any) -> int | None:
             if not isinstance(value, Location):
                 return None
-            found.append(value)
+            found.extend([value.stored_in, *value.cache_files])
             return len(found)
 
     Finder(io.BytesIO(), protocol=5, buffer_callback=lambda buffer: None).dump(holder)

@@ -13,7 +13,7 @@ from ranking.data.encoding.same_kind import position_warnings
 from ranking.data.encoding.token_rule import rule_to_read_by
 from ranking.data.loading.split import Split
 from ranking.data.prepared.reading import find_input, scan_of_shards
-from ranking.data.scan.paths import PathsLike
+from ranking.data.scan.paths import PathsLike, matching_files
 from ranking.data.scan.scan import Scan, cache_location
 from ranking.data.sources import first_rows
 from ranking.data.splits.earlier_run import EarlierRun
@@ -38,7 +38,7 @@ class ScoringInput:
 def open_rows(
     run: TrainedRun, paths: PathsLike, data: InputConfig, status: Status, *, needs_label: bool
 ) -> ScoringInput:
-    files, shards = find_input(paths, "input", ["eval"])
+    files, shards = find_input(paths, "input", ["eval" if needs_label else "test"], data.cache_dir)
     cache = cache_location(data.cache_dir)
     notices = []
     if shards:
@@ -82,12 +82,12 @@ def _own_eval_files(run: TrainedRun, data: InputConfig, status: Status) -> Scori
     # Beside prepared data, and in version 1, the keys describe the evaluation rows.
     if run.is_from_shards or run.checkpoint.manifest["format_version"] == 1:
         data = replace(data, **{key: getattr(trained, key) for key in _COLUMN_KEYS})
-    return open_rows(run, _own_files(run, "eval"), data, status, needs_label=True)
+    return open_rows(run, _own_files(run, "eval", data), data, status, needs_label=True)
 
 
 def _held_out_rows(run: TrainedRun, data: InputConfig, status: Status) -> ScoringInput:
     trained = run.config.data
-    paths = _own_files(run, "train") if run.scans else ()
+    paths = _own_files(run, "train", data) if run.scans else ()
     trained = replace(
         trained,
         train=paths or trained.train,
@@ -128,11 +128,11 @@ def _is_as_trained(run: TrainedRun, splits: Splits) -> bool:
     )
 
 
-def _own_files(run: TrainedRun, split: str) -> tuple[str, ...]:
+def _own_files(run: TrainedRun, split: str, data: InputConfig) -> tuple[str, ...]:
     """By the absolute paths of data.json, as those of config.yaml may be relative."""
     paths = tuple(file["path"] for file in run.scans[split]["files"])
     for path in paths:
-        if not Location.of(path).exists():
+        if not matching_files(path, "model_dir", data.cache_dir):
             raise ConfigError(
                 f"{path}, which {run.folder} was evaluated on, is no longer there. "
                 "Give the rows to evaluate on as input=PATH."

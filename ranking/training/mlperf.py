@@ -58,8 +58,9 @@ def deviations(job: Job, splits: Splits, first_step: int) -> list[str]:
     """The published files are known by their format and rows; their content is not checked."""
     found = []
     rows = (job.order.rows, job.eval.source.rows if job.eval else 0)
-    is_npy = splits.train_scan is not None and splits.train_scan.detected.format == "npy"
-    if not is_npy or rows != _PUBLISHED_ROWS or job.encoding.expansion not in (None, "mlperf"):
+    format = splits.train_scan.detected.format if splits.train_scan else None
+    is_published = format in ("npy", "hugectr") and rows == _PUBLISHED_ROWS
+    if not is_published or job.encoding.expansion not in (None, "mlperf"):
         found.append("the data is not its published npy files")
     if (job.features.vocab_sizes, job.features.bag_sizes) != (MLPERF_VOCAB_SIZES, MLPERF_BAG_SIZES):
         found.append("the tables or bags have other sizes")

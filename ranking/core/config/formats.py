@@ -21,6 +21,7 @@ FORMATS = {
     ),
     "parquet": Format("columnar.parquet", has_names=True, has_lists=True),
     "npy": Format("columnar.npy"),
+    "hugectr": Format("columnar.hugectr"),  # last, as it has no signature
 }
 
 if TYPE_CHECKING:

@@ -43,7 +43,7 @@ class Output:
         target = _unreserved(key, named)
         if target.is_folder():
             raise ConfigError(f"{key} {named} is a folder. Name a file.")
-        if target in map(Location.resolved, inputs):
+        if target in (file.stored_in.resolved() for file in inputs):
             raise ConfigError(f"{key} {named} is also input. Name a new file.")
         if target.info().size and not is_ours(target):
             raise ConfigError(

@@ -8,6 +8,7 @@ import re
 import uuid
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
 
 import pyarrow as pa
 from pyarrow import fs
@@ -17,6 +18,10 @@ from ranking.core.redaction import redacted
 
 _OBJECT_STORES = ("s3", "gcs", "abfs")
 _DRAFT = re.compile(r"\.(.+)\.[0-9a-f]+\.draft")
+# Only "?name=" starts the options, so that "day_?" is a glob.
+_URI = re.compile(r"(.*?)://([^/?]*)(.*?)(\?\w+=.*)?", re.DOTALL)
+_LEGAL_IN_URI = "/=@:+,;!$&'()*"
+_NEEDS_ESCAPE = re.compile(r"\?|%(?=[0-9a-fA-F]{2})")
 
 
 def user_cache_dir() -> Path:
@@ -31,21 +36,40 @@ class Location:
     scheme: str = ""
     filesystem: fs.FileSystem = field(default_factory=fs.LocalFileSystem, compare=False, repr=False)
     options: str = ""  # the URI's "?name=value&...", without any secret
+    authority: str = ""  # such as "host:8020" or "container@account", without any password
+    bucket: str = ""  # the start of `path` that the authority gives
 
     @staticmethod
     def of(path: str | os.PathLike[str]) -> Location:
+        """In a URI, `%20` is a space, and any other character stands for itself."""
         text = os.fspath(path).removeprefix("file://")
-        if "://" not in text:
+        uri = _URI.fullmatch(text)
+        if uri is None:
             return Location(os.path.abspath(os.path.expanduser(text)))
+        scheme, authority, rest, options = uri.groups("")
         try:
+            escaped = quote(unquote_to_bytes(rest), _LEGAL_IN_URI)
+            text = f"{scheme}://{authority}{escaped}{options}"
             filesystem, inner = fs.FileSystem.from_uri(text)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise ConfigError(f"cannot open {text}: {error}") from None
-        options = "".join(redacted(text).partition("?")[1:])
-        return Location(inner.rstrip("/"), text.split("://")[0], filesystem, options)
+        names, given = (re.findall("[^/]+", each) for each in (inner, escaped))
+        return Location(
+            inner.rstrip("/"),
+            scheme,
+            filesystem,
+            options=redacted(f"s://{options}").removeprefix("s://"),
+            authority=redacted(f"s://{authority}").removeprefix("s://"),
+            bucket=names[0] if len(names) > len(given) else "",
+        )
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.path}{self.options}" if self.scheme else self.path
+        """`Location.of` opens it again as the same place."""
+        if not self.scheme:
+            return self.path
+        rest = self.path.removeprefix(self.bucket).lstrip("/")
+        rest = _NEEDS_ESCAPE.sub(lambda match: quote(match[0]), rest)
+        return f"{self.scheme}://{self.authority}{'/' if rest else ''}{rest}{self.options}"
 
     def __truediv__(self, name: str) -> Location:
         return self.at(posixpath.join(self.path, name))
@@ -69,6 +93,16 @@ class Location:
     @property
     def _is_object(self) -> bool:
         return self.filesystem.type_name in _OBJECT_STORES
+
+    @property
+    def stored_in(self) -> Location:
+        """The file that holds its bytes: itself, unless it is a member of an archive."""
+        return self
+
+    @property
+    def cache_files(self) -> list[Location]:
+        """What else `open` may read."""
+        return []
 
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)

@@ -14,9 +14,10 @@ from ranking.data.encoding.encoding import Encoding
 from ranking.data.formats.detection import open_reader
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.scan.file_index import FileIndex, IndexedFile
-from ranking.data.scan.paths import PathsLike, find_files
+from ranking.data.scan.paths import PathsLike, find_files, in_natural_order, is_glob
 from ranking.data.scan.scan import Scan, scan_files
 from ranking.data.scan.snapshot import FileSnapshot
+from ranking.data.scan.split_names import by_split
 
 
 @dataclass(frozen=True)
@@ -51,27 +52,77 @@ class Shard:
         )
 
 
-def find_input(
-    paths: PathsLike, key: str, splits: Sequence[str]
-) -> tuple[list[Location], list[Shard]]:
-    """The files, and the same as shards if they are prepared ones.
+@dataclass(frozen=True)
+class _PathFiles:
+    path: str
+    by_split: dict[str, list[Location]]  # only "train", where nothing says that some are held out
+    is_glob: bool
 
-    A prepared folder as a whole stands for those of `splits` that it has, or else for `train`.
-    """
-    files: list[Location] = []
-    shards: list[Shard] = []
-    for path in [paths] if isinstance(paths, str | PathLike) else paths:
-        found = _whole_splits(Location.of(path), splits)
-        named = [shard.file for shard in found] or find_files(path, key)
-        found = found or _among(named)
-        if len(found) < len(named):  # a prepared folder inside the raw data's own
-            prepared = {shard.file for shard in found}
-            named, found = [file for file in named if file not in prepared], []
-        files, shards = files + named, shards + found
-    if not files:
-        raise ConfigError(f"{key} is an empty list. Give a file, folder or glob.")
-    if shards and len(shards) < len(files):
-        raise ConfigError(f"{key} mixes prepared shards with other files. Give one kind.")
+    def standing_for(self, splits: Sequence[str], key: str) -> list[Location]:
+        is_for_training = list(splits) == ["train"]
+        if is_for_training and "train" not in self.by_split:
+            first, second = (files[0].name for files in self.by_split.values())
+            raise ConfigError(
+                f"{key}: by their names, such as {first} and {second}, all the files of "
+                f"{self.path} are held out. To train on some, name them in a list."
+            )
+        if self.is_glob and not is_for_training:
+            return in_natural_order(file for files in self.by_split.values() for file in files)
+        chosen = [split for split in splits if split in self.by_split]
+        instead = next(split for split in ("eval", "test", "train") if split in self.by_split)
+        return [file for split in chosen or [instead] for file in self.by_split[split]]
+
+
+@dataclass(frozen=True)
+class Input:
+    """What the paths of one key hold, by split."""
+
+    key: str
+    paths: list[_PathFiles]
+    shards: dict[Location, Shard]
+
+    @staticmethod
+    def find(paths: PathsLike, key: str, cache_dir: str | None) -> "Input":
+        found = Input(key, [], {})
+        for path in [paths] if isinstance(paths, str | PathLike) else paths:
+            location = Location.of(path)
+            shards = _whole_splits(location)
+            files = [shard.file for shard in shards] or find_files(path, key, cache_dir)
+            shards = shards or _among(files)
+            if len(shards) < len(files):  # a prepared folder inside the raw data's own
+                prepared = {shard.file for shard in shards}
+                files, shards = [file for file in files if file not in prepared], []
+            found.paths.append(_PathFiles(str(path), by_split(files), is_glob(location)))
+            found.shards.update({shard.file: shard for shard in shards})
+        if not found.paths:
+            raise ConfigError(f"{key} is an empty list. Give a file, folder or glob.")
+        return found
+
+    def standing_for(self, splits: Sequence[str]) -> tuple[list[Location], list[Shard]]:
+        """Of each path, those of `splits` that it has, or else its held-out files, or else all."""
+        return self._with_shards([f for p in self.paths for f in p.standing_for(splits, self.key)])
+
+    def held_out(self, split: str, but: list[Location]) -> tuple[list[Location], list[Shard]]:
+        """Those of that split, if any, `but` for the files that have another use."""
+        files, taken = (f for path in self.paths for f in path.by_split.get(split, ())), set(but)
+        return self._with_shards([file for file in files if file not in taken])
+
+    def _with_shards(self, files: list[Location]) -> tuple[list[Location], list[Shard]]:
+        shards = [self.shards[file] for file in files if file in self.shards]
+        if shards and len(shards) < len(files):
+            raise ConfigError(f"{self.key} mixes prepared shards with other files. Give one kind.")
+        _check_alike(shards, self.key)
+        return files, shards
+
+
+def find_input(
+    paths: PathsLike, key: str, splits: Sequence[str], cache_dir: str | None = None
+) -> tuple[list[Location], list[Shard]]:
+    """The files that stand for `splits`, and the same as shards if they are prepared ones."""
+    return Input.find(paths, key, cache_dir).standing_for(splits)
+
+
+def _check_alike(shards: Sequence[Shard], key: str) -> None:
     for manifest in {shard.manifest.root: shard.manifest for shard in shards}.values():
         if manifest.shard_bytes is None:
             raise DataError(f"{manifest.root} is not finished.\nRepeat the prepare command.")
@@ -80,7 +131,6 @@ def find_input(
         refuse_differences(changes, manifest, first.root)
         if manifest.is_expanded != first.is_expanded:
             raise ConfigError(f"{key} mixes one-hot shards with expanded ones. Give one kind.")
-    return files, shards
 
 
 def scan_of_shards(shards: Sequence[Shard], cache: Location, max_rows: int | None) -> Scan:
@@ -132,21 +182,19 @@ def refuse_differences(changes: list[Change], manifest: Manifest, other: object)
         )
 
 
-def _whole_splits(folder: Location, splits: Sequence[str]) -> list[Shard]:
+def _whole_splits(folder: Location) -> list[Shard]:
+    """Of a prepared folder, or of its train/ or eval/."""
     manifest = Manifest.find(folder)
+    splits = list(manifest.shards) if manifest else [folder.name]
     if manifest is None and folder.name in ("train", "eval"):
-        manifest, splits = Manifest.find(folder.parent), [folder.name]
-        if manifest and folder.name not in manifest.shards:
-            return []
+        manifest = Manifest.find(folder.parent)
     if manifest is None:
         return []
-    chosen = [split for split in splits if split in manifest.shards] or ["train"]
-    return [
-        Shard(manifest, split, n) for split in chosen for n in range(len(manifest.shards[split]))
-    ]
+    counts = {split: len(manifest.shards.get(split, ())) for split in splits}
+    return [Shard(manifest, split, n) for split, count in counts.items() for n in range(count)]
 
 
 def _among(files: Sequence[Location]) -> list[Shard]:
     folders = {file.parent for file in files if file.parent.name in ("train", "eval")}
-    known = {shard.file: shard for folder in folders for shard in _whole_splits(folder, ())}
+    known = {shard.file: shard for folder in folders for shard in _whole_splits(folder)}
     return [known[file] for file in files if file in known]

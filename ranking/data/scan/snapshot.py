@@ -36,7 +36,7 @@ class FileSnapshot:
 
 
 def size_and_time(file: Location) -> SizeAndTime:
-    info = file.info()
+    info = file.stored_in.info()
     return info.size, info.mtime_ns
 
 

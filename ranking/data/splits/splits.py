@@ -12,18 +12,21 @@ from ranking.data.encoding.token_rule import with_hex_reading
 from ranking.data.loading.split import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.reading import (
+    Input,
     Shard,
     find_input,
     refuse_differences,
     scan_of_shards,
     stored_encoding,
 )
+from ranking.data.scan.paths import PathsLike
 from ranking.data.scan.scan import Scan, cache_location
 from ranking.data.sources import DownSampled, first_rows
 from ranking.data.splits.earlier_run import EarlierRun, for_new_files
 from ranking.data.splits.file_columns import with_file_columns
 from ranking.data.splits.hold_out import Parts, hold_out
-from ranking.data.splits.raw_files import RawFiles, Status
+from ranking.data.splits.own_test_files import explaining_name, has_labels
+from ranking.data.splits.raw_files import RawFiles, Status, read_settings
 from ranking.data.splits.synthetic import synthetic_splits
 from ranking.data.tasks import RunTasks, tasks_in_threads
 
@@ -109,11 +112,16 @@ class _FileOpener:
 
     def open(self, key: str) -> Splits:
         data = self.data
-        files, shards = find_input(data.train or (), key, ["train"])
-        eval_files, eval_shards = self._find_eval(key, shards)
-        test_files, test_shards = (
-            ([], []) if data.test is None else find_input(data.test, "data.test", ["eval"])
-        )
+        self.status("Finding the data")  # a compressed tar takes a while, the first time
+        given = Input.find(data.train or (), key, data.cache_dir)
+        files, shards = given.standing_for(["train"])
+        eval_files, eval_shards = self._named(data.eval, "eval")
+        test_files, test_shards = self._named(data.test, "test")
+        is_training = key == "data.train"
+        # To prepare, no fraction is the default. To train, it asks for no evaluation.
+        wants_eval = bool(shards or data.eval_fraction or not is_training)
+        if wants_eval and data.eval is None and data.eval_rows is None:
+            eval_files, eval_shards = given.held_out("eval", but=files + test_files)
         if shards:
             if len(eval_files + test_files) == len(eval_shards + test_shards):
                 _refuse_column_keys(data, shards[0].manifest)
@@ -126,7 +134,25 @@ class _FileOpener:
         if test_files:
             split, scan = self._open_held_out(splits, test_files, test_shards, None)
             splits = replace(splits, test=split, test_scan=scan)
+        elif is_training and not data.test_fraction:
+            splits = self._with_own_test(splits, given.held_out("test", files + eval_files)[0])
         return splits
+
+    def _named(self, paths: PathsLike | None, split: str) -> tuple[list[Location], list[Shard]]:
+        if paths is None:
+            return [], []
+        return find_input(paths, f"data.{split}", [split], self.data.cache_dir)
+
+    def _with_own_test(self, splits: Splits, files: list[Location]) -> Splits:
+        """No key asked for these rows, so a short trial's data.max_eval_rows bounds them too."""
+        if not files:
+            return splits
+        with explaining_name(files):
+            asked = read_settings(self.data, self._counted_as(splits.encoding))
+            if not has_labels(files, splits.encoding, asked):
+                return splits
+            split, scan = self._open_held_out(splits, files, [], self.data.max_eval_rows)
+        return replace(splits, test=split, test_scan=scan)
 
     def _from_shards(self, shards: list[Shard], has_eval_files: bool) -> Splits:
         manifest = shards[0].manifest
@@ -159,25 +185,14 @@ class _FileOpener:
             scan = scan_of_shards(shards, cache_location(self.data.cache_dir), max_rows)
             refuse_differences(manifest.differences_from(encoding), manifest, "the training data")
             return split_of(scan, manifest.reading(encoding), max_rows), scan
-        features = replace(
-            self.features, num_dense=encoding.num_dense, num_sparse=encoding.num_sparse
-        )
         seen_ids = SeenIds.in_rows(encoding, splits.train.source, splits.train.encoding)
-        scan = RawFiles(self.data, features, self.status).scan_held_out(
+        scan = RawFiles(self.data, self._counted_as(encoding), self.status).scan_held_out(
             files, max_rows, encoding, seen_ids, are_keys_for_them=splits.is_prepared
         )
         return split_of(scan, encoding, max_rows), scan
 
-    def _find_eval(self, key: str, shards: list[Shard]) -> tuple[list[Location], list[Shard]]:
-        """`data.eval`, or else the evaluation split of a prepared folder."""
-        if self.data.eval is not None:
-            return find_input(self.data.eval, "data.eval", ["eval"])
-        if shards and self.data.eval_rows is None:
-            own = [
-                s for s in find_input(self.data.train or (), key, ["eval"])[1] if s not in shards
-            ]
-            return [shard.file for shard in own], own
-        return [], []
+    def _counted_as(self, encoding: Encoding) -> FeaturesConfig:
+        return replace(self.features, num_dense=encoding.num_dense, num_sparse=encoding.num_sparse)
 
 
 def _of_parts(parts: Parts, scan: Scan, encoding: Encoding, reading: Encoding) -> Splits:

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from ranking.core.errors import DataError
 from ranking.core.system.storage import Location
+from ranking.data.formats.archives.zip_archive import data_offset
 
 _AGAIN = "Copy or download the file again."
-_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the sizes of a member's name and extra field
 _HEADER_ERRORS = (ValueError, TypeError, SyntaxError, tokenize.TokenError)
 
 
@@ -81,8 +81,7 @@ def _member(archive: Location, stream: pa.NativeFile, member: zipfile.ZipInfo) -
             f"{archive} is compressed, so its rows cannot be read by range.\n"
             "Save it with numpy.savez, not savez_compressed, or repack it with zip -0."
         )
-    sizes = _LOCAL_HEADER.unpack(stream.read_at(_LOCAL_HEADER.size, member.header_offset))
-    start = member.header_offset + _LOCAL_HEADER.size + sum(sizes)
+    start = data_offset(stream, member)
     array = _array_at(archive, member.filename, stream, start, start + member.file_size)
     header = zlib.crc32(stream.read_at(array.offset - start, start))
     return array if array.by_column else replace(array, checksums=(header, member.CRC))

@@ -4,8 +4,10 @@ import bz2
 import codecs
 import gzip
 import lzma
+import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,13 +19,20 @@ from ranking.core.system.storage import Location
 HEAD_BYTES = (1 << 20) + 8
 _LEAST_HEAD_BYTES = 64 << 10  # enough to detect a format, where damage follows
 _UTF16_PROBE_BYTES = 64
+_SIGNATURE_BYTES = 512  # tar's lies furthest in
 _UNPACKING_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, UnicodeError, pa.ArrowException)
-# Each one's signature, and how to open it.
-_COMPRESSIONS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
-    "gzip": (b"\x1f\x8b\x08", lambda file: gzip.GzipFile(fileobj=file, mode="rb")),
-    "zstd": (b"\x28\xb5\x2f\xfd", lambda file: pa.CompressedInputStream(file, "zstd")),
-    "bzip2": (b"BZh", bz2.BZ2File),
-    "xz": (b"\xfd7zXZ\x00", lzma.LZMAFile),
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b\x08",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd starts with a skippable frame
+    "bzip2": rb"BZh",
+    "xz": rb"\xfd7zXZ\x00",
+}
+_OPENERS: dict[str, Callable[[Any], Any]] = {
+    "gzip": lambda file: gzip.GzipFile(fileobj=file, mode="rb"),
+    "zstd": lambda file: pa.CompressedInputStream(file, "zstd"),
+    "bzip2": bz2.BZ2File,
+    "xz": lzma.LZMAFile,
+    "zlib": lambda file: pa.CompressedInputStream(file, "gzip"),  # Arrow's takes both headers
 }
 
 
@@ -45,8 +54,9 @@ def read_head(file: Location, is_content: Callable[[bytes], bool]) -> tuple[byte
     with file.open() as stream:
         head = stream.read(HEAD_BYTES)
     packing = Packing()
-    if not is_content(head) and (compression := _compression_of(head)):
-        packing = Packing(compression)
+    if not is_content(head):
+        packing = Packing(_compression_of(head) or _zlib_if_it_inflates(head, is_content))
+    if packing.compression:
         head = _unpacked_head(file, packing)
     if is_content(head):
         return head, packing
@@ -58,13 +68,23 @@ def read_head(file: Location, is_content: Callable[[bytes], bool]) -> tuple[byte
     return head, packing
 
 
-def unpack(file: Location, packing: Packing, block_bytes: int) -> Iterator[bytes]:
+def read_signature(file: Location) -> tuple[bytes, Packing]:
+    """Like `read_head`, but just enough to know a binary format by, and so much quicker."""
+    with file.open() as stream:
+        start = stream.read(_SIGNATURE_BYTES)
+    packing = Packing(_compression_of(start))
+    if not packing.compression:
+        return start, packing
+    with closing(unpack(file, packing, _SIGNATURE_BYTES)) as blocks:
+        return next(blocks, b""), packing
+
+
+def unpack(file: Location, packing: Packing, block_bytes: int) -> Generator[bytes, None, None]:
     """The whole content. Text comes as UTF-8, with LF in each line's end."""
     with file.open() as packed:
         stream = packed
         if packing.compression:
-            _, decompressing = _COMPRESSIONS[packing.compression]
-            stream = decompressing(stream)
+            stream = _OPENERS[packing.compression](stream)
         if packing.utf16:
             stream = pa.transcoding_input_stream(pa.input_stream(stream), packing.utf16, "utf-8")
         try:
@@ -80,10 +100,21 @@ def damaged(file: Location, cause: object) -> DataError:
 
 
 def _compression_of(head: bytes) -> str | None:
-    for name, (signature, _) in _COMPRESSIONS.items():
-        if head.startswith(signature):
-            return name
-    return None
+    return next((name for name, start in _SIGNATURES.items() if re.match(start, head)), None)
+
+
+def _zlib_if_it_inflates(head: bytes, is_content: Callable[[bytes], bool]) -> str | None:
+    """Its signature is too weak to go by: text may start with `x^`, and even inflate for a bit."""
+    inflater = zlib.decompressobj()
+    try:
+        start = inflater.decompress(head, _SIGNATURE_BYTES)
+        if is_content(start):
+            return "zlib"
+        rest = inflater.decompress(inflater.unconsumed_tail, _LEAST_HEAD_BYTES)
+    except zlib.error:
+        return None
+    is_sound = inflater.eof or (len(rest) == _LEAST_HEAD_BYTES and not head.isascii())
+    return "zlib" if is_sound else None
 
 
 def _utf16_codec_of(head: bytes) -> str | None:
