@@ -23,6 +23,22 @@ def expand_bags(
     return _expand(ids, np.array(vocab_sizes, np.int64), offsets_of(bag_sizes), per_row, rows)
 
 
+def redrawn_bags(
+    bags: np.ndarray,
+    chosen: np.ndarray,
+    row_numbers: np.ndarray,
+    vocab_sizes: tuple[int, ...],
+    bag_sizes: tuple[int, ...],
+) -> np.ndarray:
+    """[N, I] -> [N, I]. The `chosen` rows, bool [N], keep only the first id of each bag."""
+    if not chosen.any():
+        return bags
+    ids = bags[:, offsets_of(bag_sizes)[:-1]]
+    drawn = expand_bags(ids, row_numbers, vocab_sizes, bag_sizes, per_row=True)
+    drawn[~chosen] = bags[~chosen]
+    return drawn
+
+
 @kernel()
 def _expand(
     ids: np.ndarray, sizes: np.ndarray, bag_offsets: np.ndarray, per_row: bool, rows: np.ndarray

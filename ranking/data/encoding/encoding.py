@@ -13,7 +13,7 @@ from ranking.core.config.typed import plain
 from ranking.core.errors import DataError
 from ranking.core.features import Features
 from ranking.core.system.storage import Location
-from ranking.data.encoding.bags import expand_bags
+from ranking.data.encoding.bags import expand_bags, redrawn_bags
 from ranking.data.encoding.dense import (
     BUCKETS,
     bucket_ids,
@@ -30,7 +30,10 @@ from ranking.data.formats.cells import TokenRule
 from ranking.data.rows import RawRows
 from ranking.data.scan.profile import with_tuples
 
-_UNSTORED = ("bag_tables", "reads_hex_as_numbers")
+_UNSTORED = ("bag_tables", "reads_hex_as_numbers", "has_random_bags")
+
+# A batch's column for `expand_late`: the number that seeds each row's random bags.
+DRAW = "draw"
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Encoding:
     bag_features: tuple[int, ...] | None = None  # None: bags are as they are stored
     origin: Origin = field(default_factory=Origin)
     reads_hex_as_numbers: bool = False  # ff is then 255. For some rows only, and never stored
+    # Outlasts `expansion`, which is None for reading prepared shards that hold the bags.
+    has_random_bags: bool = field(default=False, compare=False)
 
     @property
     def num_sparse(self) -> int:
@@ -89,7 +94,7 @@ class Encoding:
             fields["vocabulary"] = Vocabulary.from_bytes(
                 read(VOCABULARY_FILE), fields["vocabulary"]
             )
-        return Encoding(**fields)
+        return Encoding(**fields, has_random_bags=fields["expansion"] == "random")
 
     def stored_bag_sizes(self, fewest: np.ndarray, most: np.ndarray) -> tuple[int, ...] | None:
         """From each feature's fewest and most tokens in a row. None where they vary."""
@@ -162,14 +167,22 @@ class Encoding:
         """Whether the bags follow from a batch alone, wherever that is."""
         return self.expansion in ("hash", "random") and self.bag_sizes is not None
 
+    @property
+    def draws_each_epoch(self) -> bool:
+        return self.bag_sizes is not None and (self.expansion == "random" or self.has_random_bags)
+
     def expand_late(self, batch: Batch) -> Batch:
-        """Completes a batch of `unexpanded()`, if `can_expand_late`."""
-        if not self.can_expand_late:
+        """Completes a batch of `unexpanded()`, if `can_expand_late`, and uses up its DRAW."""
+        if not self.can_expand_late and DRAW not in batch:
             return batch
-        features = self.features
+        features, batch = self.features, dict(batch)
         assert features.bag_sizes is not None
-        sizes, per_row = (features.vocab_sizes, features.bag_sizes), self.expansion == "random"
-        return batch | {"ids": expand_bags(batch["ids"], batch["row"], *sizes, per_row)}
+        sizes, draws = (features.vocab_sizes, features.bag_sizes), batch.pop(DRAW, batch["row"])
+        if self.can_expand_late:
+            batch["ids"] = expand_bags(batch["ids"], draws, *sizes, self.expansion == "random")
+        else:  # the stored bags are those of the first epoch
+            batch["ids"] = redrawn_bags(batch["ids"], draws != batch["row"], draws, *sizes)
+        return batch
 
     def expand(self, ids: np.ndarray, row_numbers: np.ndarray) -> np.ndarray:
         if self.expansion is None or self.bag_sizes is None:

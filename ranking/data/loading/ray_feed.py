@@ -26,7 +26,8 @@ _READER_CPUS = 0.25
 
 
 def _read_steps(steps: Steps, block: range) -> pa.Table:
-    return to_table(steps.read(block))
+    # Multi-hot bags are made by the worker, so that only the real ids cross the object store.
+    return to_table(steps.read_before_expansion(block))
 
 
 def start_readers(count: int, nodes: dict[str, str] | None) -> None:
@@ -88,8 +89,8 @@ class RayFeed:
         return self._steps.batch_size * max(1, _ROWS_AT_ONCE // self._steps.batch_size)
 
     def _datasets(self) -> Iterator[Dataset]:
-        # Multi-hot bags are made here, so that only the real ids cross the object store.
-        steps = replace(self._steps, split=self._steps.split.before_expansion())
+        steps = self._steps
+        bytes_per_step = replace(steps, split=steps.split.before_expansion()).bytes_per_step
         blocks = steps.blocks()
         while group := list(islice(blocks, _BLOCKS_PER_DATASET)):
             dataset = read_blocks(
@@ -102,7 +103,7 @@ class RayFeed:
             dataset.context.enable_progress_bars = False
             # Ray would read ahead until its whole object store is full. Each task needs room for
             # the block that it makes and one that waits, beside those that the consumer holds.
-            budget = (2 * self._tasks + 4) * max(map(len, group)) * steps.bytes_per_step
+            budget = (2 * self._tasks + 4) * max(map(len, group)) * bytes_per_step
             limits = ray.data.ExecutionResources.for_limits(object_store_memory=budget)
             dataset.context.execution_options.resource_limits = limits
             yield dataset

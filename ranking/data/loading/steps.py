@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranking.core.batch import PADDING, Batch
+from ranking.data.encoding.encoding import DRAW
 from ranking.data.loading.order import Order
 from ranking.data.loading.split import Split
 
@@ -49,4 +50,14 @@ class Steps:
 
     def read(self, block: range) -> Batch:
         """The batches of these steps, one below the other."""
-        return self.split.take(self.order.row_numbers(block, self.lanes).ravel())
+        return self.split.encoding.expand_late(self.read_before_expansion(block))
+
+    def read_before_expansion(self, block: range) -> Batch:
+        """Smaller batches, which the split's `encoding.expand_late` completes."""
+        numbers = self.order.row_numbers(block, self.lanes)
+        batch = self.split.before_expansion().take(numbers.ravel())
+        if self.split.encoding.draws_each_epoch:
+            # Rows are numbered on through the epochs, so each has other bags in each.
+            epochs = np.array(block)[:, None] // self.order.steps_per_epoch
+            batch[DRAW] = (numbers + epochs * self.order.rows).ravel()
+        return batch
