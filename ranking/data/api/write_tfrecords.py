@@ -26,7 +26,8 @@ def write_tfrecords(dataset: Dataset, path: str | PathLike[str], tf_schema: Any 
     become float32 lists, text and bytes become bytes lists, and a null is left out. With
     `tf_schema`, a tensorflow-metadata `Schema` or the path of its text, every column must fit it.
     """
-    specs = None if tf_schema is None else load_schema(tf_schema)
+    # A deprecated column is written like any other: only its readers pass it over.
+    specs = None if tf_schema is None else load_schema(tf_schema, with_deprecated=True)
     folder = Location.of(path)
     Output.folder("path", folder)
     # An object store moves by copying, and shows a file only once it is whole.

@@ -11,9 +11,13 @@ from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64, FeatureSpec
 from ranking.data.formats.tfrecord.examples import MAX_FEATURES
 
 _TYPE_NAMES = {BYTES: "BYTES", FLOAT: "FLOAT", INT64: "INT"}
+# Those that TensorFlow Data Validation and Transform take for deprecated.
+_DEPRECATED_STAGES = ("PLANNED", "ALPHA", "DEPRECATED", "DEBUG_ONLY", "DISABLED")
 
 
-def load_schema(schema_or_path: Any, key: str = "tf_schema") -> tuple[FeatureSpec, ...]:
+def load_schema(
+    schema_or_path: Any, key: str = "tf_schema", *, with_deprecated: bool = False
+) -> tuple[FeatureSpec, ...]:
     """From a `Schema` proto or the path of its text. `key` is the setting to name in an error."""
     from tensorflow_metadata.proto.v0 import schema_pb2
 
@@ -34,6 +38,10 @@ def load_schema(schema_or_path: Any, key: str = "tf_schema") -> tuple[FeatureSpe
     specs: dict[str, FeatureSpec] = {}
     for feature in schema.feature:
         type_name = schema_pb2.FeatureType.Name(feature.type)
+        stage = schema_pb2.LifecycleStage.Name(feature.lifecycle_stage)
+        is_deprecated = feature.deprecated or stage in _DEPRECATED_STAGES
+        if is_deprecated and not (with_deprecated and type_name in kinds):
+            continue
         if feature.name in specs:
             raise ConfigError(f"{source} has the feature '{feature.name}' twice. Remove one.")
         if type_name not in kinds:
@@ -42,6 +50,11 @@ def load_schema(schema_or_path: Any, key: str = "tf_schema") -> tuple[FeatureSpe
                 "expected BYTES, FLOAT or INT."
             )
         specs[feature.name] = FeatureSpec(feature.name, kinds[type_name], *_extent(feature))
+    if not specs:
+        raise ConfigError(
+            f"{source} has only deprecated features. "
+            "Remove `deprecated` and `lifecycle_stage` from those that you use."
+        )
     return tuple(specs.values())
 
 
