@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -9,6 +10,8 @@ import subprocess
 import sys
 import threading
 import time
+import zipfile
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -16,6 +19,7 @@ import pytest
 from huggingface_hub import constants
 
 from scripts import fetch_criteo
+from scripts.fetching import archives, mlperf, terabyte
 from tests.support import logs
 from tests.support.paths import ROOT
 from tests.support.runs import source_of
@@ -29,7 +33,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         host, path = self.server, unquote(urlsplit(self.path).path)
         name = path.removeprefix("/files/")
-        if path == "/api/datasets/criteo/CriteoClickLogs/tree/main":
+        if path == f"/api/datasets/{host.repository}/tree/main":
             self.answer(200, json.dumps(host.listing).encode())
         elif "/resolve/main/" in path:
             host.tokens.add(self.headers.get("Authorization"))
@@ -73,11 +77,11 @@ def host(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     monkeypatch.setenv("HF_TOKEN", "made-up")
     monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1000)
-    monkeypatch.setattr(fetch_criteo, "ROWS_PER_DAY", (100,) * 24)
+    monkeypatch.setattr(terabyte, "ROWS_PER_DAY", (100,) * 24)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.files, server.listing, server.requests = {"day_0.gz": DAY}, [], []
-        server.tokens, server.failures = set(), []
+        server.tokens, server.failures, server.repository = set(), [], "criteo/CriteoClickLogs"
         server.takes_ranges, server.breaks_at, server.most_at_once = True, 2**30, 2**30
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -172,8 +176,8 @@ def test_wrong_options_fetch_nothing(host, fetch, options):
 
 
 def test_the_known_counts_add_up_to_those_of_mlperf():
-    assert sum(fetch_criteo.ROWS_PER_DAY[:23]) == 4_195_197_692
-    assert fetch_criteo.ROWS_PER_DAY[23] // 2 + 1 == 89_137_319
+    assert sum(terabyte.ROWS_PER_DAY[:23]) == 4_195_197_692
+    assert terabyte.ROWS_PER_DAY[23] // 2 + 1 == 89_137_319
 
 
 @pytest.mark.processes
@@ -209,3 +213,101 @@ def test_hugging_face(host, tmp_path):
     cut = fetch("--days", "0", "--no-row-check")
     assert cut.returncode == 2
     assert f"it has {len(DAY) - 1} bytes, and {len(DAY)} are published" in cut.stderr
+
+
+def md5(content):
+    return hashlib.md5(content).hexdigest()
+
+
+@pytest.fixture
+def fetch_set(host, tmp_path, monkeypatch):
+    """With every default address on loopback."""
+    monkeypatch.setattr(constants, "ENDPOINT", host.url)
+    template = host.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(archives, "KAGGLE_URL", f"{host.url}/files/challenge.tar.gz")
+    monkeypatch.setattr(mlperf, "NUMPY_URL", f"{host.url}/files/set.uri")
+    monkeypatch.setattr(mlperf, "HUGECTR_URL", f"{host.url}/files/set.uri")
+    return lambda *options: fetch_criteo.main(["--output", str(tmp_path), "--dataset", *options])
+
+
+def test_kaggle(host, fetch_set, tmp_path, capsys, monkeypatch):
+    host.files["challenge.tar.gz"] = DAY
+    assert fetch_set("kaggle") == 2
+    assert f"its MD5 is {md5(DAY)}; expected df9b1b37" in capsys.readouterr().err
+    assert not os.listdir(tmp_path)
+    monkeypatch.setattr(archives, "KAGGLE_MD5", md5(DAY))
+    assert fetch_set("kaggle") == 0
+    assert (tmp_path / "kaggle.tar.gz").read_bytes() == DAY
+    assert "Display Advertising Challenge" in capsys.readouterr().out
+
+
+def test_bars(host, fetch_set, tmp_path, capsys, monkeypatch):
+    members, packed = {"train": b"a", "valid": b"b", "test": b"c"}, io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(f"Frappe_x1/{name}.csv", content)
+    host.repository, host.files["Frappe_x1.zip"] = "reczoo/Frappe_x1", packed.getvalue()
+    assert fetch_set("frappe_x1") == 2
+    assert "reczoo/Frappe_x1 has no Frappe_x1.zip" in capsys.readouterr().err
+
+    host.listing = [{"type": "file", "path": "Frappe_x1.zip", "size": packed.tell(), "oid": "0"}]
+    assert fetch_set("Frappe_x1") == 2
+    assert f"the MD5 of train.csv is {md5(b'a')}; expected ba7306e6" in capsys.readouterr().err
+    md5s = {f"{name}_md5": md5(content) for name, content in members.items()}
+    monkeypatch.setitem(archives.BARS, "frappe_x1", replace(archives.BARS["frappe_x1"], **md5s))
+    assert fetch_set("frappe_x1") == 0
+    assert "forbid redistribution" in capsys.readouterr().out
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {
+        "Frappe_x1.zip": packed.getvalue()
+    }
+    assert fetch_set("avazu_x4", "--url", f"{host.url}/files/day_0.gz") == 2
+    assert "Avazu_x4.zip is cut short or damaged" in capsys.readouterr().err
+
+
+def publish(host, names, without_md5=()):
+    """As MLCommons does. Each file holds its own name."""
+    host.files |= {f"folder/{name}": name.encode() for name in names}
+    lines = (
+        f"{' ' * 32 if name in without_md5 else md5(name.encode())}  {name}\n" for name in names
+    )
+    host.files["set.md5"] = "".join(lines).encode()
+    host.files["set.uri"] = f"{host.url}/files/folder\n".encode()
+
+
+def test_mlperfs_days(host, fetch_set, tmp_path, capsys):
+    kinds = ("dense.npy", "labels.npy", "sparse_multi_hot.npz")
+    days = {day: [f"day_{day}_{kind}" for kind in kinds] for day in (2, 3, 23)}
+    publish(host, ["md5sum_double_check.txt", *days[23], *days[2], *days[3]])
+    assert fetch_set("mlperf", "--days", "2") == 0
+    assert {f.name: f.read_text() for f in (tmp_path / "mlperf").iterdir()} == {
+        n: n for n in days[2]
+    }
+    assert "CC BY-NC-SA 4.0" in capsys.readouterr().out
+    host.files["folder/day_3_dense.npy"] = b"other"
+    for day, words in (("3", "its MD5 is"), ("4", "does not list day_4_dense.npy")):
+        assert fetch_set("mlperf", "--days", day) == 2
+        assert words in capsys.readouterr().err
+
+
+def test_hugectrs_splits(host, fetch_set, tmp_path, capsys):
+    names = ["train_data.bin", "LICENSE.txt", "val_data.bin", "test_data.bin"]
+    publish(host, names, without_md5=["train_data.bin"])
+    assert fetch_set("hugectr", "--splits", "val") == 0
+    assert sorted(os.listdir(tmp_path / "hugectr")) == ["LICENSE.txt", "val_data.bin"]
+    assert fetch_set("hugectr") == 0
+    assert {f.name: f.read_text() for f in (tmp_path / "hugectr").iterdir()} == {
+        n: n for n in names
+    }
+    output = capsys.readouterr().out
+    assert "train_data.bin: 14 bytes, no hash to check" in output
+    assert "val_data.bin: 12 bytes, MD5 checked" in output
+
+
+@pytest.mark.parametrize(
+    "options", [["mlperf"], ["kaggle", "--days", "0"], ["hugectr", "--splits", "valid"], ["other"]]
+)
+def test_options_that_do_not_fit_the_data_set(host, fetch_set, options):
+    with pytest.raises(SystemExit, match="2"):
+        fetch_set(*options)
+    assert not host.requests
