@@ -32,14 +32,15 @@ def read_tfrecords(
     """One row for each `tf.train.Example`, in file order. A feature that a record lacks is null.
 
     `tf_schema`, a tensorflow-metadata `Schema` or the path of its text, gives the columns and
-    their types. Each is a list unless its shape is a scalar's. Without it the columns are all the
-    features of all the records, and those that always have one value are scalars.
+    their types, without its deprecated features. Each is a list unless its shape is a scalar's.
+    Without it the columns are all the features of all the records, and those that always have one
+    value are scalars.
 
     Every record is checked before this returns. `cache_dir` holds what it takes to read a
     compressed file in parts. If Ray is not running, a private one is started.
     """
     specs = None if tf_schema is None else load_schema(tf_schema)
-    locations = find_files(paths, "paths")
+    locations = find_files(paths, "paths", cache_dir)
     files = _open_all(locations, specs, cache_location(cache_dir))
     specs = specs or infer_specs(files)
     if not specs:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import DTypeLike
 
 from ranking.core.batch import Batch
 
@@ -15,6 +16,8 @@ class KerasBatch(NamedTuple):
     features: Any  # arrays, in any nesting
     labels: np.ndarray | None = None  # [B] or [B, K]
     weights: np.ndarray | None = None  # [B]
+    label_type: DTypeLike = np.float32  # of the tensors
+    weight_type: DTypeLike = np.float32
 
 
 def keras_dataset(
@@ -44,8 +47,8 @@ def keras_dataset(
 def _arrays(batch: KerasBatch) -> tuple[Any, ...]:
     if batch.labels is None:
         return (batch.features,)
-    labels = np.asarray(batch.labels, np.float32).reshape(len(batch.labels), -1)
-    return batch.features, labels, np.asarray(batch.weights, np.float32)
+    labels = np.asarray(batch.labels, batch.label_type).reshape(len(batch.labels), -1)
+    return batch.features, labels, np.asarray(batch.weights, batch.weight_type)
 
 
 def _spec(values: np.ndarray) -> tf.TensorSpec:

@@ -128,6 +128,12 @@ def keras_loop():
         passes.append([])
         model.evaluate(to_tf(shard, packed=True), verbose=0)
         seen[name], passes = passes, []
+    for name in ("even", "by_hand"):
+        passes = []
+        shard = ray.train.get_dataset_shard(name)
+        full = to_tf(shard, batch_size=100 + (name == "even"), packed=True, drop_remainder=True)
+        model.fit(full, epochs=EPOCHS, callbacks=[new_pass], verbose=0)
+        seen[f"{name}, dropping"] = [sum(map(len, steps)) for steps in passes]
     seen["empty"] = refusal(lambda: to_tf(ray.train.get_dataset_shard("empty")))
     return seen | {"weights": model.get_weights()[0].ravel().tolist()}
 
@@ -169,6 +175,8 @@ def test_keras_gets_every_row_once(trainers, tmp_path):
     assert_every_row_once([first, second], EPOCHS + 1)
     assert first["weights"] == second["weights"]
     assert "each one's shard needs a row" in first["empty"]
+    assert first["even, dropping"] == second["even, dropping"] == [2424] * EPOCHS
+    assert [each["by_hand, dropping"] for each in (first, second)] == [[900, 900], [100, 100]]
 
 
 def test_torch_gets_every_row_once(trainers, tmp_path):
@@ -186,7 +194,7 @@ def test_a_split_keeps_its_remainder_after_other_steps(ray_cluster, tmp_path, mo
     def read(shard):
         return [row["dense"][0] for row in shard.iter_rows()]
 
-    monkeypatch.setattr("ranking.data.api.read_tsv._BLOCK_ROWS", 9)
+    monkeypatch.setattr("ranking.data.api.model_rows._BLOCK_ROWS", 9)
     rows, _ = numbered(tmp_path, 110).train_test_split(9)
     with ThreadPoolExecutor(3) as workers:
         shards = list(workers.map(read, rows.materialize().streaming_split(3, equal=True)))

@@ -34,7 +34,7 @@ RAGGED = {
 
 @pytest.fixture
 def log(tmp_path, monkeypatch):
-    monkeypatch.setattr("ranking.data.api.read_tsv._BLOCK_ROWS", 30)
+    monkeypatch.setattr("ranking.data.api.model_rows._BLOCK_ROWS", 30)
     return write_tsv(tmp_path / "log.tsv", ROWS)
 
 

@@ -1,0 +1,1 @@
+"""A Ray data set as a `tf.data.Dataset`."""
