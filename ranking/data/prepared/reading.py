@@ -57,6 +57,7 @@ class _PathFiles:
     path: str
     by_split: dict[str, list[Location]]  # only "train", where nothing says that some are held out
     is_glob: bool
+    is_prepared: bool
 
     def standing_for(self, splits: Sequence[str], key: str) -> list[Location]:
         is_for_training = list(splits) == ["train"]
@@ -66,7 +67,8 @@ class _PathFiles:
                 f"{key}: by their names, such as {first} and {second}, all the files of "
                 f"{self.path} are held out. To train on some, name them in a list."
             )
-        if self.is_glob and not is_for_training:
+        wants_all = self.is_glob or ("train" in splits and not self.is_prepared)
+        if wants_all and not is_for_training:
             return in_natural_order(file for files in self.by_split.values() for file in files)
         chosen = [split for split in splits if split in self.by_split]
         instead = next(split for split in ("eval", "test", "train") if split in self.by_split)
@@ -92,14 +94,20 @@ class Input:
             if len(shards) < len(files):  # a prepared folder inside the raw data's own
                 prepared = {shard.file for shard in shards}
                 files, shards = [file for file in files if file not in prepared], []
-            found.paths.append(_PathFiles(str(path), by_split(files), is_glob(location)))
+            is_prepared = bool(shards)
+            found.paths.append(
+                _PathFiles(str(path), by_split(files), is_glob(location), is_prepared)
+            )
             found.shards.update({shard.file: shard for shard in shards})
         if not found.paths:
             raise ConfigError(f"{key} is an empty list. Give a file, folder or glob.")
         return found
 
     def standing_for(self, splits: Sequence[str]) -> tuple[list[Location], list[Shard]]:
-        """Of each path, those of `splits` that it has, or else its held-out files, or else all."""
+        """Of each path, those of `splits` that it has, or else its held-out files, or else all.
+
+        To ask for "train" among others is to ask for all, and so is a glob, except in training.
+        """
         return self._with_shards([f for p in self.paths for f in p.standing_for(splits, self.key)])
 
     def held_out(self, split: str, but: list[Location]) -> tuple[list[Location], list[Shard]]:

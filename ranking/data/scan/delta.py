@@ -36,8 +36,7 @@ def current_files(root: Location, cache: Location) -> list[Location]:
         ) from None
     # deltalake reads a copy of the log. So its own clients need no endpoint and no credentials,
     # and a table can lie wherever Arrow reads: on HDFS, or in an archive.
-    cache.make_folder()
-    with tempfile.TemporaryDirectory(dir=cache.path if cache.is_local else None) as folder:
+    with _scratch_folder(cache) as folder:
         _copy_log(root / LOG, Path(folder, LOG))
         try:
             table = deltalake.DeltaTable(folder)
@@ -72,6 +71,16 @@ def _unreadable_feature(table: Any, actions: pa.Table, paths: list[str]) -> str 
     if any(path.count("=") < len(metadata.partition_columns) for path in paths):
         return "partition values that are not in the names of its folders"
     return None
+
+
+def _scratch_folder(cache: Location) -> tempfile.TemporaryDirectory[str]:
+    try:
+        cache.make_folder()
+        return tempfile.TemporaryDirectory(dir=cache.path if cache.is_local else None)
+    except OSError as error:
+        raise ConfigError(
+            f"cannot write to {cache}: {error}.\nSet data.cache_dir to a writable folder."
+        ) from None
 
 
 def _copy_log(log: Location, target: Path) -> None:

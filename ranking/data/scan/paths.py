@@ -65,13 +65,15 @@ class _Finder:
 
     def files_of(self, pattern: Location) -> list[Location]:
         matches = self._glob(pattern)
-        if [match.path for match in matches] != [pattern.path]:
-            return self._opened(self._files_in(matches))
-        if matches[0].is_folder():
-            return self._opened(self._files_under(matches[0]))
-        # A file that is named is read, whatever it is called and whichever table it has left.
-        archive = self._archive(matches[0])
-        return self._members(archive) if archive else [m for m in matches if m.exists()]
+        is_named = [match.path for match in matches] == [pattern.path]
+        if is_named and not matches[0].is_folder():
+            # It is read whatever it is called, and whichever table it has left.
+            archive = self._archive(matches[0])
+            return self._members(archive) if archive else [m for m in matches if m.exists()]
+        files = self._files_under(matches[0]) if is_named else self._files_in(matches)
+        if not files and self._tables.has_met_delta:
+            raise OSError("the current version of its Delta table has no file there.")
+        return self._opened(files)
 
     def _glob(self, pattern: Location) -> list[Location]:
         if pattern.exists():

@@ -25,6 +25,10 @@ class TableFolders:
         self._cache = cache
         self._files: dict[Location, set[Location] | None] = {}
 
+    @property
+    def has_met_delta(self) -> bool:
+        return any(files is not None for files in self._files.values())
+
     def current_files(
         self, folder: Location, names: Collection[str] | None = None
     ) -> set[Location] | None:

@@ -112,7 +112,8 @@ class _FileOpener:
 
     def open(self, key: str) -> Splits:
         data = self.data
-        self.status("Finding the data")  # a compressed tar takes a while, the first time
+        if any(suffix in str(data.train) for suffix in (".tar.", ".tgz")):
+            self.status("Listing the archive")  # which the first time takes a pass through it
         given = Input.find(data.train or (), key, data.cache_dir)
         files, shards = given.standing_for(["train"])
         eval_files, eval_shards = self._named(data.eval, "eval")

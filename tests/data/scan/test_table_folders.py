@@ -69,6 +69,9 @@ def test_from_a_checkpoint_on_and_in_an_archive(table, tmp_path):
     DeltaTable(table).delete("C1 >= 104")
     assert ids_in(table) == [100, 101, 102, 103]
     assert ids_in(write_archive(tmp_path / "zip", files_under(table.parent))) == ids_in(table)
+    DeltaTable(table).delete("day = 'c'")
+    with pytest.raises(ConfigError, match="the current version of its Delta table has no file"):
+        ids_in(table / "day=c")
 
 
 def test_deletion_vectors_are_refused_where_there_are_some(table):

@@ -10,6 +10,7 @@ import ray
 from ranking.cluster.shared_files import SharedFiles
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.storage import Location
+from ranking.data.prepared.reading import find_input
 from ranking.data.scan.split_names import by_split
 from ranking.data.splits.splits import open_splits
 from tests.support import logs
@@ -99,6 +100,21 @@ def test_each_file_gets_its_part(tmp_path, kind):
 def test_keys_say_otherwise(tmp_path, monkeypatch, settings, expected):
     monkeypatch.chdir(write_archive(tmp_path / "a.zip", BARS).parent)
     assert sizes(splits_of({"data.train": "a.zip"} | settings)) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "splits", "names"),
+    [
+        ("a.zip", ["eval"], "valid"),
+        ("a.zip", ["test"], "test"),
+        ("a.zip", ["train", "eval"], "test train valid"),
+        ("a.zip/t*", ["eval"], "test train"),
+    ],
+)
+def test_what_is_scored_and_inspected(tmp_path, path, splits, names):
+    write_archive(tmp_path / "a.zip", BARS)
+    files, _ = find_input(tmp_path / path, "input", splits)
+    assert [file.name for file in files] == [f"{name}.csv" for name in names.split()]
 
 
 def test_refusals(tmp_path):
