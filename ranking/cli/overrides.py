@@ -20,6 +20,7 @@ _PATH_KEYS = (
     "data.schema",
     "data.cache_dir",
 )
+_CHARACTER_KEYS = ("data.delimiter", "data.bag_separator", "data.decimal_mark")
 _OPTIONS_WITH_VALUE = (
     *("--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp"),
     *("--cfg", "-c", "--package", "-p", "--info", "-i", "--from"),
@@ -34,7 +35,7 @@ def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
         if word.startswith("-") or before in _OPTIONS_WITH_VALUE:
             options.append(word)
         else:
-            overrides.append(_quote_path(word))
+            overrides.append(_quote_character(_quote_path(word)))
     for group in ("data", "features", "model", "cluster"):
         if f"{group}=null" in overrides:
             raise ConfigError(f"{group} is null; expected one of the choices that --help lists.")
@@ -58,6 +59,14 @@ def _quote_path(override: str) -> str:
     ):
         return override
     return f"{key}='{value}'"
+
+
+def _quote_character(override: str) -> str:
+    """Lets a key's one character be any that the shell hands over, such as `,` or a tab."""
+    key, _, value = override.partition("=")
+    if key in _CHARACTER_KEYS and (len(value) == 1 or re.fullmatch(r"\\\w+", value)):
+        return f'{key}="{value}"'
+    return override
 
 
 def as_config_error(

@@ -1,18 +1,23 @@
 """Says what a data set is and whether it is sound."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ranking.console.overrides import as_overrides
 from ranking.console.terminal import Terminal, open_terminal
-from ranking.core.config.settings import InspectConfig
+from ranking.core.config.settings import DataConfig, FeaturesConfig, InspectConfig
+from ranking.core.config.typed import differences, plain
 from ranking.core.errors import ConfigError
 from ranking.core.system.outputs import Output, json_with
 from ranking.core.system.storage import Location
 from ranking.data.prepared.reading import find_input
 from ranking.data.scan.findings import describe_scan, scan_report
-from ranking.data.scan.scan import cache_location, scan_files
+from ranking.data.scan.scan import Scan, cache_location, scan_files
 from ranking.data.scan.schema import is_unedited_schema, schema_of
+from ranking.data.splits.file_columns import with_file_columns
+from ranking.data.splits.guessed_keys import guessed_keys
 from ranking.data.splits.raw_files import read_settings, scan_progress
 
 _KEYS = ("format", "rows", "clicks", "files", "dense", "sparse", "warnings", "skipped")
@@ -27,14 +32,23 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     files, shards = find_input(data.train or (), "input", ["train", "eval"])
     facts_file, schema_file = _outputs(config, files)
 
-    settings = (
-        shards[0].manifest.read_settings() if shards else read_settings(data, config.features)
-    )
-    settings = replace(settings, needs_label=False, skip_bad_rows=data.on_bad_rows == "skip")
     with open_terminal() as terminal:
+        guessed = {} if shards else guessed_keys(data, config.features, files)
+        data = replace(data, **guessed)
+        if guessed:
+            keys = as_overrides({f"data.{key}": plain(value) for key, value in guessed.items()})
+            terminal.say(f"Its columns are not Criteo's. Guessing: {shlex.join(keys)}")
+        if shards:
+            settings = shards[0].manifest.read_settings()
+        else:
+            settings = read_settings(*with_file_columns(data, config.features, files))
+        settings = replace(settings, needs_label=False, skip_bad_rows=data.on_bad_rows == "skip")
         cache, progress = cache_location(data.cache_dir), scan_progress(terminal.status)
         scan = scan_files(files, settings, cache, data.max_rows, on_file=progress)
-        report = scan_report(scan) | {"encoding": shards[0].manifest.encoding if shards else None}
+        report = scan_report(scan) | {
+            "encoding": shards[0].manifest.encoding if shards else None,
+            "overrides": _training_overrides(data, config.features, scan),
+        }
         terminal.say(f"{describe_scan(scan)}, prepared" if shards else describe_scan(scan))
         _show(report, terminal)
     schema = schema_of(scan, cache) if schema_file else ""
@@ -43,6 +57,22 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     if schema_file:
         schema_file.write(schema)
     return report
+
+
+def _training_overrides(data: DataConfig, features: FeaturesConfig, scan: Scan) -> list[str] | None:
+    """None without a label."""
+    if scan.detected.columns.label is None:
+        return None
+    formats = {file.reader.detected.format for file in scan.files}
+    settings = {"data": formats.pop() if len(formats) == 1 else "auto"}
+    changes = differences({"data": plain(DataConfig())}, {"data": plain(data)})
+    settings |= {key: now for key, _, now in changes if key not in ("data.format", "data.max_rows")}
+    named = {"num_dense": data.dense_columns, "num_sparse": data.sparse_columns}
+    implied = {key: len(columns) for key, columns in named.items() if isinstance(columns, tuple)}
+    for key, value in plain(features).items():
+        if features.is_set(key) and value != implied.get(key):
+            settings[f"features.{key}"] = value
+    return as_overrides(settings)
 
 
 def _outputs(
@@ -103,3 +133,7 @@ def _show(report: dict[str, Any], terminal: Terminal) -> None:
         terminal.warn(warning)
     if not report["warnings"]:
         terminal.say("Nothing looks wrong.")
+    if report["overrides"]:
+        terminal.say(f"To train on it: ranking train {shlex.join(report['overrides'])}")
+    else:
+        terminal.say("To train on it, name its label in data.label_column.")

@@ -15,7 +15,7 @@ from ranking.scoring.run import TrainedRun
 
 DESCRIPTION_FILE = "encoding.json"
 KIND = "criteo-ranking export"
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 
 
 def write_description(run: TrainedRun, format: str, folder: Path) -> None:
@@ -56,6 +56,8 @@ def _names(encoding: Encoding) -> dict[str, tuple[str, ...]] | None:
 def _settings(run: TrainedRun) -> dict[str, Any]:
     settings = run.encoding.description()
     settings["takes_rounded_tokens"] = settings.pop("origin")["had_rounded_tokens"]
+    columns = run.encoding.origin.columns
+    settings["bag_separator"] = columns.spelling.bag_separator if columns else None
     if run.encoding.bag_features is None:  # version 1 has them only in its report
         sizes = (f["bag_sizes"] for f in run.scans.get("train", {}).get("sparse") or ())
         is_stored = not run.encoding.expansion

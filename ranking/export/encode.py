@@ -24,6 +24,7 @@ BUCKETS = 512
 BOOLEANS = {"true": "1", "false": "0"}
 # An exponent needs a point or a sign, as 12e4 is a hex token.
 NUMBER = re.compile(r"[-+]?(\d+(e[-+]\d+)?|(\d+\.\d*|\.\d+)(e[-+]?\d+)?)", re.I | re.ASCII)
+TIME = re.compile(r"(\d{4}-\d\d-\d\d).(\d\d:\d\d:\d\d)([.\d]{0,10})(Z|[-+][\d:]{0,5})?")
 MAX_POWER = 400
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -55,12 +56,15 @@ def text_of(cell: Any) -> str:
 
 
 def plainly(text: str) -> str:
-    """One spelling for each number: 17 for 17.0 and +1.7e1, and 1 for true."""
+    """One spelling for each value: 17 for 17.0 and +1.7e1, 1 for true, a date for its midnight."""
     if NUMBER.fullmatch(text) and abs(int(text.lower().partition("e")[2] or 0)) <= MAX_POWER:
         digits = format(Decimal(text), "f")
         digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
         return "0" if digits == "-0" else digits
-    return BOOLEANS.get(text.lower(), re.sub('"+', '"', text))
+    if match := TIME.fullmatch(text):
+        time = (match[2] + match[3].rstrip("0.")).replace(":", "")
+        text = match[1] + (time if time.strip("0") else "")
+    return BOOLEANS.get(text.lower(), re.sub('"+', '"', text).replace("\r\n", "\n"))
 
 
 def token_of(cell: Any, is_id: bool, rule: str = "plain") -> int | None:
@@ -172,11 +176,21 @@ class Encoder:
             return 1 + uniform(TOKEN_KEY + feature, token, size - 1) if size > 1 else 0
         return token % size if token < size or settings["wrap_ids"] else NO_ID
 
+    def pieces_of(self, cell: Any) -> list[Any]:
+        """A text may hold a whole bag."""
+        if not isinstance(cell, str | bytes):
+            return [cell]
+        pieces = filter(None, text_of(cell).split(self.settings["bag_separator"]))
+        return [] if token_of(cell, is_id=False) is None else list(pieces)
+
     def bag_of(self, feature: int, cell: Any, row_number: int) -> list[int]:
         settings, is_list = self.settings, isinstance(cell, list | tuple | np.ndarray)
         cells = list(cell) if is_list else [cell]
+        if settings["bag_separator"]:
+            cells = [piece for one in cells for piece in self.pieces_of(one)]
         if feature in settings["bag_features"]:
-            if not is_list and token_of(cell, settings["encoded"], settings["rule"]) is None:
+            is_id, rule = settings["encoded"] and not settings["bag_separator"], settings["rule"]
+            if not is_list and token_of(cell, is_id, rule) is None:
                 cells = []
         elif not cells and settings["rule"] == "plain":
             cells = [None]

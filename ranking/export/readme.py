@@ -89,6 +89,9 @@ def _steps(run: TrainedRun, bag_features: list[int]) -> list[str]:
         marked = list(encoding.minus_one_is_missing)
         minus_one = f", as does -1 in the features {marked}" if marked else ""
         steps.append(f"`dense` is {transform}. A missing value counts as 0{minus_one}.")
+    columns = encoding.origin.columns
+    if separator := columns and columns.spelling.bag_separator:
+        steps.append(f"A sparse cell's text is cut into a bag at each {json.dumps(separator)}.")
     steps.append(_RULES[encoding.rule])
     steps.append(
         "A sparse cell is a decimal number, its token."

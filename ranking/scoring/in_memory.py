@@ -20,6 +20,7 @@ from ranking.data.formats.cells import MISSING_SPELLINGS, TokenRule
 from ranking.data.formats.columnar.prepared_mark import attributes_in, mark_of
 from ranking.data.formats.columns.roles import LayoutError
 from ranking.data.formats.columns.tokens_or_ids import refuse_tokens_for_ids
+from ranking.data.formats.nested import flat_table
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.table import TableLayout
 from ranking.data.formats.table_detection import detect_columns
@@ -48,7 +49,7 @@ def as_arrow(table: Any) -> pa.Table:
         ) from None
     if all(name.isdecimal() for name in table.column_names):  # positions, as pandas gives them
         return table.select(np.argsort([int(name) for name in table.column_names]).tolist())
-    return table
+    return flat_table(table)
 
 
 def _column(cells: Any) -> pa.Array:
@@ -119,11 +120,10 @@ def _detect(
         return plain_batch(table.slice(0, _SAMPLE_ROWS), schema)
 
     try:
-        layout, schema, appearance = detect_columns(
-            table.schema, first_rows, lambda name: True, settings
-        )
+        found = detect_columns(table.schema, first_rows, lambda name: True, settings)
     except LayoutError as error:
         raise DataError(f"the table does not fit {run.folder}: {error}.") from None
+    layout, schema, appearance = found.layout, found.schema, found.appearance
     refuse_tokens_for_ids("the table", layout.encoded, appearance)
     detected = Detected("table", "", layout.columns, layout.encoded, appearance)
     layout = replace(layout, columns=replace(layout.columns, label=None, weight=None))

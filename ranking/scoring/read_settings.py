@@ -6,6 +6,7 @@ from ranking.core.config.scoring import InputConfig
 from ranking.core.errors import ConfigError
 from ranking.core.features import per_feature
 from ranking.data.formats.columns.roles import ColumnChoice
+from ranking.data.formats.columns.spelling import Spelling
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.tfrecord.schema import load_schema
 from ranking.scoring.run import TrainedRun
@@ -49,6 +50,7 @@ def _choice(run: TrainedRun, data: InputConfig, needs_label: bool) -> ColumnChoi
         key("weight_column"),
         key("id_column"),
         key("dense_columns"),
-        key("sparse_columns"),
+        None if key("sparse_columns") == "rest" else key("sparse_columns"),
         may_lack=tuple(role for role in optional if getattr(data, f"{role}_column") is None),
+        spelling=Spelling.of(data),
     )

@@ -1,10 +1,11 @@
 """What an encoding remembers of its training files, to match later rows with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ranking.core.config.typed import plain
 from ranking.data.formats.columns.roles import Columns
+from ranking.data.formats.columns.spelling import Spelling
 from ranking.data.scan.profile import ValueProfile, with_tuples
 from ranking.data.scan.scan import Scan
 
@@ -41,7 +42,12 @@ class Origin:
         fields = dict(description)
         columns, profile = fields.pop("columns"), fields.pop("looks")
         return Origin(
-            columns and Columns(**with_tuples(columns)),
+            columns and _columns_of(columns),
             profile and ValueProfile.from_description(profile),
             **fields,
         )
+
+
+def _columns_of(description: dict[str, Any]) -> Columns:
+    spelling = Spelling(**description.get("spelling", {}))  # version 2 has none
+    return replace(Columns(**with_tuples(description)), spelling=spelling)

@@ -2,9 +2,18 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ranking.core.kernels.jit import kernel
-from ranking.data.formats.cells import INVALID, TokenRule, parse_number, parse_sparse, reading_of
+from ranking.data.formats.cells import (
+    INVALID,
+    NO_MARK,
+    TokenRule,
+    parse_label,
+    parse_number,
+    parse_sparse,
+    reading_of,
+)
 from ranking.data.formats.records import NO_LIMIT
 from ranking.data.rows import MISSING
 
@@ -26,7 +35,10 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def plain_type(kind: pa.DataType, in_list: bool = False) -> pa.DataType | None:
-    """Numbers, bytes, or a list of either, however they are dressed. None for anything else."""
+    """Numbers, bytes, or a list of either, however they are dressed. None for anything else.
+
+    A date or a time is its text.
+    """
     if isinstance(kind, pa.BaseExtensionType):
         return plain_type(kind.storage_type, in_list)
     if pa.types.is_dictionary(kind):
@@ -47,7 +59,21 @@ def plain_type(kind: pa.DataType, in_list: bool = False) -> pa.DataType | None:
     if kind in (pa.string(), pa.binary()) or pa.types.is_fixed_size_binary(kind):
         return pa.binary()
     wide = (pa.large_string(), pa.large_binary(), pa.string_view(), pa.binary_view())
-    return pa.large_binary() if kind in wide else None
+    return pa.large_binary() if kind in wide or is_date_or_time(kind) else None
+
+
+def is_date_or_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_time(kind))
+
+
+def _cast(chunk: pa.Array, plain: pa.DataType) -> pa.Array:
+    if pa.types.is_dictionary(chunk.type) and is_date_or_time(chunk.type.value_type):
+        chunk = chunk.dictionary_decode()
+    if is_date_or_time(chunk.type):
+        chunk = chunk.cast(pa.large_string())
+    elif is_list(chunk.type) and is_date_or_time(chunk.type.value_type):
+        chunk = chunk.cast(pa.large_list(pa.large_string()))
+    return chunk.cast(plain)
 
 
 def plain_batch(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
@@ -55,7 +81,9 @@ def plain_batch(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
     columns = []
     for field in schema:
         chunks = table[field.name].chunks
-        plain = [chunk if chunk.type == field.type else chunk.cast(field.type) for chunk in chunks]
+        plain = [
+            chunk if chunk.type == field.type else _cast(chunk, field.type) for chunk in chunks
+        ]
         columns.append(plain[0] if len(plain) == 1 else pa.concat_arrays(plain))
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -89,6 +117,27 @@ def to_numbers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         return numbers, np.flatnonzero(~are_numbers)
     values, present = _values(cells)
     return np.where(present, values, np.float64("nan")), np.empty(0, np.int64)
+
+
+def to_labels(cells: pa.Array) -> np.ndarray:
+    """float64, as `parse_label` gives them."""
+    if is_text(cells.type):
+        return _parse_labels(*text_buffers(cells), _present(cells))
+    return to_numbers(cells)[0]
+
+
+def split_bags(cells: pa.Array, separator: str) -> tuple[pa.Array, np.ndarray]:
+    """The pieces of text between separators, and int64 [N]: how many each cell has.
+
+    Empty pieces are left out, and a cell that is missing as a whole has none.
+    """
+    if not is_text(cells.type):
+        return cells, np.ones(len(cells), np.int64)
+    pieces, counts = flattened(pc.split_pattern(cells, separator))
+    cell_of_piece = np.repeat(np.arange(len(cells)), counts)
+    keep = np.diff(text_buffers(pieces)[1]) > 0
+    keep &= (to_tokens(cells, encoded=False) != MISSING)[cell_of_piece]
+    return pieces.filter(keep), np.bincount(cell_of_piece[keep], minlength=len(cells))
 
 
 def to_tokens(cells: pa.Array, encoded: bool, rule: TokenRule = "plain") -> np.ndarray:
@@ -132,6 +181,17 @@ def rounded_floats(cells: pa.Array) -> np.ndarray:
 def _as_text(numbers: pa.Array) -> pa.Array:
     """A float gets the fewest digits that tell it from others of its width, as in a CSV file."""
     return numbers.cast(pa.large_string()).cast(pa.large_binary())
+
+
+def spelled(cells: pa.Array) -> list[str]:
+    """Those of a plain type that are not null, as text."""
+    return list(map(spelling_of, cells.drop_null().to_pylist()))
+
+
+def spelling_of(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
 def shown(cell: pa.Scalar) -> str:
@@ -209,8 +269,18 @@ def _parse_numbers(
     data: np.ndarray, edges: np.ndarray, present: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     numbers, are_numbers = np.full(len(present), np.nan), np.ones(len(present), np.bool_)
+    point, group = np.int64(_POINT), np.int64(NO_MARK)
     for cell in range(len(present)):
         if present[cell]:
             start, stop = edges[cell], edges[cell + 1]
-            are_numbers[cell], numbers[cell] = parse_number(data, start, stop, _POINT)
+            are_numbers[cell], numbers[cell] = parse_number(data, start, stop, point, group)
     return numbers, are_numbers
+
+
+@kernel()
+def _parse_labels(data: np.ndarray, edges: np.ndarray, present: np.ndarray) -> np.ndarray:
+    labels = np.full(len(present), np.nan)
+    for cell in range(len(present)):
+        if present[cell]:
+            labels[cell] = parse_label(data, edges[cell], edges[cell + 1], np.int64(_POINT))
+    return labels

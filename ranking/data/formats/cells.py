@@ -15,6 +15,7 @@ TokenRule = Literal["plain", "hex_values", "v1", "v1_text"]
 IDS, PLAIN_TOKENS, V1_TOKENS = range(3)  # how the kernels read a sparse cell
 
 INVALID = -2
+NO_MARK = -1
 MISSING_SPELLINGS = ("", "na", "n/a", "nan", "null", "none", "\\n", "#n/a", "<na>")
 
 _HEX_VALUE = np.full(256, 255, np.uint8)
@@ -22,8 +23,13 @@ _HEX_VALUE[np.frombuffer(b"0123456789abcdefABCDEF", np.uint8)] = [*range(16), *r
 
 _MISSING_WORDS = np.array([int.from_bytes(word.encode()) for word in MISSING_SPELLINGS])
 _FALSE, _TRUE = int.from_bytes(b"false"), int.from_bytes(b"true")
-_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _ONE, _NINE, _E = b"+,-.019e"
-_SPACE, _QUOTE = b' "'
+_NO, _YES = int.from_bytes(b"no"), int.from_bytes(b"yes")
+_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _ONE, _NINE, _COLON, _E, _UTC = b"+,-.019:eZ"
+_SPACE, _QUOTE, _NEWLINE, _RETURN = b' "\n\r'
+# Marks that group thousands and are never a decimal mark.
+_GROUP_MARKS = np.array([int.from_bytes(mark.encode()) for mark in " '\u00a0\u202f\u2019"])
+_DATE_BYTES, _TIME_BYTES = len("2015-02-15"), len("2015-02-15 00:00:00")
+_MAX_TIME_BYTES = len("2015-02-15 00:00:00.000000000+00:00")
 _UPPER_A, _UPPER_Z, _TO_LOWER = ord("A"), ord("Z"), 32
 _FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(200)])
@@ -76,8 +82,13 @@ def _boolean(data: np.ndarray, start: int, stop: int) -> int:
 
 
 @kernel()
-def parse_number(data: np.ndarray, start: int, stop: int, point: int) -> tuple[bool, float]:
-    """(whether it is a number or missing, its value or NaN). `point` is the decimal mark."""
+def parse_number(
+    data: np.ndarray, start: int, stop: int, point: int, group: int
+) -> tuple[bool, float]:
+    """(whether it is a number or missing, its value or NaN).
+
+    `point` is the decimal mark. `group` is the point or comma between thousands, or NO_MARK.
+    """
     start, stop = trimmed(data, start, stop)
     if is_missing(data, start, stop):
         return True, np.nan
@@ -86,7 +97,7 @@ def parse_number(data: np.ndarray, start: int, stop: int, point: int) -> tuple[b
         return True, np.float64(truth)
     negative = data[start] == _MINUS
     position = start + (1 if negative or data[start] == _PLUS else 0)
-    mantissa, exponent, digits, in_fraction = 0, 0, 0, False
+    mantissa, exponent, digits, in_fraction, is_grouped = 0, 0, 0, False, False
     while position < stop:
         byte = data[position]
         if _ZERO <= byte <= _NINE:
@@ -100,7 +111,11 @@ def parse_number(data: np.ndarray, start: int, stop: int, point: int) -> tuple[b
         elif byte == point and not in_fraction:
             in_fraction = True
         else:
-            break
+            may_group = is_grouped or (digits <= 3 and mantissa > 0)
+            after = _after_group_mark(data, position, stop, group)
+            if in_fraction or not may_group or after == position:
+                break
+            position, is_grouped = after - 1, True
         position += 1
     if digits == 0:
         return False, np.nan
@@ -112,6 +127,38 @@ def parse_number(data: np.ndarray, start: int, stop: int, point: int) -> tuple[b
     scale = _POWERS_OF_TEN[min(abs(exponent), len(_POWERS_OF_TEN) - 1)]
     value = mantissa / scale if exponent < 0 else mantissa * scale
     return True, -value if negative else value
+
+
+@kernel()
+def _after_group_mark(data: np.ndarray, start: int, stop: int, group: int) -> int:
+    """Where its three digits start; `start` if there is no such mark."""
+    after = start
+    while after < min(stop, start + 3) and not _ZERO <= data[after] <= _NINE:
+        after += 1
+    end = after
+    while end < stop and _ZERO <= data[end] <= _NINE:
+        end += 1
+    mark = _word(data, start, after)
+    is_mark = mark == group != NO_MARK
+    for other in _GROUP_MARKS:
+        is_mark |= mark == other
+    return after if is_mark and end - after == 3 else start
+
+
+@kernel()
+def parse_label(data: np.ndarray, start: int, stop: int, point: int) -> float:
+    """A number's value, 1 and 0 for yes and no, NaN if missing, or a number for other words."""
+    is_number, number = parse_number(data, start, stop, point, np.int64(NO_MARK))
+    if is_number:
+        return number
+    start, stop = trimmed(data, start, stop)
+    word = _word(data, start, stop) if stop - start <= 3 else 0
+    if word == _YES or word == _NO:
+        return 1.0 if word == _YES else 0.0
+    hashed = _FNV_START
+    for position in range(start, stop):
+        hashed = _hash_on(hashed, _word(data, position, position + 1))
+    return 2.0**52 + np.float64(hashed & np.uint64(2**52 - 1))
 
 
 @kernel()
@@ -160,13 +207,46 @@ def parse_sparse(data: np.ndarray, start: int, stop: int, reading: int) -> int:
             value = _decimal(data, start, stop, reading == IDS)
         if value != INVALID or reading == IDS:
             return value
-    hashed, previous = _FNV_START, 0
+    is_time = reading != V1_TOKENS and _is_time(data, start, stop)
+    if is_time:
+        stop = _time_end(data, start, stop)
+    hashed = _FNV_START
     for position in range(start, stop):
-        # CSV doubles a quote, so a run of them counts as one in every format.
-        if reading == V1_TOKENS or data[position] != _QUOTE or previous != _QUOTE:
-            hashed = _hash_on(hashed, data[position])
-        previous = data[position]
+        byte, following = data[position], data[position + 1] if position + 1 < stop else 0
+        # CSV doubles a quote, and Windows adds a return, so neither counts in any format.
+        is_extra = byte == following == _QUOTE or (byte == _RETURN and following == _NEWLINE)
+        is_extra |= is_time and (byte == _COLON or position - start == _DATE_BYTES)
+        if reading == V1_TOKENS or not is_extra:
+            hashed = _hash_on(hashed, byte)
     return np.int64(hashed >> np.uint64(1)).item()
+
+
+@kernel()
+def _is_time(data: np.ndarray, start: int, stop: int) -> bool:
+    """Whether it is like 2015-02-15 00:00:00, perhaps with a fraction and a zone."""
+    if not _TIME_BYTES <= stop - start <= _MAX_TIME_BYTES:
+        return False
+    for position in range(start + _DATE_BYTES + 1, stop):
+        if not _PLUS <= data[position] <= _COLON and data[position] != _UTC:
+            return False
+    has_date = data[start + 4] == data[start + 7] == _MINUS
+    return bool(has_date and data[start + 13] == data[start + 16] == _COLON)
+
+
+@kernel()
+def _time_end(data: np.ndarray, start: int, stop: int) -> int:
+    """Without what only some writers spell out: the zone, a fraction's last zeros, and midnight."""
+    seconds = start + _TIME_BYTES
+    for position in range(seconds, stop):
+        if data[position] == _UTC or data[position] == _PLUS or data[position] == _MINUS:
+            stop = position
+            break
+    while stop > seconds and (data[stop - 1] == _ZERO or data[stop - 1] == _POINT):
+        stop -= 1
+    for position in range(start + _DATE_BYTES + 1, stop):
+        if data[position] != _ZERO and data[position] != _COLON:
+            return stop
+    return start + _DATE_BYTES
 
 
 @kernel()
@@ -249,6 +329,7 @@ def is_spreadsheet_number(data: np.ndarray, start: int, stop: int) -> bool:
     """Whether a token reads like 2.42E+05, as a spreadsheet rewrites one such as 00242e03."""
     for position in range(start + 1, stop - 1):
         if data[position] | _TO_LOWER == _E and data[position + 1] == _PLUS:
-            as_point = parse_number(data, start, stop, np.int64(_POINT))[0]
-            return as_point or parse_number(data, start, stop, np.int64(_COMMA))[0]
+            group = np.int64(NO_MARK)
+            as_point = parse_number(data, start, stop, np.int64(_POINT), group)[0]
+            return as_point or parse_number(data, start, stop, np.int64(_COMMA), group)[0]
     return False

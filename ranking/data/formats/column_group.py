@@ -9,7 +9,14 @@ import pyarrow as pa
 
 from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
-from ranking.data.formats.arrow_cells import flattened, rounded_floats, to_numbers, to_tokens
+from ranking.data.formats.arrow_cells import (
+    flattened,
+    rounded_floats,
+    split_bags,
+    to_labels,
+    to_numbers,
+    to_tokens,
+)
 from ranking.data.formats.cells import TokenRule
 
 
@@ -42,6 +49,18 @@ class ColumnGroup:
         # As bits, so that one compilation serves numbers and tokens.
         bits = self._row_after_row([numbers.view(np.int64) for numbers, _ in converted])
         return bits.view(np.float64), self._positions([others for _, others in converted])
+
+    def labels(self) -> np.ndarray:
+        bits = [to_labels(array).view(np.int64) for array in self.arrays]
+        return self._row_after_row(bits).view(np.float64)
+
+    def split(self, separator: str) -> "ColumnGroup":
+        """With each text cut into the tokens of a bag."""
+        arrays = [split_bags(array, separator) for array in self.arrays]
+        pieces_before = offsets_of(self._row_after_row([counts for _, counts in arrays]))
+        counts = np.diff(pieces_before[self._cell_starts]).astype(np.int32)
+        pieces = [pieces for pieces, _ in arrays]
+        return ColumnGroup(self.names, counts.reshape(self.counts.shape), pieces, self.sources)
 
     def tokens(self, encoded: bool, rule: TokenRule) -> np.ndarray:
         return self._row_after_row([to_tokens(array, encoded, rule) for array in self.arrays])

@@ -58,7 +58,7 @@ class Detected:
     columns: Columns
     encoded: bool
     appearance: Appearance | None  # None where the rows do not tell, or need not
-    doubt: str = ""  # a warning that the file may be misread
+    doubts: tuple[str, ...] = ()  # warnings that the file may be misread
     spelled_numbers: tuple[int, ...] = ()  # features of text that are numbers; only for version 1
     is_prepared: bool = False  # by its own mark, wherever it lies
 

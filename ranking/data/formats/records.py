@@ -16,6 +16,7 @@ class Fault:
     record: int  # counted from 0 within the decoded bytes
     offset: int
     cause: str
+    remedy: str = ""  # where the row is likely sound, and should not be skipped
 
 
 @dataclass(frozen=True)

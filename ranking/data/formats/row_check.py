@@ -1,12 +1,14 @@
 """The one check that decides which rows are bad. A format only says what it could not decode."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ranking.core.kernels.jit import kernel
+from ranking.data.formats.columns.labels import label_code, pair_of
 from ranking.data.formats.columns.roles import Columns
 from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault
 from ranking.data.rows import MISSING, RawRows
@@ -20,6 +22,8 @@ NOT_A_NUMBER = _NOT_A_NUMBER_BITS.view(np.float32)
 
 _NO_FLAW, _UNDECODED, _LABEL, _WEIGHT, _NUMBER, _BAG_SIZE, _NO_ID, _BEYOND_TABLE = range(8)
 _MAX_WEIGHT = 3e38
+_ROWS_OF_A_CLASS = 3  # fewer may be damage
+_GROUPED = re.compile(r"'[-+]?\d+[.,]\d[\d.,]*'; expected a number$")
 _ROWS_AT_ONCE = 16  # one row is too short a loop for vector instructions
 
 
@@ -28,8 +32,8 @@ class Unchecked:
     """N records in a run, each as a row, whatever is in it.
 
     Without a column for them, labels are 0 and weights 1. Both may be float64, so that 1 + 1e-9 is
-    not taken for 1. What is no number is NaN as a label or weight, and NOT_A_NUMBER as a dense
-    value. What is no id is below MISSING.
+    not taken for 1. Labels are as `parse_label` gives them. What is no number is NaN as a weight,
+    and NOT_A_NUMBER as a dense value. What is no id is below MISSING.
     """
 
     rows: RawRows
@@ -59,6 +63,8 @@ class RowCheck:
     def keep_good(self, found: Unchecked, limit: int = NO_LIMIT) -> Decoded:
         """The first `limit` good rows, and the faults of the bad ones before the last of them."""
         rows, offsets, rewritten = found.rows, found.offsets, found.rewritten
+        if self.columns.spelling.click is not None and self.columns.label is not None:
+            rows = replace(rows, label=self._as_zero_and_one(rows.label))
         first, records = found.first_record, len(rows)
         flaws, places = self._flaws(rows, found.undecoded)
         bad, faults = [], []
@@ -69,9 +75,13 @@ class RowCheck:
                 records = int(good.max(initial=-1)) + 1
             are_fine = keep if found.blank is None else keep | found.blank
             bad = np.flatnonzero(~are_fine[:records]).tolist()
+            of_labels = _label_remedy(found, flaws)
             for row in bad[:MAX_LISTED_FAULTS]:
                 cause = self._cause(found, row, flaws[row], *places[row].tolist())
-                faults.append(Fault(first + row, int(offsets[row]), cause))
+                remedy = of_labels if flaws[row] == _LABEL else ""
+                if flaws[row] == _NUMBER and _GROUPED.search(cause):
+                    remedy = "Say which mark is the decimal one: data.decimal_mark='.' or ','."
+                faults.append(Fault(first + row, int(offsets[row]), cause, remedy))
             keep[records:] = False
             rows, offsets = rows.select(keep), offsets[keep]
             rewritten = None if rewritten is None else np.where(keep, rewritten, 0)
@@ -83,6 +93,12 @@ class RowCheck:
             return decoded
         count, first_row = int(rewritten.sum()), int(np.flatnonzero(rewritten)[0])
         return replace(decoded, rewritten_tokens=count, first_rewritten=first + first_row)
+
+    def _as_zero_and_one(self, labels: np.ndarray) -> np.ndarray:
+        """NaN for any other value."""
+        non_click, click = pair_of(self.columns.spelling)
+        are_others = ~np.isnan(labels) if non_click is None else labels == label_code(non_click)
+        return np.where(labels == label_code(click), 1.0, np.where(are_others, 0.0, np.nan))
 
     def _flaws(self, rows: RawRows, undecoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         flaws, places = _find_flaws(
@@ -102,19 +118,22 @@ class RowCheck:
             return found.why_undecoded(row)
         if flaw == _LABEL:
             assert columns.label is not None
-            return f"the label is {found.quote(row, columns.label, 0)}; expected 0 or 1"
+            non_click, click = pair_of(columns.spelling)
+            expected = "a value" if non_click is None else f"{non_click} or {click}"
+            return f"the label is {found.quote(row, columns.label, 0)}; expected {expected}"
         if flaw == _WEIGHT:
             assert columns.weight is not None
             value = found.quote(row, columns.weight, 0)
             return f"the weight is {value}; expected a finite number, 0 or more"
 
-        positions = columns.dense if flaw == _NUMBER else columns.sparse
-        is_one_list = len(positions) == 1
-        column = positions[0] if is_one_list else positions[feature]
-        name = columns.names[column]
         if flaw == _NUMBER:
-            value = found.quote(row, column, feature if is_one_list else 0)
-            return f"{name} is {value}; expected a number"
+            column, index = columns.dense_places(found.rows.dense.shape[1])[feature]
+            value = found.quote(row, column, index)
+            return f"{columns.names[column]} is {value}; expected a number"
+
+        is_one_list = len(columns.sparse) == 1
+        column = columns.sparse[0 if is_one_list else feature]
+        name = columns.names[column]
         if flaw == _BAG_SIZE:
             assert self.bag_sizes is not None
             expected = f"expected {self.bag_sizes[feature]} (features.multi_hot_sizes)"
@@ -130,6 +149,15 @@ class RowCheck:
             f"{name} has the id {value}, beyond its table of {self.id_limits[feature]} rows "
             "(features.vocab_sizes)"
         )
+
+
+def _label_remedy(found: Unchecked, flaws: np.ndarray) -> str:
+    """Where the labels have two values, and one of them is refused, that one is a whole class."""
+    labels = found.rows.label[~found.undecoded]
+    is_class = np.count_nonzero(flaws == _LABEL) >= _ROWS_OF_A_CLASS
+    if is_class and len(np.unique(labels)) == 2 and not np.isnan(labels).any():
+        return "Say which of the label's two values is the click, in data.positive_label."
+    return ""
 
 
 @functools.lru_cache(maxsize=16)

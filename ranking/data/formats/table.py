@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from ranking.data.formats.arrow_cells import is_list, shown
+from ranking.data.formats.arrow_cells import is_list, is_text, shown
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.column_group import ColumnGroup
 from ranking.data.formats.columns.roles import Columns
@@ -62,8 +62,8 @@ class TableLayout:
         decoded = self.check.keep_good(found, limit)
         if self.has_one_sparse_list:
             return decoded
-        sparse = self.names_by_role[-1]
-        scalars = [at for at in self.bag_features if not is_list(batch[sparse[at]].type)]
+        kinds = [batch[name].type for name in self.names_by_role[-1]] if self.bag_features else []
+        scalars = [at for at in self.bag_features if not holds_bags(kinds[at], self.columns)]
         return replace(decoded, rows=decoded.rows.with_empty_bags(scalars))
 
     def unchecked(
@@ -71,28 +71,31 @@ class TableLayout:
     ) -> Unchecked:
         """Every row, from a group for each role. A wrong number of values leaves it undecoded."""
         label, weight, dense, sparse = groups
-        dense_width = self.num_dense // max(1, len(dense.names))
+        if (separator := self.columns.spelling.bag_separator) and not self.has_one_sparse_list:
+            sparse = sparse.split(separator)
+        widths = self.columns.widths(self.num_dense)
+        is_other_width = dense.counts != np.array(widths, np.int32)
         miscounts = [
-            _Miscounts(label, 1, label.counts != 1),
-            _Miscounts(weight, 1, weight.counts != 1),
-            _Miscounts(dense, dense_width, (dense.counts != dense_width) & (dense.counts > 0)),
+            _Miscounts(label, [1], label.counts != 1),
+            _Miscounts(weight, [1], weight.counts != 1),
+            _Miscounts(dense, widths, is_other_width & (dense.counts > 0)),
         ]
         lengths = sparse.counts
         if self.has_one_sparse_list:
             width = sum(self.bag_sizes)
-            miscounts.append(_Miscounts(sparse, width, sparse.counts != width))
+            miscounts.append(_Miscounts(sparse, [width], sparse.counts != width))
             lengths = _cut_into_bags(sparse.counts[:, 0], self.bag_sizes)
         rows = RawRows(
-            label=_scalars(label, default=0),
-            weight=_scalars(weight, default=1),
-            dense=_dense(dense, dense_width),
+            label=_scalars(label.labels(), label.counts, default=0),
+            weight=_scalars(weight.numbers()[0], weight.counts, default=1),
+            dense=_dense(dense, widths),
             tokens=sparse.tokens(self.encoded, self.rule),
             lengths=lengths,
         )
 
         def quote(row: int, column: int, index: int) -> str:
             name = self.columns.names[column]
-            group = next(group for group in groups if name in group.names)
+            group = next(group for group in (label, weight, dense, sparse) if name in group.names)
             return shown(group.value(row, group.names.index(name), index))
 
         def why_undecoded(row: int) -> str:
@@ -103,6 +106,11 @@ class TableLayout:
         return Unchecked(
             rows, first_record, offsets, quote, undecoded, why_undecoded, rewritten=rounded
         )
+
+
+def holds_bags(kind: pa.DataType, columns: Columns) -> bool:
+    """Of a sparse column's plain type."""
+    return is_list(kind) or (is_text(kind) and columns.spelling.bag_separator is not None)
 
 
 def required_bag_sizes(settings: ReadSettings, usual: Sequence[float]) -> tuple[int, ...]:
@@ -118,39 +126,38 @@ def required_bag_sizes(settings: ReadSettings, usual: Sequence[float]) -> tuple[
 @dataclass(frozen=True)
 class _Miscounts:
     group: ColumnGroup
-    expected: int
+    expected: Sequence[int]  # in each column
     cells: np.ndarray  # bool [N, K]: those with another number of values
 
     def cause(self, row: int) -> str:
-        column = self.cells[row].argmax()
+        column = int(self.cells[row].argmax())
         name, count = self.group.names[column], self.group.counts[row, column]
-        return f"{name} has {count} values; expected {self.expected}"
+        return f"{name} has {count} values; expected {self.expected[column]}"
 
 
-def _scalars(column: ColumnGroup, default: float) -> np.ndarray:
-    """float64 [N]: the labels or the weights."""
-    if not column.names:
-        return np.full(len(column.counts), default, np.float64)
-    numbers, _ = column.numbers()
-    return _as_matrix(numbers, column.counts, 1)[:, 0]
+def _scalars(values: np.ndarray, counts: np.ndarray, default: float) -> np.ndarray:
+    """float64 [N]: the labels or the weights, from one column or none."""
+    if not counts.shape[1]:
+        return np.full(len(counts), default, np.float64)
+    return _as_matrix(values, counts, (1,))[:, 0]
 
 
-def _dense(columns: ColumnGroup, width: int) -> np.ndarray:
+def _dense(columns: ColumnGroup, widths: tuple[int, ...]) -> np.ndarray:
     numbers, not_numbers = columns.numbers()
     with np.errstate(over="ignore"):
         numbers = numbers.astype(np.float32)
     numbers[not_numbers] = NOT_A_NUMBER
-    return _as_matrix(numbers, columns.counts, width)
+    return _as_matrix(numbers, columns.counts, widths)
 
 
-def _as_matrix(values: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
-    """[N, K * width], with NaN for the cells that have another number of values."""
-    fits = (counts == width).ravel()
-    if not fits.all():
-        cells = np.full((len(fits), width), np.nan, values.dtype)
-        cells[fits] = values[np.repeat(fits, counts.ravel())].reshape(-1, width)
-        values = cells
-    return values.reshape(len(counts), counts.shape[1] * width)
+def _as_matrix(values: np.ndarray, counts: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:
+    """[N, sum of the widths], with NaN for the cells that have another number of values."""
+    fits = counts == np.array(widths, np.int32)
+    if fits.all():
+        return values.reshape(len(counts), sum(widths))
+    matrix = np.full((len(counts), sum(widths)), np.nan, values.dtype)
+    matrix[np.repeat(fits, widths, axis=1)] = values[np.repeat(fits.ravel(), counts.ravel())]
+    return matrix
 
 
 def _cut_into_bags(counts: np.ndarray, bag_sizes: tuple[int, ...]) -> np.ndarray:

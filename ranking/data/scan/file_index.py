@@ -18,13 +18,16 @@ from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.system.storage import Location
 from ranking.data.formats.reader import Piece, Reader
-from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, FramingError
+from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault, FramingError
 from ranking.data.rows import RawRows
 from ranking.data.scan.profile import ValueProfile
 from ranking.data.scan.statistics import Statistics
 
 FORMAT_VERSION = 2
 _ROWS_PER_MARK = 512
+# Twice a spreadsheet's rows. A few MB of gzip can hold billions.
+_MAX_BLANK_LINES, _BLANK_LINES_PER_ROW = 2**21, 100
+_MANY_BAD_ROWS, _SHARE_OF_A_LAYOUT_FAULT = 8, 1 / 3
 _NO_PROFILE = ValueProfile()  # one for all files, which is then pickled once
 _ARRAYS = ("marks", "seek_points", "checksums")
 
@@ -138,7 +141,7 @@ class IndexedFile:
         if decoded.faults:
             fault = decoded.faults[0]
             place = self.reader.place(start + fault.record, start + fault.offset)
-            raise _bad_row(self.file, place, fault.cause)
+            raise _bad_row(self.file, place, fault, decoded)
         return decoded.rows
 
     def _fetch(self, start: int, stop: int) -> Any:
@@ -212,6 +215,7 @@ def index_file(
                 statistics, end = statistics.then(summary), piece.stop
                 if statistics.rows == max_rows:
                     break
+                _check_blank_lines(file, findings, statistics.rows)
         except FramingError as error:
             raise DataError(
                 f"{file}, {reader.place(findings.records, end)}: {error}.\n"
@@ -244,10 +248,24 @@ def _crc(values: np.ndarray, initial: int) -> int:
     return crc32(values.ravel().view(np.uint8).data, initial)
 
 
-def _bad_row(file: Location, place: str, cause: str) -> DataError:
-    return DataError(
-        f"{file}, {place}: {cause}.\nTo leave such rows out, add data.on_bad_rows=skip."
-    )
+def _bad_row(file: Location, place: str, fault: Fault, among: Decoded) -> DataError:
+    remedy = "To leave such rows out, add data.on_bad_rows=skip."
+    rows = len(among.rows) + among.bad_rows
+    if among.bad_rows >= max(_MANY_BAD_ROWS, _SHARE_OF_A_LAYOUT_FAULT * rows):
+        remedy = (
+            f"Of the {rows:,} rows around it, {among.bad_rows:,} are bad, so the file is likely "
+            "not what the keys say. `ranking inspect` without keys prints some that fit it."
+        )
+    return DataError(f"{file}, {place}: {fault.cause}.\n{fault.remedy or remedy}")
+
+
+def _check_blank_lines(file: Location, findings: Findings, good_rows: int) -> None:
+    rows = good_rows + findings.bad_rows
+    if findings.records - rows > _MAX_BLANK_LINES + _BLANK_LINES_PER_ROW * rows:
+        raise DataError(
+            f"{file}: only {rows:,} of its first {findings.records:,} lines are not blank; the "
+            f"limit is {_MAX_BLANK_LINES:,} blank lines.\nTake them out."
+        )
 
 
 def _note_faults(
@@ -256,7 +274,7 @@ def _note_faults(
     for fault in decoded.faults[: MAX_LISTED_FAULTS - len(findings.faults)]:
         place = reader.place(findings.records + fault.record, piece.start + fault.offset)
         if not skip:
-            raise _bad_row(file, place, fault.cause)
+            raise _bad_row(file, place, fault, decoded)
         findings.faults.append(f"{place}: {fault.cause}")
     if decoded.rewritten_tokens and not findings.rewritten_tokens:
         findings.first_rewritten = reader.place(findings.records + decoded.first_rewritten, 0)

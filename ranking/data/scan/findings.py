@@ -19,6 +19,7 @@ _MIN_ROWS_TO_JUDGE = 100
 def describe_scan(scan: Scan) -> str:
     detected, statistics, files = scan.detected, scan.statistics, len(scan.files)
     rate, ignored = _click_facts(scan.files)["click_rate"], _ignored_columns(scan)
+    click = detected.columns.spelling.click
     noun = "file" if files == 1 else "files"
     facts = (
         f"{statistics.rows:,} rows in {files:,} {detected.format} {noun}",
@@ -26,6 +27,7 @@ def describe_scan(scan: Scan) -> str:
         "" if _labelled(scan.files) else "no label",
         "encoded ids" if detected.encoded else "raw tokens",
         detected.details,
+        "" if click is None else f"{click!r} as the click",
         f"ignoring {listed(ignored)}" if ignored else "",
     )
     return ", ".join(filter(None, facts))
@@ -44,11 +46,13 @@ def scan_report(scan: Scan) -> dict[str, Any]:
             return [columns.names[position] for position in positions]
         return [f"{columns.names[positions[0]]}[{index}]" for index in range(count)]
 
+    num_dense = len(statistics.dense_min)
+    widths = zip(columns.dense, columns.widths(num_dense), strict=True)
     missing, highest = _dense_facts(statistics)
     dense = [
         {"name": name, "missing_share": absent / rows, "min": _finite(low), "max": _finite(high)}
         for name, absent, low, high in zip(
-            names(columns.dense, len(statistics.dense_min)),
+            [name for at, width in widths for name in names((at,), width)],
             missing.tolist(),
             statistics.dense_min.tolist(),
             highest.tolist(),
@@ -56,6 +60,9 @@ def scan_report(scan: Scan) -> dict[str, Any]:
         )
     ]
     cardinalities = np.minimum(statistics.cardinalities(), statistics.tokens).tolist()
+    fewest, most = statistics.bag_min, statistics.bag_max
+    if columns.spelling.bag_separator:  # a feature without bags has a missing token
+        fewest, most = np.maximum(fewest, most <= 1), np.maximum(most, 1)
     sparse = [
         {
             "name": name,
@@ -64,7 +71,7 @@ def scan_report(scan: Scan) -> dict[str, Any]:
             "max_id": int(statistics.token_max[at])
             if detected.encoded and cardinalities[at]
             else None,
-            "bag_sizes": [int(statistics.bag_min[at]), int(statistics.bag_max[at])],
+            "bag_sizes": [int(fewest[at]), int(most[at])],
         }
         for at, name in enumerate(names(columns.sparse, len(cardinalities)))
     ]
@@ -105,8 +112,8 @@ def scan_warnings(scan: Scan) -> list[str]:
             f"{first.index.findings.first_rewritten}. {cause}; "
             "they cannot be restored, and count as the numbers that they now are."
         )
-    doubted = [file for file in scan.files if file.reader.detected.doubt]
-    warnings += [f"{file.file}: {file.reader.detected.doubt}." for file in doubted[:1]]
+    doubted = [file for file in scan.files if file.reader.detected.doubts]
+    warnings += [f"{f.file}: {doubt}." for f in doubted[:1] for doubt in f.reader.detected.doubts]
     unlabelled = [file for file in scan.files if not _labelled([file])]
     if 0 < len(unlabelled) < len(scan.files):
         warnings.append(f"{unlabelled[0].file} has no label, while other files have.")

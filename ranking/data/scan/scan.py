@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
@@ -21,8 +22,10 @@ from ranking.data.scan.statistics import Statistics
 from ranking.data.sources import Joined
 
 # Part of every cache key: a release that decodes differently scans anew.
-_READER_VERSION = 2
+_READER_VERSION = 3
 _MAX_THREADS = 32
+# As Spark, Hive, Dask and Beam name the output of one task, which may have had no rows.
+_PART = re.compile(r"^part[-.](\w-)?\d+|^\d{6}_\d+|-\d{5}-of-\d{5}")
 # With `headers_only`, the files share this many rows of scanning, so small data is scanned whole.
 _SAMPLE_ROWS, _MIN_SAMPLE_ROWS_PER_FILE = 262_144, 1024
 
@@ -99,7 +102,13 @@ def scan_files(
     scan = Scan(tuple(result for result in results if result), empty, snapshot)
     if not scan.files or not scan.statistics.rows:
         raise DataError(f"no usable rows were found. The first fault: {scan.faults()[0]}.")
-    return scan
+    return replace(scan, empty_files=tuple(file for file in empty if not _is_sound_part(file)))
+
+
+def _is_sound_part(empty: Location) -> bool:
+    """Even without rows, Parquet and compressed files have bytes, unless their writer failed."""
+    needs_bytes = empty.name.endswith((".parquet", ".gz", ".zst", ".bz2", ".xz"))
+    return bool(_PART.search(empty.name)) and not (needs_bytes and not empty.info().size)
 
 
 @dataclass
@@ -146,7 +155,7 @@ class _Scanner:
             if not index.statistics.rows and not index.findings.bad_rows:
                 raise EmptyFileError(file)
         except EmptyFileError:
-            if self.settings.skip_bad_rows:
+            if self.settings.skip_bad_rows or _is_sound_part(file):
                 return None
             raise
         if stated:

@@ -37,11 +37,11 @@ def _schema_text(scan: Scan, cache: Location) -> str:
     counts = [most if fewest == most > 0 else None for fewest, most in bags]
     if len(columns.sparse) < len(counts):  # they are all in one list
         counts = [int(statistics.bag_max.sum())]
-    dense_count = len(statistics.dense_min) // max(1, len(columns.dense))
+    widths = columns.widths(len(statistics.dense_min))
     features = [
         (columns.label, INT64, 1),
         (columns.weight, FLOAT, 1),
-        *((at, FLOAT, dense_count) for at in columns.dense),
+        *((at, FLOAT, width) for at, width in zip(columns.dense, widths, strict=True)),
         *((at, token_kind, count) for at, count in zip(columns.sparse, counts, strict=True)),
     ]
     return schema_text(

@@ -20,6 +20,7 @@ class EarlierRun:
 
     rule: TokenRule = "plain"
     encoded: bool | None = None
+    keeps_ids: bool = False  # as table rows, however they are numbered
     columns: Columns | None = None  # for their names, should the files now have none
     # Of `init_from`, whose weights mean nothing under another hash size or vocabulary.
     weights: Checkpoint | None = None
@@ -42,7 +43,8 @@ class EarlierRun:
     @staticmethod
     def of_description(description: dict[str, Any]) -> "EarlierRun":
         """So that the same files give this encoding again."""
-        return EarlierRun(completed(description)["rule"], description["encoded"])
+        keeps_ids = not description["vocabulary"]
+        return EarlierRun(completed(description)["rule"], description["encoded"], keeps_ids)
 
     def with_feature_counts(self, features: FeaturesConfig) -> FeaturesConfig:
         """Those of `init_from`, where the config leaves them open."""

@@ -11,6 +11,7 @@ from ranking.core.system.storage import Location
 from ranking.data.encoding.as_trained import scan_as_trained
 from ranking.data.encoding.choice import choose_encoding
 from ranking.data.encoding.encoding import Encoding
+from ranking.data.encoding.numbering import for_numbering
 from ranking.data.encoding.origin import Origin
 from ranking.data.encoding.same_kind import check_files
 from ranking.data.encoding.seen_ids import SeenIds
@@ -18,6 +19,7 @@ from ranking.data.encoding.token_counts import build_vocabulary
 from ranking.data.encoding.token_rule import rule_for_new_rows, rule_to_store
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columns.roles import ColumnChoice, Columns
+from ranking.data.formats.columns.spelling import Spelling
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.tfrecord.schema import load_schema
 from ranking.data.rows import Source
@@ -29,6 +31,7 @@ Status = Callable[[str], None]
 
 
 def read_settings(data: DataConfig, features: FeaturesConfig) -> ReadSettings:
+    """A `rest` that `with_file_columns` has not settled stands for the columns of training."""
     count, sizes, bags = features.num_sparse, features.vocab_sizes, features.multi_hot_sizes
     takes_any_id = features.min_count or features.wrap_ids
     return ReadSettings(
@@ -39,7 +42,8 @@ def read_settings(data: DataConfig, features: FeaturesConfig) -> ReadSettings:
             data.weight_column,
             data.id_column,
             data.dense_columns,
-            data.sparse_columns,
+            None if data.sparse_columns == "rest" else data.sparse_columns,
+            spelling=Spelling.of(data),
         ),
         format=None if data.format == "auto" else data.format,
         encoded=None if data.encoded == "auto" else data.encoded,
@@ -84,6 +88,8 @@ class RawFiles:
         """`source` is the scan's rows that are trained on."""
         features, vocabulary = self.features, None
         rule = rule_to_store(earlier.rule, (file.reader.detected.format for file in scan.files))
+        if scan.detected.encoded and not earlier.keeps_ids:
+            features = for_numbering(features, scan.statistics, source)
         if features.min_count:
             self.status("Counting tokens")
             vocabulary = build_vocabulary(source, scan.statistics, features, self._cache, run)

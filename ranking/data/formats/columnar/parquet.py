@@ -4,31 +4,40 @@ import functools
 import re
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ranking.core.errors import DataError
-from ranking.core.features import offsets_of
 from ranking.core.system.storage import Location
 from ranking.data.formats.arrow_cells import plain_batch
+from ranking.data.formats.columnar.parquet_file import (
+    PIECE_ROWS,
+    check_list_values,
+    check_rows,
+    footer_of,
+    has_nulls,
+    opened,
+)
 from ranking.data.formats.columnar.prepared_mark import attributes_in, mark_of
+from ranking.data.formats.columns.folder_columns import folder_columns, wanted_folder_columns
+from ranking.data.formats.columns.survey import Survey
 from ranking.data.formats.compression.content import Content, writing_sidecar
+from ranking.data.formats.nested import flat_table
 from ranking.data.formats.reader import Detected, EmptyFileError, IdColumnError, Piece, ReadSettings
 from ranking.data.formats.records import NO_LIMIT, Decoded
 from ranking.data.formats.row_check import ANY_COUNT
 from ranking.data.formats.table import TableLayout
-from ranking.data.formats.table_detection import detect_columns
+from ranking.data.formats.table_detection import detect_columns, survey_table
 
 WRONG_START = "it does not start as Parquet does, so it is another format or damaged"
 
 # A row group can only be decoded from its start, and shuffled training reads 2,048 rows at a time.
 MAX_ROWS_IN_PLACE = 16_384
 
-_PIECE_ROWS = 8192
 _ID_BATCH_ROWS = 16_384
 _SAMPLE_ROWS = 128
 _COPIED_BATCH_ROWS = 1024
@@ -49,6 +58,7 @@ class ParquetReader:
     schema: pa.Schema
     layout: TableLayout
     detected: Detected
+    constants: dict[str, str] = field(default_factory=dict)  # the columns of its folders
 
     @property
     def stated_rows(self) -> int | None:
@@ -59,8 +69,8 @@ class ParquetReader:
 
     def pieces(self, seek_points: list[list[int]], whole: bool) -> Generator[Piece, None, None]:
         if self.sidecar is None:
-            edges = _footer(self.file)[1]
-            _, firsts = np.unique(edges[:-1] // _PIECE_ROWS, return_index=True)
+            edges = footer_of(self.file).edges
+            _, firsts = np.unique(edges[:-1] // PIECE_ROWS, return_index=True)
             starts = [row for row in edges[firsts].tolist() if row < self.rows]
             for start, stop in zip(starts, [*starts[1:], self.rows], strict=True):
                 yield Piece(start, stop, self._read_groups(start, stop))
@@ -69,7 +79,7 @@ class ParquetReader:
         room = _COPY_GROWTH * self.file.info().size if whole else 0
         with (
             writing_sidecar(self.sidecar, room) as copy,
-            closing(_batches(self.file, self.schema, _PIECE_ROWS)) as batches,
+            closing(_batches(self.file, self.schema, self.constants, PIECE_ROWS)) as batches,
         ):
             for batch in batches:
                 for first in range(0, len(batch), _COPIED_BATCH_ROWS):
@@ -117,7 +127,7 @@ class ParquetReader:
                     stream, buffer_size=_BUFFER_BYTES, page_checksum_verification=True
                 )
                 for batch in parquet.iter_batches(_ID_BATCH_ROWS, columns=[name]):
-                    ids = batch[name]
+                    ids = flat_table(pa.Table.from_batches([batch]))[name].combine_chunks()
                     if pa.types.is_dictionary(ids.type):
                         ids = ids.dictionary_decode()
                     if pa.types.is_nested(ids.type):
@@ -127,14 +137,16 @@ class ParquetReader:
             raise IdColumnError(f"cannot be read ({error})") from None
 
     def _read_groups(self, start: int, stop: int) -> pa.RecordBatch:
-        edges = _footer(self.file)[1]
+        edges = footer_of(self.file).edges
         if edges[-1] != self.rows:
             raise DataError(f"{self.file} has changed since it was scanned.\nRun again.")
         first, last = _covering(edges, start, stop)
-        with _opened(self.file, edges[first], edges[last], pre_buffer=True) as parquet:
-            table = parquet.read_row_groups(range(first, last), self.schema.names, False)
-            _check_rows(len(table), edges[last] - edges[first])
-            return plain_batch(table.slice(start - edges[first], stop - start), self.schema)
+        with opened(self.file, edges[first], edges[last], pre_buffer=True) as parquet:
+            stored = [name for name in self.schema.names if name not in self.constants]
+            table = parquet.read_row_groups(range(first, last), stored, False)
+            check_rows(len(table), edges[last] - edges[first])
+            wanted = table.slice(start - edges[first], stop - start)
+            return plain_batch(_completed(wanted, self.constants), self.schema)
 
 
 def recognizes(head: bytes) -> bool:
@@ -142,40 +154,45 @@ def recognizes(head: bytes) -> bool:
     return re.match(rb"PAR1[\x00-\x08\x0b\x0c\x0e-\x1f]", head) is not None
 
 
+def survey(content: Content, head: bytes, settings: ReadSettings) -> Survey:
+    file, stored = content.file, _stored_columns(content.file)
+    constants = folder_columns(file, flat_table(stored).column_names)
+    first_rows = functools.partial(_first_rows, file, constants)
+    return survey_table(_completed(stored, constants).schema, first_rows)
+
+
 def open_file(content: Content, head: bytes, settings: ReadSettings) -> ParquetReader:
-    file = content.file
-    edges = _footer(file)[1]
-    rows = int(edges[-1])
-    if not rows:
-        raise EmptyFileError(file)
-
-    def first_rows(schema: pa.Schema) -> pa.RecordBatch:
-        with closing(_batches(file, schema, _SAMPLE_ROWS)) as batches:
-            return next(batches)
-
-    with _opened(file, 0, rows) as parquet:
-        stored, has_nulls = parquet.schema_arrow, functools.partial(_has_nulls, parquet.metadata)
-        layout, schema, appearance = detect_columns(stored, first_rows, has_nulls, settings)
+    file, stored = content.file, _stored_columns(content.file)
+    edges = footer_of(file).edges
+    constants = wanted_folder_columns(file, flat_table(stored).column_names, settings.columns)
+    found = detect_columns(
+        _completed(stored, constants).schema,
+        functools.partial(_first_rows, file, constants),
+        functools.partial(has_nulls, file),
+        settings,
+    )
+    check_list_values(file, found.schema.names, PIECE_ROWS)
     sidecar = content.sidecar if np.diff(edges).max() > MAX_ROWS_IN_PLACE else None
-    details = "large row groups, unpacked into the cache" if sidecar else "read in place"
     detected = Detected(
         "parquet",
-        details,
-        layout.columns,
-        layout.encoded,
-        appearance,
-        is_prepared=mark_of(attributes_in(stored)) is not None,
+        "large row groups, unpacked into the cache" if sidecar else "read in place",
+        found.layout.columns,
+        found.layout.encoded,
+        found.appearance,
+        found.doubts,
+        is_prepared=mark_of(attributes_in(stored.schema)) is not None,
     )
-    return ParquetReader(file, sidecar, rows, schema, layout, detected)
+    rows = int(edges[-1])
+    return ParquetReader(file, sidecar, rows, found.schema, found.layout, detected, constants)
 
 
-def _has_nulls(metadata: pq.FileMetaData, name: str) -> bool:
-    """Of a list column; true unless the footer rules them out."""
-    paths = (metadata.schema.column(at).path for at in range(metadata.num_columns))
-    leaves = [at for at, path in enumerate(paths) if path.startswith(f"{name}.")]
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    counts = (group.column(at).statistics for group in groups for at in leaves)
-    return not leaves or any(count is None or count.null_count != 0 for count in counts)
+def _stored_columns(file: Location) -> pa.Table:
+    """As a table of no rows."""
+    rows = int(footer_of(file).edges[-1])
+    if not rows:
+        raise EmptyFileError(file)
+    with opened(file, 0, rows) as parquet:
+        return pa.Table.from_batches([], parquet.schema_arrow)
 
 
 def _covering(firsts: np.ndarray, start: int, stop: int) -> tuple[int, int]:
@@ -183,61 +200,28 @@ def _covering(firsts: np.ndarray, start: int, stop: int) -> tuple[int, int]:
     return int(np.searchsorted(firsts, start, "right")) - 1, int(np.searchsorted(firsts, stop))
 
 
-def _batches(file: Location, schema: pa.Schema, size: int) -> Generator[pa.RecordBatch, None, None]:
+def _completed(table: pa.Table, constants: dict[str, str]) -> pa.Table:
+    table = flat_table(table)
+    for name, value in constants.items():
+        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.binary()), len(table)))
+    return table
+
+
+def _first_rows(file: Location, constants: dict[str, str], schema: pa.Schema) -> pa.RecordBatch:
+    check_list_values(file, schema.names, _SAMPLE_ROWS)
+    with closing(_batches(file, schema, constants, _SAMPLE_ROWS)) as batches:
+        return next(batches)
+
+
+def _batches(
+    file: Location, schema: pa.Schema, constants: dict[str, str], size: int
+) -> Generator[pa.RecordBatch, None, None]:
     """Decodes page by page, so that memory follows neither the file nor its row groups."""
-    edges = _footer(file)[1]
+    edges, stored = footer_of(file).edges, [name for name in schema.names if name not in constants]
     for group in np.flatnonzero(np.diff(edges)).tolist():
-        with _opened(file, edges[group], edges[group + 1], buffer_size=_BUFFER_BYTES) as parquet:
+        with opened(file, edges[group], edges[group + 1], buffer_size=_BUFFER_BYTES) as parquet:
             rows = 0
-            for batch in parquet.iter_batches(size, [group], schema.names, use_threads=False):
+            for batch in parquet.iter_batches(size, [group], stored, use_threads=False):
                 rows += len(batch)
-                yield plain_batch(pa.Table.from_batches([batch]), schema)
-            _check_rows(rows, edges[group + 1] - edges[group])
-
-
-def _check_rows(found: int, stated: int) -> None:
-    if found != stated:
-        raise pa.ArrowInvalid(f"{found} rows were decoded where the footer states {stated}")
-
-
-@contextmanager
-def _opened(
-    file: Location, start: int, stop: int, pre_buffer: bool = False, buffer_size: int = 0
-) -> Iterator[pq.ParquetFile]:
-    """For reading the rows `start` to `stop`."""
-    with file.open() as stream, _blaming(file, f"rows {start + 1} to {stop}"):
-        yield pq.ParquetFile(
-            stream,
-            metadata=_footer(file)[0],
-            pre_buffer=pre_buffer,
-            buffer_size=buffer_size,
-            page_checksum_verification=True,
-        )
-
-
-@contextmanager
-def _blaming(file: Location, place: str) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-        cause = " ".join(str(error).split()).rstrip(".")
-        raise DataError(
-            f"{file}, {place}: the Parquet data is cut short or damaged ({cause}).\n"
-            "Copy or download the file again."
-        ) from None
-
-
-def _footer(file: Location) -> tuple[pq.FileMetaData, np.ndarray]:
-    """The metadata, and the first row of each row group followed by the number of rows."""
-    info = file.info()
-    return _cached_footer(file, info.size, info.mtime_ns)
-
-
-# Parsing a footer can cost more than the rows of one read. Each lane reads from one file.
-@functools.lru_cache(maxsize=64)
-def _cached_footer(file: Location, size: int, mtime_ns: int) -> tuple[pq.FileMetaData, np.ndarray]:
-    with file.open() as stream, _blaming(file, f"the footer before byte {size}"):
-        metadata = pq.read_metadata(stream)
-        groups = tuple(metadata.row_group(at).num_rows for at in range(metadata.num_row_groups))
-        _check_rows(sum(map(abs, groups)), metadata.num_rows)
-    return metadata, offsets_of(groups)
+                yield plain_batch(_completed(pa.Table.from_batches([batch]), constants), schema)
+            check_rows(rows, edges[group + 1] - edges[group])

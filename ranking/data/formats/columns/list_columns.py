@@ -20,15 +20,25 @@ def columns_with_lists(
     return matched_columns(names, [], choice, detect, ordered=ordered)
 
 
+def likely_dense_list(names: Sequence[str], longest: Sequence[int]) -> tuple[str] | None:
+    return _likely_list(names, longest, _DENSE_LIST)
+
+
+def _likely_list(
+    names: Sequence[str], longest: Sequence[int], pattern: re.Pattern[str]
+) -> tuple[str] | None:
+    lists = (name for name, count in zip(names, longest, strict=True) if count > 1)
+    return next(((name,) for name in lists if pattern.fullmatch(name)), None)
+
+
 def _detect(
     names: Sequence[str], longest: Sequence[int], ordered: bool, choice: ColumnChoice
 ) -> Columns:
-    def one_list(pattern: re.Pattern[str]) -> tuple[str] | None:
-        lists = (name for name, count in zip(names, longest, strict=True) if count > 1)
-        return next(((name,) for name in lists if pattern.fullmatch(name)), None)
-
-    dense = one_list(_DENSE_LIST) if choice.dense is None and choice.num_dense else choice.dense
-    sparse = one_list(_SPARSE_LIST) if choice.sparse is None else choice.sparse
+    dense, sparse = choice.dense, choice.sparse
+    if dense is None and choice.num_dense:
+        dense = likely_dense_list(names, longest)
+    if sparse is None:
+        sparse = _likely_list(names, longest, _SPARSE_LIST)
     packed = replace(
         choice,
         dense=dense,
@@ -52,4 +62,19 @@ def _detect(
                 f"features.num_{kind} is {expected}, but {names[found[0]]} has no more than "
                 f"{longest[found[0]]} in a row. Set features.num_{kind}={longest[found[0]]}"
             )
-    return columns
+    if 1 < len(columns.sparse) != choice.num_sparse:
+        raise LayoutError(
+            f"data.sparse_columns names {len(columns.sparse)} columns, but features.num_sparse is "
+            f"{choice.num_sparse}"
+        )
+    if not 1 < len(columns.dense) != choice.num_dense:
+        return columns
+    widths = tuple(max(1, longest[at]) for at in columns.dense)
+    if choice.trained and len(choice.trained.dense_widths) == len(widths):
+        widths = choice.trained.dense_widths  # the first rows may all lack a vector
+    if sum(widths) != choice.num_dense:
+        raise LayoutError(
+            f"its dense columns hold {sum(widths)} values, but features.num_dense is "
+            f"{choice.num_dense}. Leave that key out"
+        )
+    return replace(columns, dense_widths=widths)

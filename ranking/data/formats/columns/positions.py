@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 
 from ranking.data.formats.cells import MISSING_SPELLINGS
+from ranking.data.formats.columns.labels import label_code, pair_of
 from ranking.data.formats.columns.roles import (
-    BINARY,
     ColumnChoice,
     Columns,
     LayoutError,
@@ -77,7 +77,7 @@ def matched_by_position(
         candidates = [{role: at for at, role in enumerate(roles_of(trained))} | given]
     if not trained.is_named and len(names) == len(trained.names) and not given:
         candidates = candidates[:1]
-    sound = [found for found in candidates if _is_sound(found, choice.num_dense, cells)]
+    sound = [found for found in candidates if _is_sound(found, choice, cells)]
     features = range(len(trained.feature_names))
     readings = {tuple(found[at] for at in features) for found in sound or candidates}
     if len(readings) != 1:
@@ -110,8 +110,11 @@ def _given_roles(names: Sequence[str], choice: ColumnChoice, is_named: bool) -> 
     return {role: at for role, at in roles.items() if at is not None}
 
 
-def _is_sound(found: dict[Role, int], num_dense: int, cells: Callable[[int], list[str]]) -> bool:
+def _is_sound(
+    found: dict[Role, int], choice: ColumnChoice, cells: Callable[[int], list[str]]
+) -> bool:
     """Whether most of the first rows would be good ones."""
+    labels = {0.0, 1.0, *map(label_code, filter(None, pair_of(choice.inherited)))}
 
     def is_mostly(role: Role, is_good: Callable[[str], object]) -> bool:
         values = cells(found[role]) if role in found else []
@@ -120,6 +123,6 @@ def _is_sound(found: dict[Role, int], num_dense: int, cells: Callable[[int], lis
     def is_number(cell: str) -> object:
         return cell in (*MISSING_SPELLINGS, *_BOOLEANS) or NUMBER.fullmatch(cell)
 
-    has_labels = is_mostly("label", lambda cell: cell in (*BINARY, *_BOOLEANS))
-    numeric: list[Role] = ["weight", *range(num_dense)]
+    has_labels = is_mostly("label", lambda cell: label_code(cell) in labels)
+    numeric: list[Role] = ["weight", *range(choice.num_dense)]
     return has_labels and all(is_mostly(role, is_number) for role in numeric)

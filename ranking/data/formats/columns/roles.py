@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from ranking.core.limits import MAX_COLUMNS
+from ranking.data.formats.columns.spelling import Spelling
 
 Column = int | str
 
+_MAX_FILE_COLUMNS = 5 * MAX_COLUMNS  # most may be ignored
 _LABEL = re.compile(r"labels?|click(s|ed)?|isclick|target|y")
 _ID = re.compile(r"(row|example|sample)?id")
 _DENSE = re.compile(r"(?:i|int|integer|dense|num|numeric|numerical|count)(?:features?)?(\d+)")
@@ -30,9 +34,23 @@ class ColumnChoice:
     sparse: tuple[Column, ...] | None = None
     may_lack: tuple[str, ...] = ()  # of "label", "weight" and "id"
     trained: "Columns | None" = None  # the first training file's, which these are to match
+    spelling: Spelling = field(default_factory=Spelling)
 
     def without_keys(self) -> "ColumnChoice":
-        return replace(self, label=None, weight=None, id=None, dense=None, sparse=None)
+        return ColumnChoice(
+            self.num_dense, self.num_sparse, may_lack=self.may_lack, trained=self.trained
+        )
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The label, weight and features that keys give by name."""
+        chosen = (self.label, self.weight, *(self.dense or ()), *(self.sparse or ()))
+        return [column for column in chosen if isinstance(column, str)]
+
+    @property
+    def inherited(self) -> Spelling:
+        """The keys', and else training's, which a file may still contradict."""
+        return self.spelling.over(self.trained.spelling) if self.trained else self.spelling
 
 
 @dataclass(frozen=True)
@@ -49,9 +67,27 @@ class Columns:
     is_named: bool = True  # else `names` are made up
     is_ordered: bool = True  # else positions mean nothing, as in a TFRecord
     is_by_position: bool = False  # as the keys asked
+    dense_widths: tuple[int, ...] = ()  # where vectors lie beside other dense columns
+    spelling: Spelling = field(default_factory=Spelling)
+
+    def widths(self, num_dense: int) -> tuple[int, ...]:
+        """How many features each dense column holds."""
+        return self.dense_widths or tuple(num_dense // len(self.dense) for _ in self.dense)
+
+    def dense_places(self, num_dense: int) -> list[tuple[int, int]]:
+        """Each dense feature's column, and its index in that."""
+        widths = zip(self.dense, self.widths(num_dense), strict=True)
+        return [(at, index) for at, width in widths for index in range(width)]
 
     def names_of(self, positions: Sequence[int]) -> tuple[str, ...]:
         return tuple(self.names[position] for position in positions)
+
+    @property
+    def without_role(self) -> tuple[int, ...]:
+        """Apart from those without a name, such as an index."""
+        used = {self.label, self.weight, self.id, *self.dense, *self.sparse}
+        named = (at for at, name in enumerate(self.names) if simplified(name))
+        return tuple(at for at in named if at not in used)
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -66,6 +102,10 @@ def is_known_name(name: str) -> bool:
     return any(pattern.fullmatch(simplified(name)) for pattern in (_LABEL, _DENSE, _SPARSE))
 
 
+def is_dense_name(name: str) -> bool:
+    return bool(_DENSE.fullmatch(simplified(name)))
+
+
 def is_label_name(name: str) -> bool:
     return bool(_LABEL.fullmatch(simplified(name)))
 
@@ -76,6 +116,14 @@ def is_id_name(name: str) -> bool:
 
 def are_positions(columns: Sequence[Column] | None) -> bool:
     return columns is not None and all(isinstance(column, int) for column in columns)
+
+
+def check_width(columns: int) -> None:
+    if columns > _MAX_FILE_COLUMNS:
+        raise LayoutError(
+            f"it has {columns:,} columns; the limit is {_MAX_FILE_COLUMNS:,}. "
+            "Check its line ends, or save it with fewer"
+        )
 
 
 def position_names(width: int) -> tuple[str, ...]:
@@ -100,6 +148,33 @@ def columns_by_name(names: Sequence[str], choice: ColumnChoice, *, ordered: bool
     """`ordered` says that the names have positions, so that unknown ones can go by them."""
     if ordered and not are_named(names, choice):
         return _by_position(tuple(names), [], choice, named=True)
+    found = replace(named_roles(names, choice), is_ordered=ordered)
+    rest = found.without_role
+    if ordered and not found.dense and not found.sparse:
+        found = replace(found, has_unknown_names=True)
+        if len(rest) == choice.num_dense + choice.num_sparse:
+            return replace(found, dense=rest[: choice.num_dense], sparse=rest[choice.num_dense :])
+    for kind, count, expected in (
+        ("dense", len(found.dense), choice.num_dense),
+        ("sparse", len(found.sparse), choice.num_sparse),
+    ):
+        if count != expected:
+            # To lower the number would leave out every column whose name is not a known one.
+            remedy = f"Change that, or name them in data.{kind}_columns"
+            if rest and choice.sparse is None:
+                remedy = (
+                    "Name the dense features in data.dense_columns, and take all the others with "
+                    "data.sparse_columns=rest; `ranking inspect` prints such keys"
+                )
+            raise LayoutError(
+                f"found {count} {kind} features, and features.num_{kind} is {expected}. "
+                f"{remedy}. It has: {listed(names)}"
+            )
+    return found
+
+
+def named_roles(names: Sequence[str], choice: ColumnChoice) -> Columns:
+    """By the keys, or else by known names, however many features that makes."""
     label, weight, row_id, dense, sparse = chosen_positions(names, choice)
     taken = {label, weight, row_id, *(dense or ()), *(sparse or ())}
     free = {at: simplified(name) for at, name in enumerate(names) if at not in taken}
@@ -111,23 +186,7 @@ def columns_by_name(names: Sequence[str], choice: ColumnChoice, *, ordered: bool
         dense = _numbered(names, free, _DENSE)
     if sparse is None:
         sparse = _numbered(names, free, _SPARSE)
-    has_unknown_names = ordered and not dense and not sparse
-    if has_unknown_names:
-        rest = [at for at, name in free.items() if name and at not in (label, row_id)]
-        if len(rest) == choice.num_dense + choice.num_sparse:
-            dense, sparse = tuple(rest[: choice.num_dense]), tuple(rest[choice.num_dense :])
-    for kind, found, expected in (
-        ("dense", dense, choice.num_dense),
-        ("sparse", sparse, choice.num_sparse),
-    ):
-        if len(found) != expected:
-            raise LayoutError(
-                f"found {len(found)} {kind} features, and features.num_{kind} is {expected}. "
-                f"Change that, or name them in data.{kind}_columns. It has: {listed(names)}"
-            )
-    return Columns(
-        tuple(names), label, weight, row_id, dense, sparse, has_unknown_names, is_ordered=ordered
-    )
+    return Columns(tuple(names), label, weight, row_id, dense, sparse)
 
 
 def columns_by_position(sample: Sequence[Sequence[str]], choice: ColumnChoice) -> Columns:

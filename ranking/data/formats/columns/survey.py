@@ -7,11 +7,10 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Survey:
     names: Sequence[str]
-    cells: Sequence[Sequence[str]]  # each column's first values, spelled out
+    cells: Sequence[Sequence[str] | None]  # each column's first values; None if none can be read
     counts: Sequence[Sequence[int]]  # how many values it has in each of the first rows
-    are_text: Sequence[bool]  # whether it is stored as text, in a format that has numbers too
     is_ordered: bool = True  # else positions mean nothing, as in a TFRecord
-    from_folders: int = 0  # so many of the last columns come from the names of folders
 
-    def longest(self, column: int) -> int:
-        return max(self.counts[column], default=0)
+    @property
+    def longest(self) -> list[int]:
+        return [max(counts, default=0) for counts in self.counts]

@@ -5,7 +5,7 @@ the one rule of `appearance_of`: a format only hands over those cells, and says 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from ranking.core.errors import DataError
@@ -22,6 +22,7 @@ StoredAs = Literal["text", "numbers", "bytes"]
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 HEX_TOKEN = re.compile(r"[0-9a-f]{8}", re.IGNORECASE)
 _DECIMAL_ID = re.compile(r"-?\d+([.,]0+)?")
+_JAVA_FLOAT = re.compile(r"[1-9]\.(\d+)E(\d+)")  # as Spark writes a double from ten million up
 _ANY_ID = re.compile(r"true|false|[-+]?\d+([.,]0+)?|\d(\.\d+e\+?|e\+)\d+", re.IGNORECASE)
 
 
@@ -91,9 +92,15 @@ def _by_spelling(features: Sequence[Sequence[str]]) -> Appearance | None:
         if not all(cell.isdigit() for cell in cells):
             return "raw"
         return "numbers" if any(cell[0] == "0" for cell in cells) else "either"
-    if _mostly_match(present, _DECIMAL_ID):
+    if _mostly_match(present, _is_decimal_id):
         return "encoded"
-    return "numbers" if _mostly_match(present, _ANY_ID) else "raw"
+    return "numbers" if _mostly_match(present, _ANY_ID.fullmatch) else "raw"
+
+
+def _is_decimal_id(cell: str) -> bool:
+    if match := _JAVA_FLOAT.fullmatch(cell):
+        return len(match[1].rstrip("0")) <= int(match[2]) < 16
+    return bool(_DECIMAL_ID.fullmatch(cell))
 
 
 def _present(cells: Sequence[str]) -> list[str]:
@@ -101,8 +108,8 @@ def _present(cells: Sequence[str]) -> list[str]:
     return [cell for cell in trimmed if cell.lower() not in MISSING_SPELLINGS and cell != "-1"]
 
 
-def _mostly_match(features: Sequence[Sequence[str]], pattern: re.Pattern[str]) -> bool:
+def _mostly_match(features: Sequence[Sequence[str]], matches: Callable[[str], object]) -> bool:
     """The few others are then bad rows."""
-    others = [sum(not pattern.fullmatch(cell) for cell in cells) for cells in features]
+    others = [sum(not matches(cell) for cell in cells) for cells in features]
     is_any_unlike = any(n > max(1, len(f) / 2) for n, f in zip(others, features, strict=True))
     return not is_any_unlike and sum(others) <= sum(map(len, features)) / 10

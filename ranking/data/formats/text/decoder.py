@@ -2,19 +2,22 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ranking.data.formats.cells import TokenRule, reading_of
+from ranking.data.formats.arrow_cells import split_bags, to_labels, to_numbers, to_tokens
+from ranking.data.formats.cells import NO_MARK, TokenRule, reading_of
 from ranking.data.formats.columns.roles import Columns
 from ranking.data.formats.records import NO_LIMIT, Decoded, FramingError
-from ranking.data.formats.row_check import RowCheck, Unchecked
+from ranking.data.formats.row_check import NOT_A_NUMBER, RowCheck, Unchecked
 from ranking.data.formats.text import kernel
 from ranking.data.formats.text.fast_path import NO_COLUMN
-from ranking.data.formats.text.kernel import MAX_LINE_BYTES
-from ranking.data.formats.text.splitting import NEWLINE, column_text
+from ranking.data.formats.text.number_marks import EITHER
+from ranking.data.formats.text.splitting import MAX_LINE_BYTES, NEWLINE, cell_texts, whole_rows
 from ranking.data.rows import RawRows
 
 _LINE_TOO_LONG = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
@@ -32,6 +35,14 @@ class TextLayout:
     id_limits: tuple[int, ...]
     rule: TokenRule = "plain"
     bag_features: tuple[int, ...] = ()
+    group_mark: str = ""  # the point or comma between thousands
+    refuses_either_mark: bool = False  # in a number such as 1.234
+    bag_sizes: tuple[int, ...] | None = None  # where cells are cut at a bag separator
+    constants: tuple[str, ...] = ()  # of the last columns, which are in no line
+
+    @property
+    def width(self) -> int:
+        return len(self.columns.names) - len(self.constants)
 
     def place(self, record: int, offset: int) -> str:
         return f"line {self.header_lines + record + 1}"
@@ -40,7 +51,9 @@ class TextLayout:
         size = data.rfind(b"\n") + 1
         if not size and len(data) > MAX_LINE_BYTES:
             raise FramingError(_LINE_TOO_LONG)
-        return size
+        if b'"' not in data:
+            return size
+        return int(whole_rows(np.frombuffer(data, np.uint8, size), ord(self.delimiter), self.width))
 
     def decode(self, data: np.ndarray, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
         ended = _with_last_newline(data)
@@ -57,21 +70,19 @@ class TextLayout:
             # Later lines make up for the bad ones, in growing steps through a run of those.
             wanted = max(limit, 2 * (len(lines.rows) - len(part.rows)))
         decoded = Decoded.join(parts)
-        if not self.bag_features:
+        if self.bag_sizes or not self.bag_features:
             return decoded
         return replace(decoded, rows=decoded.rows.with_empty_bags(self.bag_features))
 
     def ids(self, data: np.ndarray, offsets: np.ndarray) -> pa.Array:
-        data = _with_last_newline(data)
-        text, edges = column_text(data, offsets, self.columns.id, ord(self.delimiter))
-        buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
-        return pa.Array.from_buffers(pa.large_binary(), len(offsets), buffers)
+        assert self.columns.id is not None
+        return self._cells(_with_last_newline(data), offsets, [self.columns.id])
 
     def _lines(
         self, data: np.ndarray, position: int, first_line: int, wanted: int, may_be_cut: bool
     ) -> tuple[Unchecked, int]:
         """Up to `wanted` lines from `position` on, and the position after them."""
-        width, num_sparse = len(self.columns.names), len(self.columns.sparse)
+        width, num_sparse = self.width, len(self.columns.sparse)
         room = min(wanted, (len(data) - position) // width + 1)
         label, weight = np.empty(room, np.float64), np.empty(room, np.float64)
         dense = np.empty((room, len(self.columns.dense)), np.float32)
@@ -108,8 +119,16 @@ class TextLayout:
         def quote(row: int, column: int, index: int) -> str:
             return repr(self._cell(data, offsets[row], column)[:_SHOWN_CHARACTERS])
 
+        rows = RawRows(label, weight, dense, tokens.ravel(), lengths)
+        rows = rows.first(count, count * num_sparse)
+        if self.refuses_either_mark and _has_fraction(rows.dense):
+            cells = self._cells(data, offsets[:count], self.columns.dense)
+            are_either = pc.match_substring_regex(cells, f"^{EITHER.pattern}$")
+            rows.dense[np.reshape(are_either, rows.dense.shape)] = NOT_A_NUMBER
+        if self.constants:
+            self._fill_constants(rows)
         lines = Unchecked(
-            RawRows(label, weight, dense, tokens.ravel(), lengths).first(count, count * num_sparse),
+            self._with_bags(rows, data, offsets[:count]) if self.bag_sizes else rows,
             first_line,
             offsets[:count],
             quote,
@@ -120,9 +139,32 @@ class TextLayout:
         )
         return lines, position
 
+    def _fill_constants(self, rows: RawRows) -> None:
+        columns, tokens = self.columns, rows.tokens.reshape(rows.lengths.shape)
+        for at, constant in enumerate(self.constants, self.width):
+            cell = pa.array([constant], pa.large_binary())
+            number, is_no_number = to_numbers(cell)
+            if at in columns.sparse:
+                tokens[:, columns.sparse.index(at)] = to_tokens(cell, self.encoded, self.rule)
+            elif at in columns.dense:
+                value = NOT_A_NUMBER if len(is_no_number) else number
+                rows.dense[:, columns.dense.index(at)] = value
+            elif at == columns.label:
+                rows.label[:] = to_labels(cell)
+            elif at == columns.weight:
+                rows.weight[:] = number
+
+    def _with_bags(self, rows: RawRows, data: np.ndarray, offsets: np.ndarray) -> RawRows:
+        """The kernel makes one token of a cell, so Arrow cuts the sparse ones anew."""
+        separator = self.columns.spelling.bag_separator
+        assert separator is not None
+        pieces, counts = split_bags(self._cells(data, offsets, self.columns.sparse), separator)
+        lengths = counts.astype(np.int32).reshape(rows.lengths.shape)
+        return replace(rows, tokens=to_tokens(pieces, self.encoded, self.rule), lengths=lengths)
+
     def _is_cut_short(self, data: np.ndarray, offset: int) -> bool:
         """Whether the line's last token alone is shorter than Criteo's eight digits."""
-        last = len(self.columns.names) - 1
+        last = self.width - 1
         if self.encoded or last not in self.columns.sparse:
             return False
         others = (self._cell(data, offset, at) for at in self.columns.sparse if at != last)
@@ -130,12 +172,23 @@ class TextLayout:
         return is_short and {len(cell) for cell in others if cell} == {8}
 
     def _cell(self, data: np.ndarray, offset: int, column: int) -> str:
-        text, _ = column_text(data, np.array([offset]), column, ord(self.delimiter))
-        return str(text.tobytes(), errors="replace")
+        return str(self._cells(data, np.array([offset]), [column])[0].as_py(), errors="replace")
+
+    def _cells(self, data: np.ndarray, offsets: np.ndarray, columns: Sequence[int]) -> pa.Array:
+        """Row after row."""
+        wanted = np.array(columns, np.int64)
+        text, edges = cell_texts(data, offsets, wanted, ord(self.delimiter), self.width)
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
+        cells = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers)
+        if wanted.max() < self.width:
+            return cells
+        own = np.arange(len(cells)).reshape(len(offsets), len(wanted))
+        places = np.where(wanted < self.width, own, len(cells) + wanted - self.width)
+        return pa.concat_arrays([cells, pa.array(self.constants, cells.type)]).take(places.ravel())
 
     @functools.cached_property
     def _check(self) -> RowCheck:
-        return RowCheck(self.columns, self.encoded, self.id_limits)
+        return RowCheck(self.columns, self.encoded, self.id_limits, self.bag_sizes)
 
     @functools.cached_property
     def _plan(self) -> tuple[object, ...]:
@@ -151,14 +204,28 @@ class TextLayout:
             for slot, position in enumerate(positions):
                 if position is not None:
                     roles[position], slots[position] = role, slot
-        by_role = (
-            NO_COLUMN if columns.label is None else columns.label,
-            NO_COLUMN if columns.weight is None else columns.weight,
-            np.array(columns.dense, np.int64),
-            np.array(columns.sparse, np.int64),
+        width = self.width
+        label, weight = (
+            NO_COLUMN if at is None or at >= width else at for at in (columns.label, columns.weight)
         )
-        reading = reading_of(self.encoded, self.rule)
-        return ord(self.delimiter), ord(self.decimal_point), reading, roles, slots, by_role
+        # Any cell can stand in for a constant, which is filled in later.
+        dense, sparse = (
+            np.array(kind, np.int64) % width for kind in (columns.dense, columns.sparse)
+        )
+        return (
+            ord(self.delimiter),
+            ord(self.decimal_point),
+            ord(self.group_mark) if self.group_mark else NO_MARK,
+            reading_of(self.encoded, self.rule),
+            roles[:width],
+            slots[:width],
+            (label, weight, dense, sparse),
+        )
+
+
+def _has_fraction(values: np.ndarray) -> bool:
+    with np.errstate(invalid="ignore"):  # an undecoded row holds any bits
+        return bool((values > np.floor(values)).any())
 
 
 def _with_last_newline(data: np.ndarray) -> np.ndarray:

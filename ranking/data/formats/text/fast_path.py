@@ -16,7 +16,13 @@ from ranking.core.kernels.intrinsics import (
     lowest_one,
 )
 from ranking.core.kernels.jit import kernel
-from ranking.data.formats.cells import IDS, is_spreadsheet_number, parse_number, parse_sparse
+from ranking.data.formats.cells import (
+    IDS,
+    is_spreadsheet_number,
+    parse_label,
+    parse_number,
+    parse_sparse,
+)
 from ranking.data.formats.row_check import NOT_A_NUMBER
 from ranking.data.formats.text.digits import NOT_DIGITS, decimal_value, fixed_point_value, hex_value
 from ranking.data.formats.text.splitting import find_cell
@@ -142,9 +148,11 @@ def _short_decimals(
 
 
 @kernel(_nrt=False)
-def _number(data: np.ndarray, start: int, delimiter: int, point: int) -> tuple[bool, float]:
-    start, stop, _ = find_cell(data, start, delimiter)
-    return parse_number(data, start, stop, point)
+def _number(
+    data: np.ndarray, start: int, delimiter: int, point: int, group: int
+) -> tuple[bool, float]:
+    start, stop, _ = find_cell(data, start, delimiter, start)
+    return parse_number(data, start, stop, point, group)
 
 
 @kernel(_nrt=False)
@@ -154,13 +162,14 @@ def _other_numbers(
     columns: np.ndarray,
     delimiter: int,
     point: int,
+    group: int,
     out: np.ndarray,
 ) -> None:
     for line in range(len(starts)):
         for slot in range(len(columns)):
             cell, column = np.uintp(line * len(columns) + slot), columns[slot]
             if out[cell] == _UNPARSED:
-                is_number, number = _number(data, starts[line, column], delimiter, point)
+                is_number, number = _number(data, starts[line, column], delimiter, point, group)
                 out[cell] = np.float32(number) if is_number else NOT_A_NUMBER
 
 
@@ -178,7 +187,8 @@ def _other_tokens(
         for slot in range(len(columns)):
             cell = np.uintp(line * len(columns) + slot)
             if out[cell] == NOT_DIGITS:
-                start, stop, _ = find_cell(data, starts[line, columns[slot]], delimiter)
+                start = starts[line, columns[slot]]
+                start, stop, _ = find_cell(data, start, delimiter, start)
                 out[cell] = parse_sparse(data, start, stop, reading)
                 if is_spreadsheet_number(data, start, stop):
                     rewritten[line] += 1
@@ -190,6 +200,7 @@ def decode_tile(
     position: int,
     delimiter: int,
     point: int,
+    group: int,
     reading: int,
     columns: tuple[int, int, np.ndarray, np.ndarray],
     room: tuple[np.ndarray, np.ndarray, np.ndarray],
@@ -216,15 +227,16 @@ def decode_tile(
             if stop == start + 1 and _ZERO <= data[start] <= _NINE:
                 label[line] = data[start] - _ZERO
             else:
-                label[line] = _number(data, start, delimiter, point)[1]
+                start, stop, _ = find_cell(data, start, delimiter, start)
+                label[line] = parse_label(data, start, stop, point)
         if weight_column != NO_COLUMN:
-            weight[line] = _number(data, starts[line, weight_column], delimiter, point)[1]
+            weight[line] = _number(data, starts[line, weight_column], delimiter, point, group)[1]
 
     cells = _gather(data, starts, dense_columns, words, sizes)
     if encoded or _short_integers(words, sizes, dense[:cells]):
         _gather(data[WORD_BYTES:], starts, dense_columns, seconds, sizes)
         if _short_decimals(words, seconds, sizes, point, dense[:cells]):
-            _other_numbers(data, starts, dense_columns, delimiter, point, dense)
+            _other_numbers(data, starts, dense_columns, delimiter, point, group, dense)
     cells = _gather(data, starts, sparse_columns, words, sizes)
     if _short_tokens(words, sizes, encoded, tokens[:cells]):
         _other_tokens(data, starts, sparse_columns, delimiter, reading, tokens, rewritten)

@@ -5,16 +5,22 @@ import numpy as np
 from ranking.core.kernels.jit import kernel
 from ranking.data.formats.cells import trimmed
 
+MAX_LINE_BYTES = 1 << 20
+UNFINISHED = -1
+
 NEWLINE, _RETURN, _SPACE, _QUOTE = b'\n\r "'
 
 
 @kernel(_nrt=False)
-def find_cell(data: np.ndarray, start: int, delimiter: int) -> tuple[int, int, int]:
-    """The bounds of a cell's text, without quotes and spaces, and the position of its end mark."""
+def find_cell(data: np.ndarray, start: int, delimiter: int, row_end: int) -> tuple[int, int, int]:
+    """The bounds of a cell's text, without quotes and spaces, and the position of its end mark.
+
+    A newline before `row_end` belongs to the cell.
+    """
     while data[start] == _SPACE and delimiter != _SPACE:
         start += 1
     end, quoted = start, False
-    while data[end] != NEWLINE and (quoted or data[end] != delimiter):
+    while (data[end] != NEWLINE or end < row_end) and (quoted or data[end] != delimiter):
         if data[end] == _QUOTE and data[start] == _QUOTE:
             quoted = not quoted
         end += 1
@@ -24,6 +30,52 @@ def find_cell(data: np.ndarray, start: int, delimiter: int) -> tuple[int, int, i
     if stop - start >= 2 and data[start] == _QUOTE and data[stop - 1] == _QUOTE:
         start, stop = trimmed(data, start + 1, stop - 1)
     return start, stop, end
+
+
+@kernel(_nrt=False)
+def find_row_end(data: np.ndarray, start: int, delimiter: int, width: int) -> tuple[int, int]:
+    """The newline that ends a row, and the number of those that quotes hold before it.
+
+    Quotes hold line breaks only in a row that is sound in all else, so that a stray quote spoils
+    its own line and no other. Where the data ends too soon to tell, the number is UNFINISHED.
+    """
+    line_end = start
+    while data[line_end] != NEWLINE:
+        line_end += 1
+    cells, breaks, position, last = 0, 0, start, min(len(data), start + MAX_LINE_BYTES)
+    while cells < width and position < last:
+        while data[position] == _SPACE and delimiter != _SPACE:
+            position += 1
+        is_quoted = data[position] == _QUOTE
+        while data[position] == _QUOTE:  # again after a doubled one
+            position += 1
+            while position < last and data[position] != _QUOTE:
+                breaks += data[position] == NEWLINE
+                position += 1
+            if position >= last:
+                return line_end, UNFINISHED if last < start + MAX_LINE_BYTES else 0
+            position += 1
+        while data[position] != NEWLINE and data[position] != delimiter:
+            if is_quoted and data[position] != _SPACE and data[position] != _RETURN:
+                return line_end, 0
+            position += 1
+        cells += 1
+        if data[position] == NEWLINE:
+            return (position, breaks) if cells == width else (line_end, 0)
+        position += 1
+    return line_end, 0
+
+
+@kernel(_nrt=False)
+def whole_rows(data: np.ndarray, delimiter: int, width: int) -> int:
+    """Where the first row starts whose quotes may close in data that is still to come."""
+    position = 0
+    while position < len(data):
+        end, breaks = find_row_end(data, position, delimiter, width)
+        if breaks == UNFINISHED:
+            break
+        position = end + 1
+    return position
 
 
 @kernel(_nrt=False)
@@ -38,25 +90,31 @@ def is_blank(data: np.ndarray, start: int, delimiter: int) -> bool:
 
 
 @kernel()
-def column_text(
-    data: np.ndarray, line_starts: np.ndarray, column: int, delimiter: int
+def cell_texts(
+    data: np.ndarray, row_starts: np.ndarray, columns: np.ndarray, delimiter: int, width: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One cell of each line, end to end and unquoted, and their edges."""
-    text, edges = np.empty(len(data), np.uint8), np.zeros(len(line_starts) + 1, np.int64)
-    size = 0
-    for line in range(len(line_starts)):
-        begin = line_starts[line]
-        start, stop, end = find_cell(data, begin, delimiter)
-        for _ in range(column):
-            if data[end] != NEWLINE:
-                begin = end + 1
-                start, stop, end = find_cell(data, begin, delimiter)
-        while data[begin] == _SPACE:
-            begin += 1
-        is_quoted = begin < start
-        while start < stop:
-            text[size] = data[start]
-            size += 1
-            start += 2 if is_quoted and data[start] == data[start + 1] == _QUOTE else 1
-        edges[line + 1] = size
+    """These distinct columns' cells, row after row, end to end and unquoted, and their edges.
+
+    A cell that a row lacks is empty.
+    """
+    text = np.empty(len(data), np.uint8)
+    edges = np.zeros(len(row_starts) * len(columns) + 1, np.int64)
+    bounds, size = np.empty((width, 3), np.int64), 0
+    for row in range(len(row_starts)):
+        begin, cells = row_starts[row], 0
+        row_end, _ = find_row_end(data, begin, delimiter, width)
+        while cells < width and begin <= row_end:
+            start, stop, end = find_cell(data, begin, delimiter, row_end)
+            while begin < start and data[begin] == _SPACE:
+                begin += 1
+            bounds[cells, 0], bounds[cells, 1], bounds[cells, 2] = start, stop, begin < start
+            begin, cells = end + 1, cells + 1
+        for slot in range(len(columns)):
+            if columns[slot] < cells:
+                start, stop, is_quoted = bounds[columns[slot]]
+                while start < stop:
+                    text[size] = data[start]
+                    size += 1
+                    start += 2 if is_quoted and data[start] == data[start + 1] == _QUOTE else 1
+            edges[row * len(columns) + slot + 1] = size
     return text[:size], edges

@@ -1,5 +1,6 @@
 """Works out a TFRecord file's features from its first records."""
 
+import re
 import tempfile
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -9,14 +10,17 @@ import numpy as np
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
 from ranking.core.system.storage import Location
-from ranking.data.formats.arrow_cells import text_buffers
+from ranking.data.formats.arrow_cells import spelled, spelling_of, text_buffers
+from ranking.data.formats.columns.labels import with_spelling
 from ranking.data.formats.columns.list_columns import columns_with_lists
 from ranking.data.formats.columns.matching import unmentioned
 from ranking.data.formats.columns.roles import ColumnChoice, Columns, LayoutError
+from ranking.data.formats.columns.survey import Survey
+from ranking.data.formats.columns.text_bags import bag_doubt, bag_tokens
 from ranking.data.formats.columns.tokens_or_ids import appearance_of, holds_ids
 from ranking.data.formats.compression.content import Content
 from ranking.data.formats.compression.packing import HEAD_BYTES
-from ranking.data.formats.feature_spec import BYTES
+from ranking.data.formats.feature_spec import BYTES, KIND_NAMES
 from ranking.data.formats.reader import Detected, ReadSettings
 from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.records import FramingError
@@ -30,7 +34,7 @@ from ranking.data.formats.tfrecord.row_records import TFRecordLayout
 WRONG_START = "it does not start with a TFRecord, or that record is damaged"
 
 _SEARCHED_BYTES = 32 << 20  # for a feature that the first records lack
-_SAMPLED_CELLS = 128
+_SAMPLED_CELLS, _SAMPLED_VALUES = 128, 512
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class _Sample:
         for kind in np.unique(kinds[records]).tolist():
             firsts = offsets_of(np.where(kinds == kind, counts, 0))[records[kinds[records] == kind]]
             cells += self.examples.column(column, kind).take(firsts).to_pylist()
-        return list(map(_as_text, cells))
+        return list(map(spelling_of, cells))
 
     @property
     def has_bytes(self) -> bool:
@@ -90,6 +94,25 @@ def recognizes(head: bytes) -> bool:
     return bool(framing.starts_with_record(head))
 
 
+def survey(content: Content, head: bytes, settings: ReadSettings) -> Survey:
+    examples = _first_examples(_with_first_record(content, head), settings)
+    counts = examples.counts[examples.codes == GOOD]
+    usual = np.median(counts, axis=0)
+    rows_per_record = int(usual[usual >= 1].min(initial=counts.max(initial=1)))
+    order = sorted(range(len(examples.names)), key=lambda at: _natural(examples.names[at]))
+    return Survey(
+        [examples.names[at] for at in order],
+        [_values(examples, at) for at in order],
+        [(counts[:, at] // rows_per_record).tolist() for at in order],
+        is_ordered=False,
+    )
+
+
+def _natural(name: str) -> list[int | str]:
+    """Puts C10 after C9. The order in a record differs from writer to writer."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
+
+
 def open_file(content: Content, head: bytes, settings: ReadSettings) -> RecordFile:
     choice, sample = settings.columns, _find_sample(content, head, settings)
     columns, rows, packed = sample.columns, sample.rows_per_record(choice), sample.has_packed_ids()
@@ -99,11 +122,17 @@ def open_file(content: Content, head: bytes, settings: ReadSettings) -> RecordFi
         if specs
         else sample.has_bytes
     )
-    cells = [] if packed else list(map(sample.cells, columns.sparse))
-    appearance = appearance_of(cells, "bytes" if has_bytes and not packed else "numbers")
+    labels = [] if columns.label is None else _values(sample.examples, columns.label)
+    columns = with_spelling(columns, labels, choice)
+    separator = columns.spelling.bag_separator
+    cells = [[] if packed else sample.cells(at) for at in columns.sparse]
+    tokens = [bag_tokens(feature, separator) for feature in cells]
+    appearance = appearance_of(tokens, "bytes" if has_bytes and not packed else "numbers")
     encoded = holds_ids(settings.encoded, appearance)
     details = (f"{rows:,} rows to a record" if rows > 1 else "", str(content.packing))
-    detected = Detected("tfrecord", ", ".join(filter(None, details)), columns, encoded, appearance)
+    doubts = tuple(filter(None, [bag_doubt(columns, cells)]))
+    described = ", ".join(filter(None, details))
+    detected = Detected("tfrecord", described, columns, encoded, appearance, doubts)
     is_batched = rows > 1 or packed
     bag_sizes = required_bag_sizes(settings, sample.usual_bag_sizes(rows, packed))
     if not is_batched and len(columns.sparse) < choice.num_sparse:
@@ -117,24 +146,26 @@ def open_file(content: Content, head: bytes, settings: ReadSettings) -> RecordFi
     return RecordFile(content, TFRecordLayout(table, used_specs), detected)
 
 
-def _as_text(value: bytes | int | float) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return f"{value:.9g}" if isinstance(value, float) else str(value)
+def _values(examples: Examples, column: int) -> list[str]:
+    """A feature's first values of each kind, as text."""
+    arrays = (examples.column(column, kind)[:_SAMPLED_VALUES] for kind in KIND_NAMES)
+    return [value for array in arrays for value in spelled(array)]
 
 
 def _find_sample(content: Content, head: bytes, settings: ReadSettings) -> _Sample:
+    is_whole = len(head) < HEAD_BYTES
+    head = _with_first_record(content, head)
     with suppress(LayoutError):
         return _sample(head, settings)
-    if len(head) == HEAD_BYTES:
-        first_record = int.from_bytes(head[:8], "little") + framing.HEADER_BYTES
-        size = min(first_record, framing.MAX_RECORD_BYTES) + HEAD_BYTES
-        if size > 2 * HEAD_BYTES - framing.FOOTER_BYTES:
-            head = _longer_head(content, size)
-            with suppress(LayoutError):
-                return _sample(head, settings)
-        head = _longer_head(content, max(size, _SEARCHED_BYTES))
+    if not is_whole:
+        head = _longer_head(content, max(len(head), _SEARCHED_BYTES))
     return _sample(head, settings, is_last_look=True)
+
+
+def _with_first_record(content: Content, head: bytes) -> bytes:
+    size = min(int.from_bytes(head[:8], "little"), framing.MAX_RECORD_BYTES) + framing.HEADER_BYTES
+    is_beyond = len(head) == HEAD_BYTES and size + framing.FOOTER_BYTES > HEAD_BYTES
+    return _longer_head(content, size + HEAD_BYTES) if is_beyond else head
 
 
 def _longer_head(content: Content, size: int) -> bytes:
@@ -152,6 +183,13 @@ def _longer_head(content: Content, size: int) -> bytes:
 
 
 def _sample(head: bytes, settings: ReadSettings, is_last_look: bool = False) -> _Sample:
+    examples = _first_examples(head, settings, is_last_look)
+    longest = examples.counts.max(axis=0).tolist()
+    columns = columns_with_lists(examples.names, longest, settings.columns, ordered=False)
+    return _Sample(examples, columns)
+
+
+def _first_examples(head: bytes, settings: ReadSettings, is_last_look: bool = False) -> Examples:
     try:
         data = np.frombuffer(head, np.uint8, framing.whole_records(head))
     except FramingError as error:
@@ -166,5 +204,4 @@ def _sample(head: bytes, settings: ReadSettings, is_last_look: bool = False) -> 
     examples = decode_examples(data, offsets, names)
     if not (examples.codes == GOOD).any():
         raise LayoutError(f"record 1 at byte 0: {examples.fault(0)}")
-    longest = examples.counts.max(axis=0).tolist()
-    return _Sample(examples, columns_with_lists(names, longest, settings.columns, ordered=False))
+    return examples

@@ -54,6 +54,9 @@ class TFRecordLayout:
 
     def _decode_uniform(self, data: np.ndarray, offsets: np.ndarray, skip: int) -> Decoded | None:
         """None unless all the records are good, and shaped like the first."""
+        columns = self.table.columns
+        if columns.spelling.click is not None or columns.dense_widths:
+            return None
         first = decode_examples(data, offsets[:2], self.table.names)
         if len(offsets) == 1 or first.are_faulty(self.specs)[0]:
             return None

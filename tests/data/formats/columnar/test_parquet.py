@@ -132,8 +132,9 @@ def test_columns_named_in_the_config(tmp_path):
     assert (rows.label.tolist(), rows.weight.tolist()) == ([1, 0], [0.5, 2])
     assert rows.dense.tolist() == [[3], [4]]
     assert bags_of(rows) == [[[12, 13], [10]], [[], [11]]]
+    assert read(path, settings).dense.tolist() == [[3], [4]]
     with pytest.raises(DataError, match=r"Set features\.num_dense=1"):
-        read(path, settings)
+        read(path, settings | {"features.num_dense": 2})
     with pytest.raises(DataError, match="when is of the type timestamp"):
         read(path, settings | {"features.num_dense": 1, "data.dense_columns": ["when"]})
 

@@ -187,11 +187,11 @@ def test_tokens_that_a_spreadsheet_rewrote_get_one_warning(tmp_path):
     assert "spreadsheet" in warning
 
 
-def test_points_that_may_group_thousands_get_a_warning(tmp_path):
+def test_points_that_may_group_thousands_are_not_guessed_at(tmp_path):
     grouped = cells(lambda cell: cell and f"{int(cell) % 10**6:,}".replace(",", "."), range(1, 14))
     (tmp_path / "a.csv").write_text(csv(grouped, ";"))
-    (warning,) = scan_warnings(scan_of(tmp_path / "a.csv"))
-    assert "groups thousands" in warning
+    with pytest.raises(DataError, match=r"thousands or fractions.*data\.decimal_mark=','"):
+        scan_of(tmp_path / "a.csv")
     (tmp_path / "b.csv").write_text(csv(cells(lambda c: c and f"{int(c) / 7:.3f}", range(1, 14))))
     assert scan_warnings(scan_of(tmp_path / "b.csv")) == []
 

@@ -205,12 +205,16 @@ def test_an_endless_line_is_refused_without_reading_it_all(tmp_path):
 
 @pytest.mark.parametrize("content", ["", "\n\n", logs.as_text([logs.header()])])
 def test_an_empty_file_is_refused_or_passed_over(tmp_path, content):
-    (tmp_path / "part-0").write_text(content)
+    (tmp_path / "day_0").write_text(content)
     rows = logs.encoded_rows(5)
-    logs.write_tsv(tmp_path / "part-1", rows)
-    with pytest.raises(DataError, match="part-0: the file is empty"):
+    logs.write_tsv(tmp_path / "day_1", rows)
+    with pytest.raises(DataError, match="day_0: the file is empty"):
         source_of(tmp_path)
     assert_rows(read_all(tmp_path, SKIP), rows, encoded=True)
+    for name in ("part-00000-c000.csv", "000000_0"):  # of a task that had no rows
+        (tmp_path / "day_0").unlink(missing_ok=True)
+        (tmp_path / name).write_text(content)
+        assert_rows(read_all(tmp_path), rows, encoded=True)
 
 
 def test_files_come_in_natural_order_and_markers_are_passed_over(tmp_path):

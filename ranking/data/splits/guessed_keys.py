@@ -1,0 +1,125 @@
+"""Column keys that would train on a table whose columns are not Criteo's, for `inspect`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ranking.core.config.settings import DataConfig, FeaturesConfig
+from ranking.core.system.storage import Location
+from ranking.data.formats.cells import MISSING_SPELLINGS
+from ranking.data.formats.columns.labels import known_pair, label_values
+from ranking.data.formats.columns.list_columns import columns_with_lists
+from ranking.data.formats.columns.roles import (
+    ColumnChoice,
+    Columns,
+    LayoutError,
+    are_named,
+    is_dense_name,
+    is_known_name,
+    is_label_name,
+    named_roles,
+)
+from ranking.data.formats.columns.survey import Survey
+from ranking.data.formats.columns.text_bags import likely_separator
+from ranking.data.splits.file_columns import first_survey
+from ranking.data.splits.raw_files import read_settings
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(ids?|zip|code|key|hash))$|[a-z](Id|ID)$")
+_WHOLE = re.compile(r"[-+]?\d+([.,]0+)?|\d\.\d+E\d+")
+_NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+(e[-+]\d+)?|\d{1,3}([.,]\d{3})+([.,]\d+)?|\d\.\d+E\d+|inf)")
+_MOST_CATEGORIES = 16  # a column of whole numbers with more values counts something,
+_LARGEST_LEAST_COUNT = 999  # unless all of them are large, as codes are
+
+
+def guessed_keys(
+    data: DataConfig, features: FeaturesConfig, files: Sequence[Location]
+) -> dict[str, Any]:
+    """Fields of `data`. There are none if the table fits, or the keys have chosen features."""
+    has_counts = features.is_set("num_dense") or features.is_set("num_sparse")
+    if has_counts or data.dense_columns is not None or data.sparse_columns is not None:
+        return {}
+    settings = read_settings(data, features)
+    choice, (_, survey) = settings.columns, first_survey(files, settings)
+    if survey is None or not _needs_keys(survey, choice):
+        return {}
+    keys = {} if choice.label is not None else _label_key(survey)
+    label = keys.get("label_column", choice.label)
+    try:
+        found = named_roles(survey.names, replace(choice, label=label, dense=(), sparse=()))
+    except LayoutError:
+        return {}  # the scan says what is wrong
+    if found.label is not None and data.positive_label is None:
+        values = label_values(survey.cells[found.label] or ())
+        if len(values) == 2 and not known_pair(values):
+            keys["positive_label"] = list(values)[-1]  # clicks are the rarer
+    return keys | _feature_keys(survey, found, data, features)
+
+
+def _needs_keys(survey: Survey, choice: ColumnChoice) -> bool:
+    if survey.is_ordered and not are_named(survey.names, choice):
+        return False
+    try:
+        columns_with_lists(survey.names, survey.longest, choice, ordered=survey.is_ordered)
+    except LayoutError:
+        return True
+    return False
+
+
+def _label_key(survey: Survey) -> dict[str, Any]:
+    """Of the columns with a label's name, or else of those with two values, the likeliest."""
+    named = [name for name in survey.names if is_label_name(name)]
+    if len(named) == 1:
+        return {}
+    values = {
+        name: label_values(cells)
+        for name, cells, longest in zip(survey.names, survey.cells, survey.longest, strict=True)
+        if name and cells and longest == 1 and not is_known_name(name)
+    }
+    two_valued = [name for name in values if len(values[name]) == 2]
+    candidates = named or sorted(two_valued, key=lambda name: not known_pair(values[name]))
+    return {"label_column": candidates[0]} if candidates else {}
+
+
+def _feature_keys(
+    survey: Survey, found: Columns, data: DataConfig, features: FeaturesConfig
+) -> dict[str, Any]:
+    # Another outcome, such as a second label, would give the click away.
+    cells = {
+        at: [cell for cell in first if cell.lower() not in MISSING_SPELLINGS]
+        for at in found.without_role
+        if (first := survey.cells[at]) is not None and not is_label_name(survey.names[at])
+    }
+    dense = [at for at in cells if _is_dense(survey.names[at], cells[at], survey.counts[at])]
+    if len(dense) == len(cells) > 0:  # a model needs one sparse feature
+        dense.remove(min(dense, key=lambda at: (survey.longest[at], len(set(cells[at])))))
+    sparse = [at for at in cells if at not in dense]
+
+    keys: dict[str, Any] = {}
+    by_name = [at for at in found.without_role if is_dense_name(survey.names[at])]
+    if dense != by_name or max(survey.longest) > 1:
+        keys["dense_columns"] = found.names_of(dense)
+    is_rest = len(cells) == len(found.without_role)
+    keys["sparse_columns"] = "rest" if is_rest else found.names_of(sparse)
+    separators = filter(None, (likely_separator(cells[at]) for at in sparse))
+    if data.bag_separator is None and (separator := next(separators, None)):
+        keys["bag_separator"] = separator
+    tokens = [cell for at in sparse for cell in cells[at]]
+    if data.encoded == "auto" and all(map(_WHOLE.fullmatch, tokens)):
+        numbers = (float(cell.replace(",", ".")) for cell in tokens)
+        if not all(-1 <= number < features.max_vocab_size for number in numbers):
+            keys["encoded"] = False  # they are no rows of a table
+    return keys
+
+
+def _is_dense(name: str, cells: Sequence[str], counts: Sequence[int]) -> bool:
+    sizes = set(counts) - {0}
+    if len(sizes) > 1 or not all(map(_NUMBER.fullmatch, cells)):
+        return False
+    if is_known_name(name):
+        return is_dense_name(name)
+    if not all(map(_WHOLE.fullmatch, cells)):
+        return True
+    if max(sizes, default=1) > 1 or _ID_NAME.search(name) or len(set(cells)) <= _MOST_CATEGORIES:
+        return False
+    return min(float(cell.replace(",", ".")) for cell in cells) <= _LARGEST_LEAST_COUNT
