@@ -2,7 +2,8 @@
 
 import re
 
-_URI = re.compile(r"""\w://[^\s'"]+""")
+# A path may hold spaces, so options are looked for beyond them.
+_URI = re.compile(r"""\w://[^\s'"]+( [^'"\n?:]*\?\w+=[^\s'"]*)?""")
 _PASSWORD = re.compile(r"://[^/:@]*:[^@?]*@")
 _SECRET_OPTION = re.compile(
     r"(?<=[?&])(\w*(secret|token|password|key)\w*|sig)=[^&]*&?", re.IGNORECASE

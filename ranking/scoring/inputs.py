@@ -12,7 +12,7 @@ from ranking.data.encoding.differences import encoding_differences
 from ranking.data.encoding.same_kind import position_warnings
 from ranking.data.encoding.token_rule import rule_to_read_by
 from ranking.data.loading.split import Split
-from ranking.data.prepared.reading import find_input, scan_of_shards
+from ranking.data.prepared.reading import Input, scan_of_shards
 from ranking.data.scan.paths import PathsLike, matching_files
 from ranking.data.scan.scan import Scan, cache_location
 from ranking.data.sources import first_rows
@@ -38,7 +38,10 @@ class ScoringInput:
 def open_rows(
     run: TrainedRun, paths: PathsLike, data: InputConfig, status: Status, *, needs_label: bool
 ) -> ScoringInput:
-    files, shards = find_input(paths, "input", ["eval" if needs_label else "test"], data.cache_dir)
+    given, splits = Input.find(paths, "input", data.cache_dir), ["eval"]
+    if not needs_label:  # each row of a plain folder gets a prediction
+        splits = ["test"] if given.is_archive or given.shards else ["train", "eval"]
+    files, shards = given.standing_for(splits)
     cache = cache_location(data.cache_dir)
     notices = []
     if shards:

@@ -95,8 +95,9 @@ def parse_token(cell, encoded):
     if match := re.fullmatch(r"(-?[0-9]*)[.,]0+", cell):
         cell = match[1] or cell
     cell = {"true": "1", "false": "0"}.get(cell.lower(), cell)
-    number = re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?", cell)
-    if number and not re.fullmatch("[-+]?[0-9]+[eE][0-9]+", cell):
+    number = re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", cell)
+    is_in_range = number and abs(int((number[2] or "e0")[1:])) <= 400
+    if is_in_range and not re.fullmatch("[-+]?[0-9]+[eE][0-9]+", cell):
         cell = f"{Decimal(cell).normalize(Context(prec=99)):f}" if Decimal(cell) else "0"
     if cell.lower() in MISSING_WORDS or cell == "-1":
         return -1

@@ -1,6 +1,6 @@
 """Finds prepared shards behind a path, and opens them with the scan that they carry."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 
@@ -109,6 +109,19 @@ class Input:
         To ask for "train" among others is to ask for all, and so is a glob, except in training.
         """
         return self._with_shards([f for p in self.paths for f in p.standing_for(splits, self.key)])
+
+    @property
+    def is_archive(self) -> bool:
+        files = (file for path in self.paths for own in path.by_split.values() for file in own)
+        return all(file.stored_in is not file for file in files)
+
+    def for_training(self, trained_before: Collection[str]) -> tuple[list[Location], list[Shard]]:
+        """A resumed run keeps the files that it had, whatever their names say."""
+        files, shards = self.standing_for(["train"])
+        if shards or not trained_before:
+            return files, shards
+        every, chosen = self.standing_for(["train", "eval"])[0], set(files)
+        return [file for file in every if file in chosen or str(file) in trained_before], []
 
     def held_out(self, split: str, but: list[Location]) -> tuple[list[Location], list[Shard]]:
         """Those of that split, if any, `but` for the files that have another use."""

@@ -21,11 +21,14 @@ def by_split(files: Sequence[Location]) -> dict[str, list[Location]]:
     """Such as train.csv, val_data.bin or test/part-0.parquet. All others count as "train".
 
     Only what tells the files apart counts, so files that are all called test are all "train".
+    Outside an archive, none is held out unless some file is named for training.
     """
     words = [_words(file) for file in files]
     shared = len(list(takewhile(lambda nth: len(set(nth)) == 1, zip(*words, strict=False))))
     named = [_split_in(each[shared:]) for each in words]
-    if "train" not in named:  # then ab_test.csv is more likely just another log
+    if "train" not in named:  # then test.csv may be just another log, and ab_test.csv surely is
+        if all(file.stored_in is file for file in files):
+            return {"train": list(files)}
         named = [_split_in(each[shared : shared + 1]) for each in words]
     splits: dict[str, list[Location]] = {}
     for file, split in zip(files, named, strict=True):

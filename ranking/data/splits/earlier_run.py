@@ -11,7 +11,7 @@ from ranking.data.encoding.encoding import Encoding, completed
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columns.roles import Columns
 from ranking.data.scan.scan import Scan
-from ranking.data.splits.stored_run import encoding_of
+from ranking.data.splits.stored_run import encoding_of, scan_reports
 
 
 @dataclass(frozen=True)
@@ -22,23 +22,26 @@ class EarlierRun:
     encoded: bool | None = None
     keeps_ids: bool = False  # as table rows, however they are numbered
     columns: Columns | None = None  # for their names, should the files now have none
+    training_files: frozenset[str] = frozenset()  # of the run that is resumed
     # Of `init_from`, whose weights mean nothing under another hash size or vocabulary.
     weights: Checkpoint | None = None
     encoding: Encoding | None = None
 
     @staticmethod
     def of(config: Config) -> "EarlierRun":
-        own = None
+        own, files = None, frozenset[str]()
         if config.resume and config.run_dir:
             own = Checkpoints(Location.of(config.run_dir) / "checkpoints").latest()
+        if own and (report := scan_reports(own.folder.parent.parent).get("train")):
+            files = frozenset(file["path"] for file in report["files"])
         if config.init_from is not None:
             # A run that has a checkpoint of its own no longer needs the other run.
             weights = own or Checkpoint.of_run(Location.of(config.init_from), "init_from")
-            return EarlierRun(weights=weights, encoding=encoding_of(weights))
+            return EarlierRun(training_files=files, weights=weights, encoding=encoding_of(weights))
         if own is None:
             return EarlierRun()
         same = EarlierRun.of_description(own.manifest["run"]["encoding"])
-        return replace(same, columns=encoding_of(own).origin.columns)
+        return replace(same, columns=encoding_of(own).origin.columns, training_files=files)
 
     @staticmethod
     def of_description(description: dict[str, Any]) -> "EarlierRun":

@@ -115,7 +115,7 @@ class _FileOpener:
         if any(suffix in str(data.train) for suffix in (".tar.", ".tgz")):
             self.status("Listing the archive")  # which the first time takes a pass through it
         given = Input.find(data.train or (), key, data.cache_dir)
-        files, shards = given.standing_for(["train"])
+        files, shards = given.for_training(self.earlier.training_files)
         eval_files, eval_shards = self._named(data.eval, "eval")
         test_files, test_shards = self._named(data.test, "test")
         is_training = key == "data.train"

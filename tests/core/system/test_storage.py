@@ -62,3 +62,9 @@ def test_the_authority_is_kept(monkeypatch, start, inner):
     opener = SimpleNamespace(from_uri=lambda uri: (None, inner + uri.removeprefix(start)))
     monkeypatch.setattr(storage.fs, "FileSystem", opener)
     assert str(Location.of(f"{start}/logs/a").parent / "b") == f"{start}/logs/b"
+
+
+def test_a_secret_after_a_path_with_spaces_is_left_out():
+    text = "cannot list s3://b/my logs/a b?region=x&secret_key=SECRET: is it there?"
+    assert "SECRET" not in redacted(text)
+    assert redacted(text).startswith("cannot list s3://b/my logs/a b?region=x")

@@ -60,7 +60,7 @@ def sizes(splits):
         ("train/ab_test_0.csv Test/ab_test_0.csv", "train test"),
         ("split=train/a split=test/a", "train test"),
         ("trainSet.csv testset.csv extra.csv", "train test train"),
-        ("day_0 day_1 test.csv", "train train test"),
+        ("day_0 day_1 test.csv", "train train train"),
         ("test_0.csv test_1.csv", "train train"),
         ("group=control/a group=test/a", "train train"),
         ("latest.csv contest.csv ab_test.csv values.csv", "train train train train"),
@@ -115,6 +115,15 @@ def test_what_is_scored_and_inspected(tmp_path, path, splits, names):
     write_archive(tmp_path / "a.zip", BARS)
     files, _ = find_input(tmp_path / path, "input", splits)
     assert [file.name for file in files] == [f"{name}.csv" for name in names.split()]
+
+
+def test_a_plain_folder_is_predicted_whole_and_a_resumed_run_keeps_its_files(tmp_path):
+    folder, run = saved(tmp_path / "bars", BARS, "folder"), tmp_path / "run"
+    first = train(run, TRAINING | {"data.train": sorted(folder.iterdir())})
+    resumed = train(run, TRAINING | {"data.train": folder, "resume": True, "trainer.epochs": 2})
+    assert (first["train"]["rows"], resumed["train"]["rows"]) == (630, 1260)
+    run_command("predict", f"model_dir={run}", f"input={folder}", f"output={tmp_path}/p.csv", HERE)
+    assert len((tmp_path / "p.csv").read_text().splitlines()) == 1 + len(ROWS)
 
 
 def test_refusals(tmp_path):
