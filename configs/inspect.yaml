@@ -14,7 +14,7 @@ schema_output: null
 hydra:
   help:
     template: |
-      Says what a data set is and whether it is sound.
+      Says what a data set is, whether it is sound, and which overrides would train on it.
 
         ranking inspect input=PATH              a file, folder, glob or list, in any format
           output=F.json                         also write the findings

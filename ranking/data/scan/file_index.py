@@ -253,8 +253,8 @@ def _bad_row(file: Location, place: str, fault: Fault, among: Decoded) -> DataEr
     rows = len(among.rows) + among.bad_rows
     if among.bad_rows >= max(_MANY_BAD_ROWS, _SHARE_OF_A_LAYOUT_FAULT * rows):
         remedy = (
-            f"Of the {rows:,} rows around it, {among.bad_rows:,} are bad, so the file is likely "
-            "not what the keys say. `ranking inspect` without keys prints some that fit it."
+            f"Of the {rows:,} rows around it, {among.bad_rows:,} are bad, so the cause is the "
+            "whole file's. Check how it was saved, and which columns the keys name."
         )
     return DataError(f"{file}, {place}: {fault.cause}.\n{fault.remedy or remedy}")
 

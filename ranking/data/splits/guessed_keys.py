@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ranking.core.config.settings import DataConfig, FeaturesConfig
 from ranking.core.system.storage import Location
-from ranking.data.formats.cells import MISSING_SPELLINGS
+from ranking.data.formats.cells import MISSING_SPELLINGS, parse_number
 from ranking.data.formats.columns.labels import known_pair, label_values
 from ranking.data.formats.columns.list_columns import columns_with_lists
 from ranking.data.formats.columns.roles import (
@@ -26,8 +28,7 @@ from ranking.data.splits.file_columns import first_survey
 from ranking.data.splits.raw_files import read_settings
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(ids?|zip|code|key|hash))$|[a-z](Id|ID)$")
-_WHOLE = re.compile(r"[-+]?\d+([.,]0+)?|\d\.\d+E\d+")
-_NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+(e[-+]\d+)?|\d{1,3}([.,]\d{3})+([.,]\d+)?|\d\.\d+E\d+|inf)")
+_SHARE_OF_NUMBERS = 0.98  # the other cells are then bad rows
 _MOST_CATEGORIES = 16  # a column of whole numbers with more values counts something,
 _LARGEST_LEAST_COUNT = 999  # unless all of them are large, as codes are
 
@@ -104,22 +105,29 @@ def _feature_keys(
     separators = filter(None, (likely_separator(cells[at]) for at in sparse))
     if data.bag_separator is None and (separator := next(separators, None)):
         keys["bag_separator"] = separator
-    tokens = [cell for at in sparse for cell in cells[at]]
-    if data.encoded == "auto" and all(map(_WHOLE.fullmatch, tokens)):
-        numbers = (float(cell.replace(",", ".")) for cell in tokens)
-        if not all(-1 <= number < features.max_vocab_size for number in numbers):
-            keys["encoded"] = False  # they are no rows of a table
+    numbers = _numbers([cell for at in sparse for cell in cells[at]])
+    are_rows = all(-1 <= number < features.max_vocab_size for number in numbers or ())
+    if data.encoded == "auto" and numbers and all(map(float.is_integer, numbers)) and not are_rows:
+        keys["encoded"] = False  # they would be taken for the rows of a table
     return keys
 
 
 def _is_dense(name: str, cells: Sequence[str], counts: Sequence[int]) -> bool:
-    sizes = set(counts) - {0}
-    if len(sizes) > 1 or not all(map(_NUMBER.fullmatch, cells)):
-        return False
-    if is_known_name(name):
-        return is_dense_name(name)
-    if not all(map(_WHOLE.fullmatch, cells)):
+    sizes, numbers = set(counts) - {0}, _numbers(cells)
+    if is_known_name(name) or len(sizes) > 1 or not numbers:
+        return is_dense_name(name) and len(sizes) <= 1
+    if not all(map(float.is_integer, numbers)):
         return True
-    if max(sizes, default=1) > 1 or _ID_NAME.search(name) or len(set(cells)) <= _MOST_CATEGORIES:
+    if max(sizes) > 1 or _ID_NAME.search(name) or len(set(numbers)) <= _MOST_CATEGORIES:
         return False
-    return min(float(cell.replace(",", ".")) for cell in cells) <= _LARGEST_LEAST_COUNT
+    return min(numbers) <= _LARGEST_LEAST_COUNT
+
+
+def _numbers(cells: Sequence[str]) -> list[float] | None:
+    """As the readers take them, with either decimal mark. None if more than a few are words."""
+    numbers = []
+    for cell in cells:
+        data = np.frombuffer(cell.encode(errors="replace"), np.uint8)
+        readings = (parse_number(data, 0, len(data), *marks) for marks in (b".,", b",."))
+        numbers += [number for is_number, number in readings if is_number][:1]
+    return numbers if len(numbers) >= _SHARE_OF_NUMBERS * len(cells) else None
