@@ -181,6 +181,11 @@ def test_ids_numbered_across_columns_take_one_row_each(tmp_path, is_interleaved)
     assert (earlier.encoding.vocabulary, max(earlier.encoding.vocab_sizes)) == (None, 500)
 
 
+def test_ids_numbered_across_columns_are_not_guessed_to_be_counts(tmp_path):
+    path = saved(numbered_across(is_interleaved=False), tmp_path / "a.csv")
+    assert overrides_of(path, tmp_path)[2:] == ["data.sparse_columns=rest"]
+
+
 def test_ids_of_large_tables_stay_as_they_are(tmp_path):
     frame = shop_frame(50).assign(
         **dict(zip(("C1", "C2"), np.random.default_rng(0).integers(0, 10**6, (2, 50)), strict=True))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ from ranking.data.formats.columns.text_bags import likely_separator
 from ranking.data.splits.file_columns import first_survey
 from ranking.data.splits.raw_files import read_settings
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(ids?|zip|code|key|hash))$|[a-z](Id|ID)$")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(ids?|user|item|ad|zip|code|key|hash))$|[a-z](Id|ID)$")
+_COLUMNS_TO_JUDGE = 4
 _SHARE_OF_NUMBERS = 0.98  # the other cells are then bad rows
 _MOST_CATEGORIES = 16  # a column of whole numbers with more values counts something,
 _LARGEST_LEAST_COUNT = 999  # unless all of them are large, as codes are
@@ -91,7 +93,9 @@ def _feature_keys(
         for at in found.without_role
         if (first := survey.cells[at]) is not None and not is_label_name(survey.names[at])
     }
+    are_ids = _are_numbered_across(list(cells.values()))
     dense = [at for at in cells if _is_dense(survey.names[at], cells[at], survey.counts[at])]
+    dense = [] if are_ids else dense
     if len(dense) == len(cells) > 0:  # a model needs one sparse feature
         dense.remove(min(dense, key=lambda at: (survey.longest[at], len(set(cells[at])))))
     sparse = [at for at in cells if at not in dense]
@@ -106,10 +110,18 @@ def _feature_keys(
     if data.bag_separator is None and (separator := next(separators, None)):
         keys["bag_separator"] = separator
     numbers = _numbers([cell for at in sparse for cell in cells[at]])
-    are_rows = all(-1 <= number < features.max_vocab_size for number in numbers or ())
+    are_rows = are_ids or all(-1 <= number < features.max_vocab_size for number in numbers or ())
     if data.encoded == "auto" and numbers and all(map(float.is_integer, numbers)) and not are_rows:
         keys["encoded"] = False  # they would be taken for the rows of a table
     return keys
+
+
+def _are_numbered_across(columns: Sequence[Sequence[str]]) -> bool:
+    """Whether all hold ids, each column in a range of its own."""
+    if len(columns) < _COLUMNS_TO_JUDGE or not all(c and "".join(c).isdecimal() for c in columns):
+        return False
+    ranges = sorted((min(map(int, cells)), max(map(int, cells))) for cells in columns)
+    return all(high < low for (_, high), (low, _) in pairwise(ranges))
 
 
 def _is_dense(name: str, cells: Sequence[str], counts: Sequence[int]) -> bool:
