@@ -19,6 +19,7 @@ from ranking.cli.overrides import as_config_error, note_named_features, split_wo
 from ranking.core.config.folder import config_dir
 from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError, RankingError
+from ranking.training.out_of_memory import out_of_memory_explained
 
 
 class _PastHydra(BaseException):
@@ -36,7 +37,7 @@ def run_with_hydra(command: str, words: Sequence[str]) -> None:
         config_name = register_run_config(earlier_run, overrides)
 
     def task(settings: DictConfig) -> Any:
-        with _errors_past_hydra():
+        with _errors_past_hydra(), out_of_memory_explained():
             values = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
             note_named_features(values, overrides)
             return multirun.train(values) if command == "train" and is_multirun() else run(values)

@@ -6,9 +6,10 @@ import sys
 
 from ranking.core.config.settings import ClusterConfig, Config, PrepareConfig
 from ranking.core.errors import ConfigError
-from ranking.core.system.machine import gpu_count
+from ranking.core.system.machine import gpu_count, memory_bytes
 
 _MODULES = {"torch": ("torch",), "keras": ("tensorflow", "tf_keras")}
+_WORKER_MIB = 256  # less than a process takes for either framework alone
 
 
 def cluster_address(cluster: ClusterConfig) -> str | None:
@@ -34,6 +35,11 @@ def check_machine(config: Config) -> None:
         if importlib.util.find_spec(module) is None:
             raise ConfigError(f"framework={config.framework} needs {module}. Install it.")
     wanted = workers_here(config)
+    if wanted > max(1, most := memory_bytes() // (_WORKER_MIB << 20)):
+        raise ConfigError(
+            f"cluster.num_workers is {wanted:,}; the limit on this machine is {most:,}, as each "
+            f"takes {_WORKER_MIB} MiB or more. Lower it, or join a cluster with cluster.address."
+        )
     if config.cluster.use_gpu and wanted and (found := gpu_count()) < wanted:
         gpus = f"{wanted} GPUs" if wanted > 1 else "1 GPU"
         raise ConfigError(

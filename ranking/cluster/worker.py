@@ -2,8 +2,10 @@
 
 from ranking.training.events import Reporter
 from ranking.training.job import Job, Worker
+from ranking.training.out_of_memory import out_of_memory_explained
 
 
+@out_of_memory_explained()
 def run_worker(job: Job, worker: Worker, reporter: Reporter) -> None:
     if job.config.framework == "torch":
         from ranking.torch_backend.loop import train

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ranking.console.terminal import open_terminal
+from ranking.core.config.beyond_limits import check_scoring_limits
 from ranking.core.config.scoring import ScoringConfig
 from ranking.core.system.outputs import Output, json_with
 from ranking.scoring.dispatch import introduce, open_run, plan_scoring, run_scoring
@@ -16,6 +17,7 @@ _IS_OURS = json_with(("rows", "auc", "log_loss", "normalized_entropy", "unknown_
 
 def evaluate(config: ScoringConfig) -> dict[str, Any]:
     """Returns what `metrics.json` has as `eval`."""
+    check_scoring_limits(config)
     with open_terminal() as terminal:
         run = open_run(config, terminal)
         on_bad_rows = config.data.on_bad_rows or run.config.data.on_bad_rows

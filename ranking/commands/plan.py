@@ -2,21 +2,20 @@
 
 from typing import Any
 
+from ranking.cluster.job_size import check_job_fit, check_job_limits, count_dense_parameters
 from ranking.cluster.resources import workers_here
 from ranking.console.terminal import Terminal, open_terminal
 from ranking.core.config.checks import checked_config
-from ranking.core.config.optimizers import OPTIMIZERS
 from ranking.core.config.settings import PlanConfig
 from ranking.core.errors import ConfigError
 from ranking.core.system.outputs import Output, json_with
 from ranking.core.system.storage import Location
 from ranking.data.splits.splits import open_splits
 from ranking.training.job import Job, plan_job
-from ranking.training.memory import GIB, TableBudget, check_fit, memory_for_a_worker
+from ranking.training.memory import GIB, TableBudget, memory_for_a_worker
+from ranking.training.step_memory import dense_need
 from ranking.training.summary import describe_job
 
-# Copies of each dense parameter: itself, its gradient, and the optimizer's state.
-_DENSE_COPIES = {name: 2 + len(kind.slots) for name, kind in OPTIMIZERS.items()}
 _IS_PLAN = json_with(("embedding_parameters", "dense_parameters", "fits", "tables", "workers"))
 
 
@@ -30,32 +29,28 @@ def plan(settings: PlanConfig) -> dict[str, Any]:
         if settings.output:
             target = Output.file("output", settings.output, _IS_PLAN, splits.files)
         job = plan_job(config, splits, Location.of(config.run_dir or "runs"))
-        facts = _facts(job, memory_for_a_worker(config, workers_here(config)))
-        _show(facts, job, terminal)
+        dense, refusal = count_dense_parameters(job), None
+        check_job_limits(job, splits, dense)
         try:
-            check_fit(config, job.encoding, workers_here(config))
-        except ConfigError as refusal:
-            terminal.warn(f"train would refuse this: {refusal}")
+            check_job_fit(job, splits, dense, workers_here(config))
+        except ConfigError as error:
+            refusal = f"train would refuse this: {error}"
+        facts = _facts(job, dense, fits=refusal is None)
+        _show(facts, job, terminal)
+        if refusal:
+            terminal.warn(refusal)
     if target:
         target.write_json(facts)
     return facts
 
 
-def _count_dense_parameters(job: Job) -> int:
-    """Torch can build a model without its values, so it counts all but a user's Keras model."""
-    if job.config.model._target_ and job.config.framework == "keras":
-        from ranking.keras_backend.models import count_parameters
-    else:
-        from ranking.torch_backend.models import count_parameters
-    return count_parameters(job.config.model, job.features)
-
-
-def _facts(job: Job, available: int | None) -> dict[str, Any]:
+def _facts(job: Job, dense: int, fits: bool) -> dict[str, Any]:
     config, sizes, order = job.config, job.features.vocab_sizes, job.order
-    budget, dense = TableBudget(config, job.features), _count_dense_parameters(job)
+    budget = TableBudget(config, job.features)
+    available = memory_for_a_worker(config, workers_here(config))
     ranks, placement = range(budget.workers), budget.placement
     shares = [len(order.slots_of(order.lanes_of(rank, budget.workers))) for rank in ranks]
-    dense_bytes = 4 * dense * _DENSE_COPIES[config.optimizer.dense.name]
+    dense_bytes = dense_need(config, dense).size
     # Keras gathers the gradients of the rows in use, whose number depends on the data.
     sent = budget.bytes_sent(shares, dense) if config.framework == "torch" else [None] * len(ranks)
     tables: list[dict[str, Any]] = []
@@ -76,7 +71,7 @@ def _facts(job: Job, available: int | None) -> dict[str, Any]:
         "steps": job.total_steps,
         "global_batch_size": order.batch_size,
         "worker_memory_bytes": available,
-        "fits": None if available is None else max(budget.table_bytes()) <= available,
+        "fits": None if available is None else fits,
         "tables": tables,
         "workers": [
             {

@@ -1,6 +1,7 @@
 """Writes a run's click probability for each row."""
 
 from ranking.console.terminal import open_terminal
+from ranking.core.config.beyond_limits import check_scoring_limits
 from ranking.core.config.scoring import ScoringConfig
 from ranking.core.errors import ConfigError, RankingError
 from ranking.core.system.outputs import Output
@@ -13,6 +14,7 @@ from ranking.scoring.tasks import predict_rows
 
 
 def predict(config: ScoringConfig) -> None:
+    check_scoring_limits(config)
     with open_terminal() as terminal:
         run = open_run(config, terminal)
         if config.input is None:

@@ -11,10 +11,12 @@ from ranking.cluster.connection import connected
 from ranking.cluster.resources import runs_here
 from ranking.console.logs import new_log, redirected_to
 from ranking.console.terminal import Terminal, open_terminal
+from ranking.core.config.beyond_limits import refuse_beyond
 from ranking.core.config.formats import FORMATS
 from ranking.core.config.settings import PrepareConfig
 from ranking.core.config.typed import differences, plain
 from ranking.core.errors import ConfigError, DataError, RankingError
+from ranking.core.limits import MAX_SHARDS
 from ranking.core.system.lock import locked
 from ranking.core.system.outputs import Output
 from ranking.core.system.storage import Location
@@ -46,6 +48,7 @@ def prepare(config: PrepareConfig) -> None:
         terminal = stack.enter_context(open_terminal())
         runner = _TaskRunner(config, terminal, stack, runs_here(config))
         splits = open_splits(config, terminal.status, runner.count, as_before)
+        _check_shard_count(config, splits)
         splits = splits.ready(config.data.cache_dir)
         introduce_data(splits, terminal)
         manifest, parts = _plan(config, splits, root, earlier)
@@ -108,6 +111,16 @@ class _TaskRunner:
         self.stack.enter_context(redirected_to(new_log("prepare"), with_stdout=True))
         self.stack.enter_context(connected(self.config.cluster))
         self.is_connected = True
+
+
+def _check_shard_count(config: PrepareConfig, splits: Splits) -> None:
+    rows = max(split.source.rows for split in (splits.train, splits.eval) if split)
+    refuse_beyond(
+        MAX_SHARDS,
+        -(-rows // config.shard_rows),
+        f"shard_rows={config.shard_rows} cuts {rows:,} rows into {{}} shards",
+        f"Raise it to {-(-rows // MAX_SHARDS)} or more.",
+    )
 
 
 def _plan(

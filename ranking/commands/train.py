@@ -1,9 +1,11 @@
 """Trains, evaluates, and leaves a run folder."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 from ranking.cluster.connection import check_address
+from ranking.cluster.job_size import check_job_size
 from ranking.cluster.resources import check_machine, workers_here
 from ranking.cluster.shared_ray import SharedRay
 from ranking.cluster.worker import run_worker
@@ -25,7 +27,6 @@ from ranking.results.scores import Scores
 from ranking.training import mlperf
 from ranking.training.events import Finished
 from ranking.training.job import Job, Worker, plan_job
-from ranking.training.memory import check_fit
 from ranking.training.monitor import Monitor
 from ranking.training.resuming import resumed
 from ranking.training.run_folder import RunFolder, json_text
@@ -46,8 +47,10 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
     folder = RunFolder(config)
     with open_terminal() as terminal:
         splits = open_splits(config, terminal.status)
-        check_fit(config, splits.encoding, workers_here(config, ray.is_private))
-        job = plan_job(config, splits.ready(config.data.cache_dir), folder.location)
+        job = plan_job(config, splits, folder.location)
+        check_job_size(job, splits, workers_here(config, ray.is_private))
+        ready = splits.ready(config.data.cache_dir)
+        job = replace(job, train=ready.train, eval=ready.eval, test=ready.test)
         with folder.claimed():
             metrics = _train_in(folder, job, splits, terminal, ray)
         terminal.say(closing_summary(metrics, job))

@@ -14,6 +14,7 @@ from ranking.cluster.workload import Workload
 from ranking.console.logs import new_log, redirected_to
 from ranking.console.signals import sigterm_as_ctrl_c
 from ranking.console.terminal import Terminal
+from ranking.core.config.beyond_limits import check_batch_ids
 from ranking.core.config.scoring import ExportConfig, ScoringConfig
 from ranking.core.config.settings import Config
 from ranking.core.config.users_code import import_target
@@ -27,6 +28,8 @@ from ranking.training.events import Event, Message, Predicted, Reporter, Scored
 from ranking.training.job import Worker
 from ranking.training.memory import check_fit
 from ranking.training.monitor import show_message
+from ranking.training.out_of_memory import out_of_memory_explained
+from ranking.training.step_memory import batch_need, check_needs, ids_per_row
 from ranking.training.summary import describe_place
 
 # Below this, starting Ray would take a good part of the time.
@@ -46,6 +49,7 @@ def plan_scoring(run: TrainedRun, config: ScoringConfig, rows: ScoringInput) -> 
     settled = settled_config(run, config, rows.split.source.rows)
     check_machine(settled)
     check_fit(settled, run.encoding, workers_here(settled))
+    _check_batch(settled, run, rows, config.batch_size)
     if settled.cluster.address:
         check_address(settled.cluster)
     if settled.model._target_:
@@ -54,6 +58,14 @@ def plan_scoring(run: TrainedRun, config: ScoringConfig, rows: ScoringInput) -> 
     preprocess = load_preprocess(settled.data.collate_fn)
     features = run.encoding.features
     return ScoringJob(settled, features, run.checkpoint, rows.split, config.batch_size, preprocess)
+
+
+def _check_batch(config: Config, run: TrainedRun, rows: ScoringInput, batch_size: int) -> None:
+    share = min(batch_size, -(-rows.split.source.rows // max(1, config.cluster.num_workers)))
+    ids, features = ids_per_row(rows.split, rows.scan), run.encoding.features
+    check_batch_ids(share, ids, "batch_size")
+    need = batch_need(config, features, share, ids, "batch_size", is_training=False)
+    check_needs(config, features, [need], workers_here(config))
 
 
 def settled_config(run: TrainedRun, config: ScoringConfig, rows: int) -> Config:
@@ -106,7 +118,7 @@ def run_scoring(
     with redirected_to(log, with_stdout=cluster.num_workers > 0), sigterm_as_ctrl_c():
         if not cluster.num_workers:
             terminal.status("Loading the model")
-            task(job, Worker(), receiver)
+            _run_task(task, job, Worker(), receiver)
             return receiver.metrics
         ray = SharedRay(outlives_run=False)
         # Ray replaces the SIGTERM handler as it starts.
@@ -118,13 +130,18 @@ def run_scoring(
                 "scoring",
                 job.config,
                 run.encoding,
-                partial(task, job),
+                partial(_run_task, task, job),
                 read={"input": job.split, "model_dir": stored},
                 written={},
                 log=str(log),
             )
             launch(workload, receiver, ray.is_private)
     return receiver.metrics
+
+
+def _run_task(task: Task, job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
+    with out_of_memory_explained():
+        task(job, worker, reporter)
 
 
 @dataclass

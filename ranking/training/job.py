@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from ranking.core.checkpoint.files import Checkpoint, Checkpoints
+from ranking.core.config.beyond_limits import check_row_values, refuse_beyond
 from ranking.core.config.model import model_differences
 from ranking.core.config.optimizers import kind_of
 from ranking.core.config.settings import (
@@ -19,6 +20,7 @@ from ranking.core.config.typed import plain
 from ranking.core.config.users_code import code_folders, import_target
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
+from ranking.core.limits import MAX_LANES, MAX_STEPS
 from ranking.core.schedule import Rates, learning_rate
 from ranking.core.system.storage import Location
 from ranking.data.encoding.differences import encoding_differences
@@ -74,15 +76,19 @@ class Job:
         both = self.config.optimizer.embedding, self.config.optimizer.dense
         return Rates(*(factor * learning_rate(one, step, self.order.batch_size) for one in both))
 
+    @property
+    def eval_batch_size(self) -> int:
+        return max(_MIN_EVAL_BATCH, self.order.batch_size)
+
+    def steps_to_read(self, first_step: int) -> range:
+        """With `trainer.cached_batch`, only the one whose batch the loop is to repeat."""
+        return range(1) if self.config.trainer.cached_batch else range(first_step, self.total_steps)
+
     def train_feed(self, worker: Worker, first_step: int) -> Feed:
-        """With `trainer.cached_batch`, it has only the batch that the loop is to repeat."""
-        is_cached = self.config.trainer.cached_batch
-        steps = range(1) if is_cached else range(first_step, self.total_steps)
-        return self._feed(worker, self.train, self.order, steps)
+        return self._feed(worker, self.train, self.order, self.steps_to_read(first_step))
 
     def eval_feed(self, worker: Worker, split: Split) -> Feed:
-        batch_size = max(_MIN_EVAL_BATCH, self.order.batch_size)
-        order = Order(split.source.rows, batch_size, self.order.lanes, seed=None)
+        order = Order(split.source.rows, self.eval_batch_size, self.order.lanes, seed=None)
         return self._feed(worker, split, order, range(order.steps_per_epoch))
 
     def _feed(self, worker: Worker, split: Split, order: Order, steps: range) -> Feed:
@@ -132,6 +138,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
     if batch_size == "auto":  # 128 for 20 thousand rows, 8,192 for Kaggle, 65,536 for Terabyte
         batch_size = 2 ** min(16, max(6, round(math.log2(rows) / 2)))
     lanes = min(config.data.lanes, batch_size)
+    refuse_beyond(MAX_LANES, lanes, "data.lanes cuts a batch into {} lanes")
     if config.cluster.num_workers > lanes:
         raise ConfigError(
             f"cluster.num_workers is {config.cluster.num_workers}, but a batch has only {lanes} "
@@ -140,6 +147,8 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
     order = Order(rows, batch_size, lanes, config.seed if config.data.shuffle else None)
     in_epochs = trainer.epochs and trainer.epochs * order.steps_per_epoch
     steps = min(filter(None, (in_epochs, trainer.max_steps)), default=order.steps_per_epoch)
+    key = "max_steps" if steps == trainer.max_steps else "epochs"
+    refuse_beyond(MAX_STEPS, steps, f"trainer.{key} makes {{}} steps")
     eval_every = min(max(100, -(-steps // 4)), max(10, order.steps_per_epoch))
     if trainer.evals_per_epoch:
         eval_every = -(-order.steps_per_epoch // trainer.evals_per_epoch)
@@ -209,6 +218,7 @@ def _check_model(config: Config, features: Features) -> None:
             f"model.embedding_dim has {len(widths)} widths for {features.num_sparse} tables. "
             "Give one for each, or one number for all."
         )
+    check_row_values(config.model, features.num_sparse)
     if config.model._target_:
         import_target(config.model._target_, "model._target_")  # before Ray starts
 

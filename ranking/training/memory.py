@@ -1,6 +1,7 @@
 """What each worker holds and exchanges, by arithmetic, and the refusal of what will not fit."""
 
 import math
+import resource
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,8 @@ from ranking.core.system.machine import gpu_memory_bytes, memory_bytes
 from ranking.data.encoding.encoding import Encoding
 
 GIB = 2**30
+# The address space that each takes as it loads, at the least.
+_LOADED_BYTES = {"torch": 3 * GIB // 4, "keras": 2 * GIB}
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,22 @@ def memory_for_a_worker(config: Config, workers_here: int) -> int | None:
         return int(config.cluster.worker_memory_gib * GIB)
     if not workers_here:
         return None
-    return gpu_memory_bytes() if config.cluster.use_gpu else memory_bytes() // workers_here
+    if config.cluster.use_gpu:
+        return gpu_memory_bytes()
+    share, left = memory_bytes() // workers_here, _address_space_left(config)
+    return share if left is None else min(share, left)
+
+
+def _address_space_left(config: Config) -> int | None:
+    """Under `ulimit -v`. TensorFlow may crash on reaching that limit, and not raise."""
+    cap, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return None if cap == resource.RLIM_INFINITY else max(0, cap - _LOADED_BYTES[config.framework])
+
+
+def describe_memory(config: Config, available: int) -> str:
+    is_capped = available == _address_space_left(config)
+    origin = "ulimit -v, less the framework" if is_capped else "cluster.worker_memory_gib"
+    return f"{available / GIB:,.2f} GiB ({origin})"
 
 
 def check_fit(config: Config, encoding: Encoding, workers_here: int) -> None:
@@ -115,7 +133,7 @@ def check_fit(config: Config, encoding: Encoding, workers_here: int) -> None:
     raise ConfigError(
         f"the embeddings need {needed / GIB:,.2f} GiB on a worker ({max(budget.rows()):,} rows × "
         f"({most}{width} weights + {state} of optimizer state) × 4 "
-        f"bytes), and it has {available / GIB:,.2f} GiB (cluster.worker_memory_gib).\n"
+        f"bytes), and it has {describe_memory(config, available)}.\n"
         f"{', or '.join(remedies)}, or spread them over more machines or GPUs with "
         f"{sharing}cluster.num_workers."
     )

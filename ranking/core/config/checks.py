@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ranking.core.config.beyond_limits import check_input_limits, check_training_limits
 from ranking.core.config.formats import FORMATS
 from ranking.core.config.model import checked_model
 from ranking.core.config.settings import (
@@ -23,6 +24,7 @@ def checked_config(values: Config | Mapping[str, Any]) -> Config:
     config = build(Config, values)
     config = replace(config, features=_checked_input(config.data, config.features, "data.train"))
     config = replace(config, model=checked_model(config.model))
+    check_training_limits(config)
     if config.resume and config.run_dir is None:
         raise ConfigError("resume=true needs run_dir, the folder of the run to continue.")
     if config.cluster.address is not None and config.cluster.num_workers == 0:
@@ -64,6 +66,7 @@ def _checked_input(data: DataConfig, features: FeaturesConfig, key: str) -> Feat
             "[non-click, click], not both 0."
         )
     features = _with_column_counts(features, data)
+    check_input_limits(data, features)
     if features.is_set("num_sparse") or not _is_left_to_files(features, data, "sparse"):
         check_features(features)
     return features

@@ -6,7 +6,6 @@ from typing import Literal
 from ranking.core.config.formats import ScoringFormat
 from ranking.core.config.settings import (
     Auto,
-    BatchSize,
     Column,
     Count,
     Label,
@@ -60,7 +59,7 @@ class ScoringConfig:
     input: Paths | None = None
     output: str | None = None
     framework: Framework | None = None
-    batch_size: BatchSize = 4096
+    batch_size: Size = 4096
     data: InputConfig = field(default_factory=InputConfig)
     cluster: ScoringClusterConfig = field(default_factory=ScoringClusterConfig)
     trust_code: bool = True

@@ -140,7 +140,7 @@ class OptimizerConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerConfig:
-    global_batch_size: Auto | BatchSize = "auto"
+    global_batch_size: Auto | Size = "auto"
     epochs: Size | None = None
     max_steps: Size | None = None
     label_smoothing: Share = 0.0

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,8 +15,9 @@ from ranking.data.rows import MISSING, RawRows
 # Standard deviations of the hidden logit's three parts, before missing values.
 _DENSE_EFFECT, _ID_EFFECT, _PAIR_EFFECT = 0.7, 1.3, 0.5
 _SKEW = 0.3  # an id's frequency falls as its rank to the power -(1 + _SKEW)
-_BLOCK_ROWS = 16_384
-_CALIBRATION_ROWS = 65_536
+_BLOCK_ROWS, _BLOCK_CELLS = 16_384, 1 << 23
+_ROWS_PER_MARK = 512
+_CALIBRATION_ROWS, _CALIBRATION_CELLS = 65_536, 1 << 26  # the latter takes a few seconds
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,14 @@ class SyntheticRows:
     config: SyntheticConfig
     bias: float = 0.0
 
+    @property
+    def _columns(self) -> int:
+        return self.num_dense + len(self.vocab_sizes)
+
     def calibrated(self) -> "SyntheticRows":
         """With the bias that gives the configured click rate."""
-        sample = replace(self, rows=_CALIBRATION_ROWS, split="calibration", bias=0.0)
+        rows = min(_CALIBRATION_ROWS, _CALIBRATION_CELLS // self._columns)
+        sample = replace(self, rows=rows, split="calibration", bias=0.0)
         return replace(self, bias=_calibrated_bias(sample))
 
     def generate(self, start: int, stop: int) -> tuple[RawRows, np.ndarray]:
@@ -50,9 +57,11 @@ class SyntheticRows:
             _hidden_rows(key, start, sizes, model, self.bias, self.config.missing_rate, *outputs)
         return rows, scores
 
-    def blocks(self) -> list[tuple[int, int]]:
-        starts = range(0, self.rows, _BLOCK_ROWS)
-        return [(start, min(start + _BLOCK_ROWS, self.rows)) for start in starts]
+    def blocks(self) -> Iterator[tuple[int, int]]:
+        """Of a bounded size, however many columns there are."""
+        marks = _BLOCK_CELLS // self._columns // _ROWS_PER_MARK
+        size = min(_BLOCK_ROWS, max(1, marks) * _ROWS_PER_MARK)
+        return ((start, min(start + size, self.rows)) for start in range(0, self.rows, size))
 
     def read(self, start: int, stop: int) -> RawRows:
         return self.generate(start, stop)[0]
@@ -60,7 +69,7 @@ class SyntheticRows:
     def click_marks(self) -> tuple[np.ndarray, np.ndarray]:
         rows, clicks = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)]
         for start, stop in self.blocks():
-            firsts = np.arange(0, stop - start, 512)
+            firsts = np.arange(0, stop - start, _ROWS_PER_MARK)
             rows.append(start + np.r_[firsts[1:], stop - start])
             clicks.append(np.add.reduceat(self.read(start, stop).label, firsts).astype(np.int64))
         return np.concatenate(rows), np.cumsum(np.concatenate(clicks))
@@ -68,7 +77,7 @@ class SyntheticRows:
 
 @functools.lru_cache(maxsize=64)  # the jobs of a sweep ask for the same
 def _calibrated_bias(sample: SyntheticRows) -> float:
-    logits = sample.generate(0, sample.rows)[1][:, 0]
+    logits = np.concatenate([sample.generate(*block)[1][:, 0] for block in sample.blocks()])
     low, high = -50.0, 50.0
     for _ in range(32):
         bias = (low + high) / 2

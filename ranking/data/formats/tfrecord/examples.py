@@ -95,8 +95,9 @@ class Examples:
             return "the record's checksum is wrong, so it is damaged"
         if self.codes[record] == MALFORMED:
             return "the record is not a tf.train.Example or SequenceExample"
-        if cause := self._why_no_list(self.forms[record]):
-            return cause
+        if (form := int(self.forms[record].max(initial=0))) > SINGLE_STEPS:
+            name = self.names[int(self.forms[record].argmax())]
+            return f"the SequenceExample's feature list '{name}' {_WHY_NO_LIST[form]}"
         kinds, counts = self.kinds[record], self.counts[record]
         feature = int(_misfits(kinds, counts, specs).argmax())
         spec, kind = specs[feature], kinds[feature]
@@ -105,16 +106,6 @@ class Examples:
         else:
             cause = f"has {counts[feature]} values; the schema says {spec.count}"
         return f"the feature '{spec.name}' {cause}"
-
-    def sequence_fault(self, used: Sequence[str]) -> str | None:
-        """Words for a feature list among the `used` features that cannot be read, in any record."""
-        return self._why_no_list(self.forms.max(axis=0, initial=0) * np.isin(self.names, used))
-
-    def _why_no_list(self, forms: np.ndarray) -> str | None:
-        if not (forms > SINGLE_STEPS).any():
-            return None
-        name, cause = self.names[forms.argmax()], _WHY_NO_LIST[forms.max()]
-        return f"the SequenceExample's feature list '{name}' {cause}"
 
     @functools.cached_property
     def _by_feature(self) -> list[list[np.ndarray]]:

@@ -1,0 +1,101 @@
+"""The least that a worker holds beside its tables, and the refusal of a step that cannot fit.
+
+Each figure is a lower bound, so that only what cannot fit is refused.
+"""
+
+from dataclasses import dataclass
+
+from ranking.core.config.beyond_limits import hidden_widths, layer_counts
+from ranking.core.config.optimizers import kind_of
+from ranking.core.config.settings import Config
+from ranking.core.errors import ConfigError
+from ranking.core.features import Features
+from ranking.data.loading.split import Split
+from ranking.data.loading.steps import Steps
+from ranking.data.scan.scan import Scan
+from ranking.training.memory import GIB, TableBudget, describe_memory, memory_for_a_worker
+
+
+@dataclass(frozen=True)
+class Need:
+    size: int  # in bytes
+    what: str
+    remedy: str
+
+
+def ids_per_row(split: Split, scan: Scan | None) -> int:
+    """The mean, where bags vary. `scan` is of the split's files."""
+    if bag_sizes := split.encoding.features.bag_sizes:
+        return sum(bag_sizes)
+    if scan is None or not scan.statistics.rows:
+        return 0
+    return int(scan.statistics.tokens.sum()) // scan.statistics.rows
+
+
+def dense_need(config: Config, parameters: int) -> Need:
+    copies = 2 + len(kind_of(config.optimizer.dense).slots)  # with its gradient and its state
+    return Need(
+        4 * parameters * copies,
+        f"{parameters:,} dense parameters with their gradients and optimizer state",
+        f"Lower one of {', '.join(dense_keys(config))}",
+    )
+
+
+def dense_keys(config: Config) -> list[str]:
+    """The settings that decide the number of dense parameters."""
+    return [f"model.{key}" for key in (*layer_counts(config.model), "embedding_dim")]
+
+
+def batch_need(
+    config: Config, features: Features, rows: int, ids: int, key: str, is_training: bool
+) -> Need:
+    """Of a worker's share of a batch, `rows` rows of `ids` ids, on its way through the model."""
+    model, trainer = config.model, config.trainer
+    pooled = sum(model.table_widths(features.num_sparse))
+    hidden = hidden_widths(model).get("top_mlp", [])
+    if is_training:  # the input, its gradient, and each layer's output; a cross layer has two
+        crosses = layer_counts(model).get("cross_layers", 0)
+        held = 2 * pooled + sum(hidden) + 2 * crosses * pooled
+    else:
+        held = max(hidden, default=0)
+    is_fp32 = trainer.precision == "fp32" or (
+        trainer.precision == "auto" and not config.cluster.use_gpu
+    )
+    per_row = 4 * (ids + features.num_dense + pooled) + (4 if is_fp32 else 2) * held
+    return Need(
+        rows * per_row,
+        f"a batch of {rows:,} rows of {per_row:,} bytes",
+        f"Lower {key}, or one of {', '.join(dense_keys(config))}"
+        if is_training
+        else f"Lower {key}",
+    )
+
+
+def reading_need(config: Config, steps: Steps, ids: int) -> Need:
+    """On Ray other processes read, and beside a GPU the rows are in other memory."""
+    is_here = not (config.cluster.num_workers or config.cluster.use_gpu)
+    rows = len(next(steps.blocks())) * steps.batch_size if is_here else 0
+    per_row = 4 * (ids + steps.split.encoding.features.num_dense + 4)
+    return Need(
+        rows * per_row,
+        f"{rows:,} rows that are read ahead, of {ids:,} ids each",
+        "Lower data.lanes, or use smaller bags, by features.multi_hot_sizes or in the files",
+    )
+
+
+def check_needs(config: Config, features: Features, needs: list[Need], workers_here: int) -> None:
+    tables = Need(
+        max(TableBudget(config, features).table_bytes()),
+        "the embeddings",
+        "Lower features.vocab_sizes or model.embedding_dim",
+    )
+    available = memory_for_a_worker(config, workers_here)
+    needed = sum(need.size for need in (tables, *needs))
+    if available is None or needed <= available:
+        return
+    largest = max(tables, *needs, key=lambda need: need.size)
+    raise ConfigError(
+        f"a step needs at least {needed / GIB:,.2f} GiB on a worker, {largest.size / GIB:,.2f} of "
+        f"them for {largest.what}, and its limit is {describe_memory(config, available)}.\n"
+        f"{largest.remedy}."
+    )
