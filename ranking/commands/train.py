@@ -1,7 +1,6 @@
 """Trains, evaluates, and leaves a run folder."""
 
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Any
 
 from ranking.cluster.connection import check_address
@@ -47,10 +46,10 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
     folder = RunFolder(config)
     with open_terminal() as terminal:
         splits = open_splits(config, terminal.status)
-        job = plan_job(config, splits, folder.location)
-        check_job_size(job, splits, workers_here(config, ray.is_private))
-        ready = splits.ready(config.data.cache_dir)
-        job = replace(job, train=ready.train, eval=ready.eval, test=ready.test)
+        # Judged first, as getting ready may write gigabytes.
+        draft = plan_job(config, splits, folder.location)
+        check_job_size(draft, splits, workers_here(config, ray.is_private))
+        job = plan_job(config, splits.ready(config.data.cache_dir), folder.location)
         with folder.claimed():
             metrics = _train_in(folder, job, splits, terminal, ray)
         terminal.say(closing_summary(metrics, job))
