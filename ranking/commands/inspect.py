@@ -51,6 +51,8 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
         }
         terminal.say(f"{describe_scan(scan)}, prepared" if shards else describe_scan(scan))
         _show(report, terminal)
+        if guessed:
+            terminal.say("The roles are a guess: check the label, and that no feature follows it.")
     schema = schema_of(scan, cache) if schema_file else ""
     if facts_file:
         facts_file.write_json(report)

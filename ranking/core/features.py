@@ -36,7 +36,8 @@ class Features:
         widths = per_feature(widths, self.num_sparse)
         if self.num_dense:
             widths = (max(widths), *widths)
-        return [n * max(widths) + column for n, own in enumerate(widths) for column in range(own)]
+        widest = max(widths)
+        return [n * widest + column for n, own in enumerate(widths) for column in range(own)]
 
 
 def per_feature(sizes: int | tuple[int, ...], count: int) -> tuple[int, ...]:

@@ -20,7 +20,7 @@ _FORMAT_VERSION = 3
 
 def write_description(run: TrainedRun, format: str, folder: Path) -> None:
     """Lists the files that are in `folder`, so it is written last."""
-    encoding = run.encoding
+    encoding, columns = run.encoding, run.encoding.origin.columns
     (folder / "encode.py").write_bytes(
         resources.files(__package__).joinpath("encode.py").read_bytes()
     )
@@ -36,6 +36,7 @@ def write_description(run: TrainedRun, format: str, folder: Path) -> None:
         "inputs": inputs_of(encoding.features),
         "outputs": {OUTPUT: {"dtype": "float32", "shape": ["batch"]}},
         "columns": _names(encoding),
+        "dense_widths": columns.widths(encoding.num_dense) if columns else None,
         "encoding": _settings(run),
         "collate_fn": run.config.data.collate_fn,
     }
@@ -47,8 +48,7 @@ def write_description(run: TrainedRun, format: str, folder: Path) -> None:
 
 def _names(encoding: Encoding) -> dict[str, tuple[str, ...]] | None:
     columns = encoding.origin.columns
-    count = encoding.num_dense + encoding.num_sparse
-    if not (columns and columns.is_named and len(columns.feature_names) == count):
+    if not (columns and columns.is_named and len(columns.sparse) == encoding.num_sparse):
         return None
     return {"dense": columns.names_of(columns.dense), "sparse": columns.names_of(columns.sparse)}
 

@@ -97,6 +97,14 @@ def is_rounded(cell: Any) -> bool:
     return is_float and bool(abs(cell) >= 2 / np.finfo(type(cell)).eps)
 
 
+def field_of(row: Mapping[str, Any] | None, name: str) -> Any:
+    """`user.shop` may also lie in a dict under `user`."""
+    outer, _, inner = name.partition(".")
+    if row is not None and name not in row and outer in row:
+        return field_of(row[outer], inner)
+    return None if row is None else row[name]
+
+
 def bucket_of(value: float | None) -> int:
     """A dense value as an id."""
     if value is None:
@@ -108,7 +116,7 @@ class Encoder:
     def __init__(self, folder: str | Path = Path(__file__).parent) -> None:
         description = json.loads(Path(folder, "encoding.json").read_text(encoding="utf-8"))
         self.inputs, self.settings = description["inputs"], description["encoding"]
-        self.columns = description["columns"]
+        self.columns, self.dense_widths = description["columns"], description["dense_widths"]
         if self.settings["vocabulary"]:
             with np.load(Path(folder, "vocabulary.npz")) as stored:
                 self.vocabulary = np.split(stored["tokens"], stored["offsets"][1:-1])
@@ -148,7 +156,12 @@ class Encoder:
     def in_order(self, row: Mapping[str, Any]) -> list[Any]:
         if self.columns is None:
             raise ValueError("the training data had no names; give each row as a list")
-        return [row[name] for name in (*self.columns["dense"], *self.columns["sparse"])]
+        cells: list[Any] = []
+        for name, width in zip(self.columns["dense"], self.dense_widths, strict=True):
+            cell = field_of(row, name)
+            is_list = isinstance(cell, list | tuple | np.ndarray)
+            cells += list(cell) if is_list else [None] * width if cell is None else [cell]
+        return cells + [field_of(row, name) for name in self.columns["sparse"]]
 
     def number_of(self, cell: Any, feature: int = 0) -> float | None:
         """None if it is missing."""
@@ -180,8 +193,11 @@ class Encoder:
         """A text may hold a whole bag."""
         if not isinstance(cell, str | bytes):
             return [cell]
-        pieces = filter(None, text_of(cell).split(self.settings["bag_separator"]))
-        return [] if token_of(cell, is_id=False) is None else list(pieces)
+        text = text_of(cell)
+        if text.startswith("[") and text.endswith("]"):
+            text = re.sub(r"""[\[\]'"]""", "", text)
+        pieces = filter(None, text.split(self.settings["bag_separator"]))
+        return [] if token_of(text, is_id=False) is None else list(pieces)
 
     def bag_of(self, feature: int, cell: Any, row_number: int) -> list[int]:
         settings, is_list = self.settings, isinstance(cell, list | tuple | np.ndarray)

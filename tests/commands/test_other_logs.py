@@ -155,6 +155,36 @@ def test_later_rows_are_read_as_those_of_training(tmp_path):
     np.testing.assert_array_equal(shards.eval.take(np.arange(50))["ids"], expected)
 
 
+def test_the_guess_gives_no_label_away_and_takes_no_bag_for_a_number(tmp_path):
+    frame = shop_frame()
+    table = pd.DataFrame({"gender": frame.I1 % 2, "nonclk": 1 - frame.label, "clk": frame.label})
+    table["seen"] = [" ".join(str(100 + n + k) for k in range(1 + n % 3)) for n in frame.I1]
+    assert overrides_of(saved(table, tmp_path / "a"), tmp_path)[2:] == [
+        "data.label_column=clk",
+        "data.sparse_columns=[gender,seen]",
+        'data.bag_separator=" "',
+    ]
+
+
+def test_structs_and_vectors_are_scored_from_a_frame_and_from_dicts(tmp_path):
+    frame = shop_frame()
+    table = frame[["label", "I1"]].assign(
+        v=[{"type": 1, "size": None, "indices": None, "values": [n / 7, 1.0]} for n in frame.I1],
+        user=frame[["C1", "C2"]].to_dict("records"),
+    )
+    keys = {"data.format": "auto", "data.train": saved(table, tmp_path / "a.parquet")}
+    keys |= {"data.dense_columns": ["I1", "v"], "data.sparse_columns": "rest"}
+    train(run := tmp_path / "run", SMALL_MODEL | keys)
+    lists = table.assign(v=[vector["values"] for vector in table.v])
+    np.testing.assert_array_equal(*map(ranking.load(run).predict, (table, lists)))
+
+    run_command("export", f"model_dir={run}", "format=torch", f"output={tmp_path}/export")
+    encoder = runpy.run_path(tmp_path / "export" / "encode.py")["Encoder"]()
+    batch = job_of(keys).train.take(np.arange(50))
+    for name, values in encoder.encode(lists[:50].to_dict("records")).items():
+        np.testing.assert_allclose(values, batch[name], rtol=1e-6)
+
+
 def numbered_across(is_interleaved):
     """Ten columns of 50 ids each."""
     random = np.random.default_rng(0)

@@ -62,6 +62,15 @@ def test_stored_shards_give_the_batches_of_their_rows(stored, format):
     assert_same_batches(batches_of(prepared), batches_of(raw))
 
 
+def test_a_stored_run_remembers_how_its_rows_were_spelled(tmp_path):
+    stored = STORED / "v3-spelling"
+    words = [f"model_dir={stored}/run", f"input={stored}/rows.txt", f"output={tmp_path}/now.json"]
+    assert cli.main(["evaluate", *words]) == 0
+    then = json.loads((stored / "run" / "metrics.json").read_text())["eval"]
+    now = json.loads((tmp_path / "now.json").read_text())
+    assert (now["auc"], now["log_loss"]) == pytest.approx((then["auc"], then["log_loss"]), abs=1e-5)
+
+
 def test_a_newer_scan_is_refused(stored, monkeypatch):
     raw = ENCODING | {"data.format": "tsv", "data.train": stored / "rows.tsv"}
     raw["data.cache_dir"] = stored / "cache"

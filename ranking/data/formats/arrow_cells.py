@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from ranking.core.kernels.jit import kernel
 from ranking.data.formats.cells import (
     INVALID,
+    LIST_MARKS,
     NO_MARK,
     TokenRule,
     parse_label,
@@ -129,10 +130,14 @@ def to_labels(cells: pa.Array) -> np.ndarray:
 def split_bags(cells: pa.Array, separator: str) -> tuple[pa.Array, np.ndarray]:
     """The pieces of text between separators, and int64 [N]: how many each cell has.
 
-    Empty pieces are left out, and a cell that is missing as a whole has none.
+    Empty pieces are left out, and a cell that is missing as a whole has none. A cell such as
+    `['a', 'b']`, which is how pandas writes a list, loses its brackets and quotes.
     """
     if not is_text(cells.type):
         return cells, np.ones(len(cells), np.int64)
+    are_lists = pc.and_(pc.starts_with(cells, "["), pc.ends_with(cells, "]"))
+    if pc.any(are_lists).as_py():
+        cells = pc.if_else(are_lists, pc.replace_substring_regex(cells, LIST_MARKS, ""), cells)
     pieces, counts = flattened(pc.split_pattern(cells, separator))
     cell_of_piece = np.repeat(np.arange(len(cells)), counts)
     keep = np.diff(text_buffers(pieces)[1]) > 0

@@ -16,6 +16,7 @@ IDS, PLAIN_TOKENS, V1_TOKENS = range(3)  # how the kernels read a sparse cell
 
 INVALID = -2
 NO_MARK = -1
+LIST_MARKS = r"""[\[\]'"]"""
 MISSING_SPELLINGS = ("", "na", "n/a", "nan", "null", "none", "\\n", "#n/a", "<na>")
 
 _HEX_VALUE = np.full(256, 255, np.uint8)
@@ -42,7 +43,7 @@ def reading_of(encoded: bool, rule: TokenRule) -> int:
     return V1_TOKENS if rule in ("v1", "v1_text") else PLAIN_TOKENS
 
 
-@kernel()
+@kernel(_nrt=False)
 def trimmed(data: np.ndarray, start: int, stop: int) -> tuple[int, int]:
     while start < stop and data[start] == _SPACE:
         start += 1
@@ -51,7 +52,7 @@ def trimmed(data: np.ndarray, start: int, stop: int) -> tuple[int, int]:
     return start, stop
 
 
-@kernel()
+@kernel(_nrt=False)
 def _word(data: np.ndarray, start: int, stop: int) -> int:
     """Up to seven letters in lower case, as one number."""
     word = 0
@@ -63,7 +64,7 @@ def _word(data: np.ndarray, start: int, stop: int) -> int:
     return word
 
 
-@kernel()
+@kernel(_nrt=False)
 def is_missing(data: np.ndarray, start: int, stop: int) -> bool:
     if stop - start > 4:
         return False
@@ -74,14 +75,14 @@ def is_missing(data: np.ndarray, start: int, stop: int) -> bool:
     return False
 
 
-@kernel()
+@kernel(_nrt=False)
 def _boolean(data: np.ndarray, start: int, stop: int) -> int:
     """1, 0 or INVALID."""
     word = _word(data, start, stop) if stop - start <= 5 else 0
     return 1 if word == _TRUE else 0 if word == _FALSE else INVALID
 
 
-@kernel()
+@kernel(_nrt=False)
 def parse_number(
     data: np.ndarray, start: int, stop: int, point: int, group: int
 ) -> tuple[bool, float]:
@@ -129,7 +130,7 @@ def parse_number(
     return True, -value if negative else value
 
 
-@kernel()
+@kernel(_nrt=False)
 def _after_group_mark(data: np.ndarray, start: int, stop: int, group: int) -> int:
     """Where its three digits start; `start` if there is no such mark."""
     after = start
@@ -145,7 +146,7 @@ def _after_group_mark(data: np.ndarray, start: int, stop: int, group: int) -> in
     return after if is_mark and end - after == 3 else start
 
 
-@kernel()
+@kernel(_nrt=False)
 def parse_label(data: np.ndarray, start: int, stop: int, point: int) -> float:
     """A number's value, 1 and 0 for yes and no, NaN if missing, or a number for other words."""
     is_number, number = parse_number(data, start, stop, point, np.int64(NO_MARK))
@@ -161,7 +162,7 @@ def parse_label(data: np.ndarray, start: int, stop: int, point: int) -> float:
     return 2.0**52 + np.float64(hashed & np.uint64(2**52 - 1))
 
 
-@kernel()
+@kernel(_nrt=False)
 def _parse_exponent(data: np.ndarray, start: int, stop: int) -> tuple[bool, int]:
     if data[start] | _TO_LOWER != _E or start + 1 == stop:
         return False, 0
@@ -175,7 +176,7 @@ def _parse_exponent(data: np.ndarray, start: int, stop: int) -> tuple[bool, int]
     return first < stop, -power if negative else power
 
 
-@kernel()
+@kernel(_nrt=False)
 def _without_zero_fraction(data: np.ndarray, start: int, stop: int) -> int:
     """Where "260.0" ends as "260": data frames write whole numbers so beside missing values."""
     end = stop
@@ -189,7 +190,7 @@ def _without_zero_fraction(data: np.ndarray, start: int, stop: int) -> int:
     return end - 1
 
 
-@kernel()
+@kernel(_nrt=False)
 def parse_sparse(data: np.ndarray, start: int, stop: int, reading: int) -> int:
     """A token or an id, or MISSING. What is no id is INVALID."""
     if reading != V1_TOKENS:
@@ -212,16 +213,18 @@ def parse_sparse(data: np.ndarray, start: int, stop: int, reading: int) -> int:
         stop = _time_end(data, start, stop)
     hashed = _FNV_START
     for position in range(start, stop):
-        byte, following = data[position], data[position + 1] if position + 1 < stop else 0
-        # CSV doubles a quote, and Windows adds a return, so neither counts in any format.
-        is_extra = byte == following == _QUOTE or (byte == _RETURN and following == _NEWLINE)
-        is_extra |= is_time and (byte == _COLON or position - start == _DATE_BYTES)
-        if reading == V1_TOKENS or not is_extra:
+        byte = data[position]
+        if byte <= _QUOTE and reading != V1_TOKENS and position + 1 < stop:
+            # CSV doubles a quote, and Windows adds a return, so neither counts in any format.
+            following = data[position + 1]
+            if byte == following == _QUOTE or (byte == _RETURN and following == _NEWLINE):
+                continue
+        if not (is_time and (byte == _COLON or position - start == _DATE_BYTES)):
             hashed = _hash_on(hashed, byte)
     return np.int64(hashed >> np.uint64(1)).item()
 
 
-@kernel()
+@kernel(_nrt=False)
 def _is_time(data: np.ndarray, start: int, stop: int) -> bool:
     """Whether it is like 2015-02-15 00:00:00, perhaps with a fraction and a zone."""
     if not _TIME_BYTES <= stop - start <= _MAX_TIME_BYTES:
@@ -233,7 +236,7 @@ def _is_time(data: np.ndarray, start: int, stop: int) -> bool:
     return bool(has_date and data[start + 13] == data[start + 16] == _COLON)
 
 
-@kernel()
+@kernel(_nrt=False)
 def _time_end(data: np.ndarray, start: int, stop: int) -> int:
     """Without what only some writers spell out: the zone, a fraction's last zeros, and midnight."""
     seconds = start + _TIME_BYTES
@@ -249,13 +252,13 @@ def _time_end(data: np.ndarray, start: int, stop: int) -> int:
     return start + _DATE_BYTES
 
 
-@kernel()
+@kernel(_nrt=False)
 def _hash_on(hashed: np.uint64, byte: int) -> np.uint64:
     """A step of FNV-1a."""
     return (hashed ^ np.uint64(byte)) * _FNV_PRIME
 
 
-@kernel()
+@kernel(_nrt=False)
 def _hex(data: np.ndarray, start: int, stop: int) -> int:
     """The value of up to 15 hex digits, or INVALID."""
     if stop - start > 15:
@@ -269,7 +272,7 @@ def _hex(data: np.ndarray, start: int, stop: int) -> int:
     return value
 
 
-@kernel()
+@kernel(_nrt=False)
 def _decimal(data: np.ndarray, start: int, stop: int, as_id: bool) -> int:
     """The id or the token of a number's plain spelling, in which +0.50e1 is 5. Else INVALID."""
     is_number, position, top, bottom = _significant_digits(data, start, stop)
@@ -297,7 +300,7 @@ def _decimal(data: np.ndarray, start: int, stop: int, as_id: bool) -> int:
     return INVALID if as_id else np.int64(hashed >> np.uint64(1)).item()
 
 
-@kernel()
+@kernel(_nrt=False)
 def _significant_digits(data: np.ndarray, start: int, stop: int) -> tuple[bool, int, int, int]:
     """Whether it is a number; where those digits start; and their places, from 10^(top - 1) down
     to 10^bottom. An exponent needs a point or a sign, as 12e4 is a hex token.
@@ -324,7 +327,7 @@ def _significant_digits(data: np.ndarray, start: int, stop: int) -> tuple[bool, 
     return is_number and abs(power) <= _MAX_POWER, position, ones - first, ones - last
 
 
-@kernel()
+@kernel(_nrt=False)
 def is_spreadsheet_number(data: np.ndarray, start: int, stop: int) -> bool:
     """Whether a token reads like 2.42E+05, as a spreadsheet rewrites one such as 00242e03."""
     for position in range(start + 1, stop - 1):

@@ -7,7 +7,14 @@ from ranking.core.features import offsets_of
 from ranking.core.limits import MAX_COLUMNS
 from ranking.data.formats.arrow_cells import flattened, to_numbers
 
-_VECTOR_FIELDS = ["type", "size", "indices", "values"]
+_VECTOR = pa.struct(
+    {
+        "type": pa.int64(),
+        "size": pa.int64(),
+        "indices": pa.large_list(pa.int64()),
+        "values": pa.large_list(pa.float64()),
+    }
+)
 _DENSE_VECTOR = 1
 
 
@@ -23,7 +30,7 @@ def flat_table(table: pa.Table) -> pa.Table:
     while at < len(columns):
         name, column = columns[at]
         fields = column.type.names if pa.types.is_struct(column.type) else []
-        if fields == _VECTOR_FIELDS:
+        if fields == _VECTOR.names:
             columns[at] = name, _vectors(column.combine_chunks())
         elif fields:
             names = (f"{name}.{field}" for field in fields)
@@ -36,7 +43,8 @@ def flat_table(table: pa.Table) -> pa.Table:
 
 def _vectors(vectors: pa.StructArray) -> pa.Array:
     """As lists of all their values. One past the limit is cut there, and refused if it is used."""
-    kinds, sizes, indices, values = vectors.flatten()
+    # A field that is null in every row of a DataFrame has no type.
+    kinds, sizes, indices, values = vectors.cast(_VECTOR).flatten()
     (indices, _), (values, counts) = flattened(indices), flattened(values)
     is_dense = to_numbers(kinds)[0] == _DENSE_VECTOR
     lengths = np.where(is_dense, counts, np.nan_to_num(to_numbers(sizes)[0]))

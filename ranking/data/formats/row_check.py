@@ -152,10 +152,10 @@ class RowCheck:
 
 
 def _label_remedy(found: Unchecked, flaws: np.ndarray) -> str:
-    """Where the labels have two values, and one of them is refused, that one is a whole class."""
+    """Where the labels have only one or two values, one that is refused is a whole class."""
     labels = found.rows.label[~found.undecoded]
     is_class = np.count_nonzero(flaws == _LABEL) >= _ROWS_OF_A_CLASS
-    if is_class and len(np.unique(labels)) == 2 and not np.isnan(labels).any():
+    if is_class and len(np.unique(labels)) <= 2 and not np.isnan(labels).any():
         return "Say which of the label's two values is the click, in data.positive_label."
     return ""
 

@@ -17,7 +17,7 @@ _DENSE_EFFECT, _ID_EFFECT, _PAIR_EFFECT = 0.7, 1.3, 0.5
 _SKEW = 0.3  # an id's frequency falls as its rank to the power -(1 + _SKEW)
 _BLOCK_ROWS, _BLOCK_CELLS = 16_384, 1 << 23
 _ROWS_PER_MARK = 512
-_CALIBRATION_ROWS, _CALIBRATION_CELLS = 65_536, 1 << 26  # the latter takes a few seconds
+_CALIBRATION_ROWS = 65_536
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,7 @@ class SyntheticRows:
 
     def calibrated(self) -> "SyntheticRows":
         """With the bias that gives the configured click rate."""
-        rows = min(_CALIBRATION_ROWS, _CALIBRATION_CELLS // self._columns)
-        sample = replace(self, rows=rows, split="calibration", bias=0.0)
+        sample = replace(self, rows=_CALIBRATION_ROWS, split="calibration", bias=0.0)
         return replace(self, bias=_calibrated_bias(sample))
 
     def generate(self, start: int, stop: int) -> tuple[RawRows, np.ndarray]:

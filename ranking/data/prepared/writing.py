@@ -1,5 +1,6 @@
 """Writes one split's shards, as tasks that each leave a finished file or none."""
 
+import functools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -35,7 +36,7 @@ class SplitWriter:
     split: Split
     seed: int | None
 
-    @property
+    @functools.cached_property
     def shards(self) -> list[range]:
         return cut(range(self.split.source.rows), self.manifest.shards[self.name][0])
 

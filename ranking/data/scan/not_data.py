@@ -7,7 +7,8 @@ from ranking.core.system.storage import Location
 
 _SUM = r"(md5|sha-?\d+|b2|check|ck)[-_]?sums?"
 _BY_NAME = re.compile(
-    rf"^([._]|(readme|licen[cs]e)\b|{_SUM}(?![a-z])|sample_?submission|thumbs\.db|desktop\.ini)"
+    rf"^([._]|(readme|licen[cs]e)\b|sample_?submission|thumbs\.db|desktop\.ini)"
+    rf"|^{_SUM}(?![a-z])[^.]*(\.txt)?$"
     rf"|\.(md|crc|md5|sha\d+|{_SUM}|sfv|json|ya?ml|pbtxt)$",
     re.IGNORECASE,
 )

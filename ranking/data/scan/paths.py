@@ -95,7 +95,7 @@ class _Finder:
     def _files_in(self, entries: list[Location]) -> list[Location]:
         files = []
         for entry in entries:
-            if is_named_as_no_data(entry.name):
+            if is_named_as_no_data(entry.name) and not ("=" in entry.name and entry.is_folder()):
                 continue
             if entry.is_folder():
                 files += self._files_under(entry)
@@ -155,14 +155,17 @@ def _tree(folder: Location) -> list[Location]:
 
 def _without_unpacked_members(files: list[Location]) -> list[Location]:
     """An archive that was unpacked beside itself would count twice."""
-    names = {file.name for file in files if isinstance(file, Member)}
-    twins = (file for file in files if file.name in names and not isinstance(file, Member))
-    unpacked = {(file.name, file.info().size) for file in twins}
-    return [
-        file
-        for file in files
-        if not (isinstance(file, Member) and (file.name, file.info().size) in unpacked)
-    ]
+    loose = {file.path: file for file in files if not isinstance(file, Member)}
+
+    def is_unpacked(member: Location) -> bool:
+        archive = member.stored_in
+        folders = (archive.parent, archive.parent / archive.name.partition(".")[0])
+        paths = (folder.path + member.path.removeprefix(archive.path) for folder in folders)
+        return any(
+            path in loose and loose[path].info().size == member.info().size for path in paths
+        )
+
+    return [file for file in files if not (isinstance(file, Member) and is_unpacked(file))]
 
 
 def _with_literal_percent(uri: str) -> str:

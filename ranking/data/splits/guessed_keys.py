@@ -24,12 +24,14 @@ from ranking.data.formats.columns.roles import (
     named_roles,
 )
 from ranking.data.formats.columns.survey import Survey
-from ranking.data.formats.columns.text_bags import likely_separator
+from ranking.data.formats.columns.text_bags import bag_tokens, likely_separator
 from ranking.data.splits.file_columns import first_survey
 from ranking.data.splits.raw_files import read_settings
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(ids?|user|item|ad|zip|code|key|hash))$|[a-z](Id|ID)$")
-_COLUMNS_TO_JUDGE = 4
+_OUTCOME = re.compile(r"cl(ic)?k|attributed|conver|purchas|bought|buy|outcome", re.IGNORECASE)
+_GROUPS_OF_THREE = re.compile(r"\d{3}([, ]\d{3})*")
+_COLUMNS_TO_JUDGE, _ROWS_TO_JUDGE = 4, 50
 _SHARE_OF_NUMBERS = 0.98  # the other cells are then bad rows
 _MOST_CATEGORIES = 16  # a column of whole numbers with more values counts something,
 _LARGEST_LEAST_COUNT = 999  # unless all of them are large, as codes are
@@ -55,7 +57,7 @@ def guessed_keys(
     if found.label is not None and data.positive_label is None:
         values = label_values(survey.cells[found.label] or ())
         if len(values) == 2 and not known_pair(values):
-            keys["positive_label"] = list(values)[-1]  # clicks are the rarer
+            keys["positive_label"] = max(reversed(values), key=_is_outcome)  # else the rarer
     return keys | _feature_keys(survey, found, data, features)
 
 
@@ -80,22 +82,44 @@ def _label_key(survey: Survey) -> dict[str, Any]:
         if name and cells and longest == 1 and not is_known_name(name)
     }
     two_valued = [name for name in values if len(values[name]) == 2]
-    candidates = named or sorted(two_valued, key=lambda name: not known_pair(values[name]))
+    candidates = named or sorted(
+        two_valued, key=lambda name: (not _is_outcome(name), not known_pair(values[name]))
+    )
     return {"label_column": candidates[0]} if candidates else {}
+
+
+def _is_outcome(word: str) -> bool:
+    return bool(_OUTCOME.search(word)) and not word.lower().startswith(("no", "un"))
+
+
+def _mirrors(cells: Sequence[str], labels: Sequence[str]) -> bool:
+    """Whether two values go with the two labels in every row, as Taobao's nonclk does with clk."""
+    if len(cells) != len(labels) or len(cells) < _ROWS_TO_JUDGE:
+        return False
+    return len(set(zip(cells, labels, strict=True))) == len(set(cells)) == len(set(labels)) == 2
+
+
+def _may_be_bags(cells: Sequence[str], separator: str | None) -> bool:
+    """Of cells that read as numbers. Grouped thousands do not always start with three digits."""
+    if separator and any(separator in cell for cell in cells):
+        return True
+    return any(len(cell) > 3 for cell in cells) and all(map(_GROUPS_OF_THREE.fullmatch, cells))
 
 
 def _feature_keys(
     survey: Survey, found: Columns, data: DataConfig, features: FeaturesConfig
 ) -> dict[str, Any]:
     # Another outcome, such as a second label, would give the click away.
+    labels = () if found.label is None else survey.cells[found.label] or ()
     cells = {
         at: [cell for cell in first if cell.lower() not in MISSING_SPELLINGS]
         for at in found.without_role
-        if (first := survey.cells[at]) is not None and not is_label_name(survey.names[at])
+        if (first := survey.cells[at]) is not None
+        and not (is_label_name(survey.names[at]) or _mirrors(first, labels))
     }
     are_ids = _are_numbered_across(list(cells.values()))
     dense = [at for at in cells if _is_dense(survey.names[at], cells[at], survey.counts[at])]
-    dense = [] if are_ids else dense
+    dense = [at for at in dense if not (are_ids or _may_be_bags(cells[at], data.bag_separator))]
     if len(dense) == len(cells) > 0:  # a model needs one sparse feature
         dense.remove(min(dense, key=lambda at: (survey.longest[at], len(set(cells[at])))))
     sparse = [at for at in cells if at not in dense]
@@ -109,7 +133,8 @@ def _feature_keys(
     separators = filter(None, (likely_separator(cells[at]) for at in sparse))
     if data.bag_separator is None and (separator := next(separators, None)):
         keys["bag_separator"] = separator
-    numbers = _numbers([cell for at in sparse for cell in cells[at]])
+    separator = keys.get("bag_separator", data.bag_separator)
+    numbers = _numbers([token for at in sparse for token in bag_tokens(cells[at], separator)])
     are_rows = are_ids or all(-1 <= number < features.max_vocab_size for number in numbers or ())
     if data.encoded == "auto" and numbers and all(map(float.is_integer, numbers)) and not are_rows:
         keys["encoded"] = False  # they would be taken for the rows of a table

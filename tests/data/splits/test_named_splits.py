@@ -126,6 +126,14 @@ def test_a_plain_folder_is_predicted_whole_and_a_resumed_run_keeps_its_files(tmp
     assert len((tmp_path / "p.csv").read_text().splitlines()) == 1 + len(ROWS)
 
 
+def test_only_an_archives_own_unpacked_copy_stands_for_it(tmp_path):
+    members = {"data.csv": BARS["train.csv"]}
+    write_archive(tmp_path / "day2.zip", members)
+    for folder in ("day1", "day2"):
+        saved(tmp_path / folder, members, "folder")
+        assert sizes(splits_of({"data.train": tmp_path})) == (720, 80, None)
+
+
 def test_refusals(tmp_path):
     held_out = write_archive(tmp_path / "a", {n: BARS[n] for n in ("valid.csv", "test.csv")})
     with pytest.raises(ConfigError, match=f"data.train: .* all the files of {held_out} are held"):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from ranking.data.formats.cells import LIST_MARKS
 from ranking.data.formats.columns.roles import Columns
 from ranking.data.formats.columns.tokens_or_ids import NUMBER
 
@@ -14,6 +15,7 @@ _LEAST_CELLS = 3
 def likely_separator(cells: Sequence[str]) -> str | None:
     """From one column's first cells."""
     distinct = {cell for cell in cells if not cell.isalnum() and not NUMBER.fullmatch(cell)}
+    distinct = set(map(_without_brackets, distinct))
     for separator in _RARE_IN_TOKENS + _COMMON_IN_TOKENS:
         bags = [cell.split(separator) for cell in distinct if separator in cell]
         if len(bags) < _LEAST_CELLS:
@@ -27,17 +29,27 @@ def likely_separator(cells: Sequence[str]) -> str | None:
 
 def bag_doubt(columns: Columns, sparse: Sequence[Sequence[str]]) -> str:
     """A warning, from the first cells of each sparse column."""
-    if columns.spelling.bag_separator:
-        return ""
+    given = columns.spelling.bag_separator
     for at, cells in zip(columns.sparse, sparse, strict=True):
-        if separator := likely_separator(cells):
-            example = next(cell for cell in cells if separator in cell)
+        tokens = bag_tokens(cells, given)
+        if separator := likely_separator(tokens):
+            example = next(token for token in tokens if separator in token)
+            remedy = f"add data.bag_separator={separator!r}"
+            if given:
+                remedy = f"write it with {given!r}, as all columns share data.bag_separator"
             return (
                 f"each cell of {columns.names[at]}, such as {example[:40]!r}, is read as one "
-                f"token. If it is a bag of several, add data.bag_separator={separator!r}"
+                f"token. If it is a bag of several, {remedy}"
             )
     return ""
 
 
 def bag_tokens(cells: Sequence[str], separator: str | None) -> list[str]:
-    return [piece for cell in cells for piece in cell.split(separator)] if separator else [*cells]
+    """As `split_bags` cuts them."""
+    if not separator:
+        return list(cells)
+    return [piece for cell in cells for piece in _without_brackets(cell).split(separator)]
+
+
+def _without_brackets(cell: str) -> str:
+    return re.sub(LIST_MARKS, "", cell) if cell[:1] + cell[-1:] == "[]" else cell

@@ -12,15 +12,25 @@ import pyarrow.compute as pc
 from ranking.data.formats.arrow_cells import split_bags, to_labels, to_numbers, to_tokens
 from ranking.data.formats.cells import NO_MARK, TokenRule, reading_of
 from ranking.data.formats.columns.roles import Columns
-from ranking.data.formats.records import NO_LIMIT, Decoded, FramingError
+from ranking.data.formats.records import NO_LIMIT, Decoded, Fault, FramingError
 from ranking.data.formats.row_check import NOT_A_NUMBER, RowCheck, Unchecked
 from ranking.data.formats.text import kernel
 from ranking.data.formats.text.fast_path import NO_COLUMN
 from ranking.data.formats.text.number_marks import EITHER
-from ranking.data.formats.text.splitting import MAX_LINE_BYTES, NEWLINE, cell_texts, whole_rows
+from ranking.data.formats.text.splitting import (
+    MAX_LINE_BYTES,
+    NEWLINE,
+    cell_texts,
+    next_newline,
+    whole_rows,
+)
 from ranking.data.rows import RawRows
 
 _LINE_TOO_LONG = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+_BACKSLASH_QUOTES = (
+    "It has a quote after a backslash, which is not read as an escape. Write the file with doubled "
+    "quotes, as Spark does with the option escape='\"', or as Parquet."
+)
 _SHOWN_CHARACTERS = 40
 
 
@@ -70,6 +80,8 @@ class TextLayout:
             # Later lines make up for the bad ones, in growing steps through a run of those.
             wanted = max(limit, 2 * (len(lines.rows) - len(part.rows)))
         decoded = Decoded.join(parts)
+        if decoded.faults:
+            decoded = replace(decoded, faults=[_explained(f, ended) for f in decoded.faults])
         if self.bag_sizes or not self.bag_features:
             return decoded
         return replace(decoded, rows=decoded.rows.with_empty_bags(self.bag_features))
@@ -221,6 +233,11 @@ class TextLayout:
             slots[:width],
             (label, weight, dense, sparse),
         )
+
+
+def _explained(fault: Fault, data: np.ndarray) -> Fault:
+    line = data[fault.offset : next_newline(data, fault.offset)]
+    return replace(fault, remedy=_BACKSLASH_QUOTES) if b'\\"' in line.tobytes() else fault
 
 
 def _has_fraction(values: np.ndarray) -> bool:

@@ -83,6 +83,8 @@ def open_file(content: Content, head: bytes, settings: ReadSettings) -> RecordFi
 
     columns = _find_columns(header, choice)
     columns = with_spelling(columns, cells(columns.label), choice)
+    if choice.spelling.decimal_mark:  # later files inherit it only with the same delimiter
+        columns = replace(columns, spelling=replace(columns.spelling, delimiter=start.delimiter))
     numeric = (at for at in (columns.label, columns.weight, *columns.dense) if at is not None)
     marks = NumberMarks.of(
         {columns.names[at]: cells(at) for at in numeric}, start.delimiter, choice

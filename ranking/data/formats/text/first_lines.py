@@ -87,6 +87,7 @@ def _delimiter(texts: Sequence[str], choice: ColumnChoice) -> str:
             not is_cut_alike(first, mark),
             mark != inherited.delimiter,
             abs(cuts[mark] + 1 - usual_width(choice)),
+            texts[-1].find(mark),  # a row starts with its label, and not with a bag
         )
 
     return min(cuts, key=doubts)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ranking.data.formats.cells import MISSING_SPELLINGS
 from ranking.data.formats.columns.labels import known_pair, label_values
 from ranking.data.formats.columns.roles import (
+    BINARY,
     ColumnChoice,
     LayoutError,
     is_known_name,
@@ -98,7 +99,7 @@ def _names_numbers(cells: list[str], below: Table) -> bool:
     def is_of_numbers(at: int) -> bool:
         return all(NUMBER.fullmatch(row[at]) for row in below)
 
-    if len(below) < _ROWS_TO_JUDGE or len(set(cells)) < len(cells):
+    if cells[0] in BINARY or len(below) < _ROWS_TO_JUDGE or len(set(cells)) < len(cells):
         return False
     return sum(is_word(cell) and is_of_numbers(at) for at, cell in enumerate(cells)) > 1
 

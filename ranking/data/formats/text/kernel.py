@@ -1,8 +1,5 @@
 """The compiled decoder of delimited text. It makes a row of every line, and judges none."""
 
-from typing import Any
-
-import numba
 import numpy as np
 
 from ranking.core.kernels.jit import kernel
@@ -20,22 +17,19 @@ from ranking.data.formats.text.splitting import (
     find_cell,
     find_row_end,
     is_blank,
+    next_newline,
 )
 
 IGNORED, LABEL, WEIGHT, DENSE, SPARSE = range(5)
 
-_memchr: Any = numba.types.ExternalFunction(
-    "memchr", numba.intp(numba.intp, numba.intc, numba.intp)
-)
-
 
 @kernel()
 def skip_lines(data: np.ndarray, count: int) -> int:
-    """Where the line after the first `count` starts."""
-    address, position = np.intp(data.ctypes.data), 0
+    """Where the line after the first `count` starts. `data` must end with a newline."""
+    position = 0
     for _ in range(count):
-        found = _memchr(address + position, NEWLINE, len(data) - position)
-        position = found - address + 1 if found else len(data)
+        if position < len(data):
+            position = next_newline(data, position) + 1
     return position
 
 

@@ -28,7 +28,9 @@ class NumberMarks:
         """From the first cells of the columns that hold numbers, by name."""
         marked = [c for cells in numbers.values() for c in cells if "." in c or "," in c]
         point = choice.spelling.decimal_mark or _shown_point(marked)
-        if point := point or choice.inherited.decimal_mark:
+        if not point and choice.trained and choice.trained.spelling.delimiter == delimiter:
+            point = choice.trained.spelling.decimal_mark  # of a file that was saved alike
+        if point:
             return NumberMarks(point, _OTHER[point])
         if not marked:  # a spreadsheet writes semicolons where the comma is the decimal mark
             return NumberMarks(is_open=delimiter == ";")
@@ -67,8 +69,6 @@ def _without_evidence(name: str, cells: Sequence[str], delimiter: str) -> Number
             f"{example.replace(mark, '')}, add {as_thousands}; for a fraction, "
             f"data.decimal_mark='{mark}'"
         )
-    if not is_beside_wholes and delimiter != ";":
-        return NumberMarks()
     return NumberMarks(
         doubt=f"numbers such as {example} in {name} are read as fractions. If the point groups "
         f"thousands, add {as_thousands}"

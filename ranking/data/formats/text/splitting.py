@@ -1,5 +1,8 @@
 """Where the cells of a line are. `data` must end with a newline, which bounds each loop."""
 
+from typing import Any
+
+import numba
 import numpy as np
 
 from ranking.core.kernels.jit import kernel
@@ -9,6 +12,16 @@ MAX_LINE_BYTES = 1 << 20
 UNFINISHED = -1
 
 NEWLINE, _RETURN, _SPACE, _QUOTE = b'\n\r "'
+
+_memchr: Any = numba.types.ExternalFunction(
+    "memchr", numba.intp(numba.intp, numba.intc, numba.intp)
+)
+
+
+@kernel(_nrt=False)
+def next_newline(data: np.ndarray, start: int) -> int:
+    address = np.intp(data.ctypes.data)
+    return int(_memchr(address + start, NEWLINE, len(data) - start) - address)
 
 
 @kernel(_nrt=False)
@@ -33,15 +46,40 @@ def find_cell(data: np.ndarray, start: int, delimiter: int, row_end: int) -> tup
 
 
 @kernel(_nrt=False)
+def _may_end_in_quotes(data: np.ndarray, start: int, stop: int, delimiter: int) -> bool:
+    """The line's last quote would then open a cell, or be the second of a doubled one."""
+    last = stop - 1
+    while last >= start and data[last] != _QUOTE:
+        last -= 1
+    if last <= start:
+        return last == start
+    before = data[last - 1]
+    return bool(before == delimiter or before == _SPACE or before == _QUOTE)
+
+
+@kernel(_nrt=False)
+def _are_rows(data: np.ndarray, start: int, end: int, delimiter: int, width: int) -> bool:
+    """Whether the first line and most others are as wide as rows, as between two stray quotes."""
+    lines, full_lines, cells = 0, 0, 1
+    for position in range(start, end + 1):
+        cells += data[position] == delimiter
+        if data[position] == NEWLINE:
+            if not lines and cells != width:
+                return False
+            lines, full_lines, cells = lines + 1, full_lines + (cells == width), 1
+    return 2 * (full_lines - 1) > lines - 1
+
+
+@kernel(_nrt=False)
 def find_row_end(data: np.ndarray, start: int, delimiter: int, width: int) -> tuple[int, int]:
     """The newline that ends a row, and the number of those that quotes hold before it.
 
     Quotes hold line breaks only in a row that is sound in all else, so that a stray quote spoils
     its own line and no other. Where the data ends too soon to tell, the number is UNFINISHED.
     """
-    line_end = start
-    while data[line_end] != NEWLINE:
-        line_end += 1
+    line_end = next_newline(data, start)
+    if not _may_end_in_quotes(data, start, line_end, delimiter):
+        return line_end, 0
     cells, breaks, position, last = 0, 0, start, min(len(data), start + MAX_LINE_BYTES)
     while cells < width and position < last:
         while data[position] == _SPACE and delimiter != _SPACE:
@@ -61,7 +99,8 @@ def find_row_end(data: np.ndarray, start: int, delimiter: int, width: int) -> tu
             position += 1
         cells += 1
         if data[position] == NEWLINE:
-            return (position, breaks) if cells == width else (line_end, 0)
+            is_row = cells == width and not _are_rows(data, start, position, delimiter, width)
+            return (position, breaks) if is_row else (line_end, 0)
         position += 1
     return line_end, 0
 

@@ -14,7 +14,7 @@ from ranking.core.features import offsets_of
 from ranking.core.kernels.jit import kernel
 from ranking.data.formats.arrow_cells import TEXT_TYPES, is_list, unwrapped
 from ranking.data.formats.feature_spec import BYTES, FLOAT, INT64
-from ranking.data.formats.tfrecord.examples import ABSENT
+from ranking.data.formats.tfrecord.example_fields import ABSENT
 from ranking.data.formats.tfrecord.framing import (
     FOOTER_BYTES,
     HEADER_BYTES,

@@ -155,3 +155,19 @@ def test_lists_past_the_limit_are_refused_by_the_footer(tmp_path):
     )
     with pytest.raises(DataError, match="17,000 values a row; the limit is 2,048 on average"):
         read(tmp_path / "a", COUNTS | {"features.num_sparse": 1})
+
+
+def test_a_partition_is_data_whatever_its_name(tmp_path):
+    for folder, rows in (("site=a.json", FRAME[:50]), ("site=b.md", FRAME[50:])):
+        (tmp_path / folder).mkdir()
+        saved(rows, tmp_path / folder / "checksum-ads.parquet")
+    assert_read_as(read(tmp_path), FRAME)
+
+
+def test_partitions_by_a_label_of_signs_name_the_key(tmp_path):
+    for sign, rows in ((1, FRAME[FRAME.label == 1]), (-1, FRAME[FRAME.label == 0])):
+        (tmp_path / f"click={sign}").mkdir()
+        saved(rows.drop(columns="label"), tmp_path / f"click={sign}" / "part-0.parquet")
+    with pytest.raises(DataError, match=r"data\.positive_label"):
+        read(tmp_path)
+    assert read(tmp_path, COUNTS | {"data.positive_label": 1}).label.sum() == FRAME.label.sum()

@@ -71,6 +71,13 @@ def reference_rows(text, delimiter, width):
     position = 0
     while position < len(text):
         match = sound_row.match(text, position)
+        full = (
+            [line.count(delimiter) == width - 1 for line in match[0].split("\n")[:-1]]
+            if match
+            else []
+        )
+        if full[1:] and full[0] and np.mean(full[1:]) > 0.5:
+            match = None  # rows between two stray quotes
         end = match.end() if match else text.index("\n", position) + 1
         row, cells, at = text[position : end - 1], [], 0
         while True:

@@ -222,3 +222,53 @@ def test_too_many_columns(tmp_path):
     (tmp_path / "a").write_text(("1," * 60_000 + "\n") * 3)
     with pytest.raises(DataError, match="it has 60,001 columns; the limit is 50,000"):
         read(tmp_path / "a")
+
+
+def test_two_stray_quotes_swallow_no_rows(tmp_path):
+    lines = FRAME.to_csv(index=False, sep="\t").splitlines()
+    lines[10], lines[150] = '1\t2\t"abc\ttv', '1\t2\ttv 32"\ttv'
+    (tmp_path / "a").write_text("\n".join(lines))
+    with pytest.raises(DataError, match="line 11: the row has 3 columns"):
+        read(tmp_path / "a")
+    assert len(read(tmp_path / "a", COUNTS | SKIP)) == 199
+
+
+def test_a_quote_after_a_backslash_is_named(tmp_path):
+    frame = FRAME.copy()
+    frame.loc[7, "C1"] = '5", or more'
+    path = saved(frame, tmp_path / "a", doublequote=False, escapechar="\\")
+    with pytest.raises(DataError, match=r"line 9: .*\n.*backslash.*as Parquet\.$"):
+        read(path)
+
+
+def test_lists_as_pandas_writes_them(tmp_path):
+    frame = with_bags(FRAME)
+    frame.at[4, "C2"] = []
+    path = saved(frame, tmp_path / "a")
+    assert "data.bag_separator=','" in report(path)["warnings"][0]
+    assert_read_as(read(path, COUNTS | {"data.bag_separator": ","}), frame)
+
+
+def test_bags_with_a_second_separator_get_a_warning(tmp_path):
+    frame = joined(with_bags(FRAME), "|").assign(C1=[f"{n}^{n + 1}" for n in FRAME.I1])
+    keys = COUNTS | {"data.bag_separator": "|"}
+    assert "each cell of C1" in report(saved(frame, tmp_path / "a"), keys)["warnings"][0]
+
+
+def test_a_decimal_mark_holds_only_for_files_that_are_saved_alike(tmp_path):
+    frame = FRAME.assign(I1=FRAME.I1 + 1.125)
+    german = saved(frame, tmp_path / "a", sep=";", decimal=",")
+    for other in (german, saved(frame, tmp_path / "b")):
+        keys = {"data.train": german, "data.eval": other, "data.decimal_mark": ","}
+        source = open_splits(config_of(COUNTS | keys | {"data.format": "tsv"})).eval.source
+        assert_read_as(source.read(0, 200), frame)
+    assert "are read as fractions" in report(tmp_path / "b")["warnings"][0]
+
+
+def test_first_rows_without_a_header_that_could_mislead(tmp_path):
+    frame = FRAME.assign(C1=[f"{n};6;10;28" for n in FRAME.I1])
+    assert_read_as(read(saved(frame, tmp_path / "a", header=False)), frame)
+    frame = FRAME.assign(C1=FRAME.I1.astype(str), C2=(FRAME.I1 + 1).astype(str))
+    frame.loc[0] = 0, 5, "unknown", "other"
+    path = saved(frame, tmp_path / "b", header=False)
+    assert_read_as(read(path, COUNTS | {"data.encoded": False}), frame)
