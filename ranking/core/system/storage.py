@@ -16,6 +16,8 @@ from pyarrow import fs
 from ranking.core.errors import ConfigError
 from ranking.core.redaction import redacted
 
+REQUESTS_AT_ONCE = 32  # when many files are looked up or fetched
+
 _OBJECT_STORES = ("s3", "gcs", "abfs")
 _DRAFT = re.compile(r"\.(.+)\.[0-9a-f]+\.draft")
 # Only "?name=" starts the options, so that "day_?" is a glob.

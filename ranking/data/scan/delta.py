@@ -12,12 +12,11 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.system.storage import Location
+from ranking.core.system.storage import REQUESTS_AT_ONCE, Location
 
 LOG = "_delta_log"
 EXPORT = "Write its rows to a new folder as plain Parquet, and give that"
 
-_REQUESTS_AT_ONCE = 32
 _LOG_FILE = re.compile(r"(\d{20})\..*(json|parquet)")
 # Those that leave a data file's rows as they are, or that are checked here where they are used.
 _KNOWN_FEATURES = {
@@ -94,5 +93,5 @@ def _copy_log(log: Location, target: Path) -> None:
     names = [name for name, version in versions.items() if version >= first]
     names += [f"_sidecars/{file.name}" for file in (log / "_sidecars").children()]
     (target / "_sidecars").mkdir(parents=True)
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         list(pool.map(lambda name: (target / name).write_bytes((log / name).read_bytes()), names))

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 
 from ranking.core.errors import ConfigError
-from ranking.core.system.storage import Location
+from ranking.core.system.storage import REQUESTS_AT_ONCE, Location
 from ranking.data.formats.archives.members import Member, as_folder
 from ranking.data.formats.columnar.npy_days import day_of, one_file_a_day
+from ranking.data.natural_order import natural_key
 from ranking.data.scan.not_data import is_checksum_list, is_named_as_no_data
 from ranking.data.scan.scan import cache_location
 from ranking.data.scan.table_folders import TableFolders
@@ -18,7 +19,6 @@ from ranking.data.scan.table_folders import TableFolders
 PathsLike = str | PathLike[str] | Sequence[str | PathLike[str]]
 
 _WILDCARD = re.compile(r"[*?\[]")
-_REQUESTS_AT_ONCE = 32
 
 
 def find_files(paths: PathsLike, key: str, cache_dir: str | None = None) -> list[Location]:
@@ -51,7 +51,7 @@ def matching_files(path: str | PathLike[str], key: str, cache_dir: str | None) -
 
 
 def in_natural_order(files: Iterable[Location]) -> list[Location]:
-    return sorted(files, key=_natural)
+    return sorted(files, key=lambda file: natural_key(file.path))
 
 
 def is_glob(location: Location) -> bool:
@@ -113,7 +113,7 @@ class _Finder:
                 return self._members(archive)
             return [] if is_checksum_list(file) else [file]
 
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             opened = [each for found in pool.map(open_one, set(files)) for each in found]
         return _without_unpacked_members(opened)
 
@@ -171,9 +171,3 @@ def _without_unpacked_members(files: list[Location]) -> list[Location]:
 def _with_literal_percent(uri: str) -> str:
     """In its path only: a password or an option may be escaped too."""
     return re.sub(r"(://[^/]*)([^?]*)", lambda m: m[1] + m[2].replace("%", "%25"), uri, count=1)
-
-
-def _natural(location: Location) -> list[int | str]:
-    """Puts day_10 after day_9."""
-    parts = re.split(r"(\d+)", location.path)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]

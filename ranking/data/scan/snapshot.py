@@ -5,10 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from ranking.core.errors import DataError
-from ranking.core.system.storage import Location
+from ranking.core.system.storage import REQUESTS_AT_ONCE, Location
 from ranking.data.formats.columnar.npy_days import parts_of
-
-_REQUESTS_AT_ONCE = 32
 
 SizeAndTime = tuple[int | None, int | None]  # None where the file is absent
 
@@ -41,5 +39,5 @@ def size_and_time(file: Location) -> SizeAndTime:
 
 
 def _look_up(files: list[Location]) -> dict[Location, SizeAndTime]:
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         return dict(zip(files, pool.map(size_and_time, files), strict=True))

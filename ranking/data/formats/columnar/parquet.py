@@ -16,6 +16,7 @@ from ranking.core.system.storage import Location
 from ranking.data.formats.arrow_cells import plain_batch
 from ranking.data.formats.columnar.parquet_file import (
     PIECE_ROWS,
+    Footer,
     check_list_values,
     check_rows,
     footer_of,
@@ -155,23 +156,24 @@ def recognizes(head: bytes) -> bool:
 
 
 def survey(content: Content, head: bytes, settings: ReadSettings) -> Survey:
-    file, stored = content.file, _stored_columns(content.file)
-    constants = folder_columns(file, flat_table(stored).column_names)
-    first_rows = functools.partial(_first_rows, file, constants)
+    footer = footer_of(content.file)
+    stored = _stored_columns(footer)
+    constants = folder_columns(content.file, flat_table(stored).column_names)
+    first_rows = functools.partial(_first_rows, footer, constants)
     return survey_table(_completed(stored, constants).schema, first_rows)
 
 
 def open_file(content: Content, head: bytes, settings: ReadSettings) -> ParquetReader:
-    file, stored = content.file, _stored_columns(content.file)
-    edges = footer_of(file).edges
+    file, footer = content.file, footer_of(content.file)
+    stored, edges = _stored_columns(footer), footer.edges
     constants = wanted_folder_columns(file, flat_table(stored).column_names, settings.columns)
     found = detect_columns(
         _completed(stored, constants).schema,
-        functools.partial(_first_rows, file, constants),
-        functools.partial(has_nulls, file),
+        functools.partial(_first_rows, footer, constants),
+        functools.partial(has_nulls, footer),
         settings,
     )
-    check_list_values(file, found.schema.names, PIECE_ROWS)
+    check_list_values(footer, found.schema.names, PIECE_ROWS)
     sidecar = content.sidecar if np.diff(edges).max() > MAX_ROWS_IN_PLACE else None
     detected = Detected(
         "parquet",
@@ -186,12 +188,12 @@ def open_file(content: Content, head: bytes, settings: ReadSettings) -> ParquetR
     return ParquetReader(file, sidecar, rows, found.schema, found.layout, detected, constants)
 
 
-def _stored_columns(file: Location) -> pa.Table:
+def _stored_columns(footer: Footer) -> pa.Table:
     """As a table of no rows."""
-    rows = int(footer_of(file).edges[-1])
+    rows = int(footer.edges[-1])
     if not rows:
-        raise EmptyFileError(file)
-    with opened(file, 0, rows) as parquet:
+        raise EmptyFileError(footer.file)
+    with opened(footer.file, 0, rows) as parquet:
         return pa.Table.from_batches([], parquet.schema_arrow)
 
 
@@ -207,9 +209,9 @@ def _completed(table: pa.Table, constants: dict[str, str]) -> pa.Table:
     return table
 
 
-def _first_rows(file: Location, constants: dict[str, str], schema: pa.Schema) -> pa.RecordBatch:
-    check_list_values(file, schema.names, _SAMPLE_ROWS)
-    with closing(_batches(file, schema, constants, _SAMPLE_ROWS)) as batches:
+def _first_rows(footer: Footer, constants: dict[str, str], schema: pa.Schema) -> pa.RecordBatch:
+    check_list_values(footer, schema.names, _SAMPLE_ROWS)
+    with closing(_batches(footer.file, schema, constants, _SAMPLE_ROWS)) as batches:
         return next(batches)
 
 

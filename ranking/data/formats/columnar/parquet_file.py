@@ -57,15 +57,14 @@ def _cached_footer(file: Location, size: int, mtime_ns: int) -> Footer:
     return Footer(file, metadata, offsets_of(groups))
 
 
-def has_nulls(file: Location, name: str) -> bool:
+def has_nulls(footer: Footer, name: str) -> bool:
     """Of a list column; true unless the footer rules them out."""
-    counts = [chunk.statistics for group in footer_of(file).list_chunks([name]) for chunk in group]
+    counts = [chunk.statistics for group in footer.list_chunks([name]) for chunk in group]
     return not counts or any(count is None or count.null_count != 0 for count in counts)
 
 
-def check_list_values(file: Location, names: Sequence[str], rows_at_once: int) -> None:
+def check_list_values(footer: Footer, names: Sequence[str], rows_at_once: int) -> None:
     """That so many rows hold no more values than a piece of rows at the limit does."""
-    footer = footer_of(file)
     if not (groups := footer.list_chunks(names)):
         return
     values = offsets_of(tuple(sum(chunk.num_values for chunk in group) for group in groups))

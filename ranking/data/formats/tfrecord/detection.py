@@ -1,6 +1,5 @@
 """Works out a TFRecord file's features from its first records."""
 
-import re
 import tempfile
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -30,6 +29,7 @@ from ranking.data.formats.tfrecord.batched_records import ID_BYTES, BatchedLayou
 from ranking.data.formats.tfrecord.examples import Examples, decode_examples, feature_names
 from ranking.data.formats.tfrecord.framing import GOOD
 from ranking.data.formats.tfrecord.row_records import TFRecordLayout
+from ranking.data.natural_order import natural_key
 
 WRONG_START = "it does not start with a TFRecord, or that record is damaged"
 
@@ -99,18 +99,14 @@ def survey(content: Content, head: bytes, settings: ReadSettings) -> Survey:
     counts = examples.counts[examples.codes == GOOD]
     usual = np.median(counts, axis=0)
     rows_per_record = int(usual[usual >= 1].min(initial=counts.max(initial=1)))
-    order = sorted(range(len(examples.names)), key=lambda at: _natural(examples.names[at]))
+    # The order in a record differs from writer to writer.
+    order = sorted(range(len(examples.names)), key=lambda at: natural_key(examples.names[at]))
     return Survey(
         [examples.names[at] for at in order],
         [_values(examples, at) for at in order],
         [(counts[:, at] // rows_per_record).tolist() for at in order],
         is_ordered=False,
     )
-
-
-def _natural(name: str) -> list[int | str]:
-    """Puts C10 after C9. The order in a record differs from writer to writer."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def open_file(content: Content, head: bytes, settings: ReadSettings) -> RecordFile:
