@@ -6,6 +6,8 @@ data:
   eval_rows: null
   test: null
   test_fraction: 0.0
+  split: tail
+  split_seed: 2018
   max_rows: null
   max_eval_rows: null
   encoded: auto

@@ -6,6 +6,7 @@ dense_as: numbers
 vocab_sizes: auto
 max_vocab_size: 1000000
 min_count: null
+missing_as_unseen: false
 wrap_ids: false
 multi_hot_sizes: null
 multi_hot_expansion: hash

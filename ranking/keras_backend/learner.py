@@ -32,6 +32,8 @@ class KerasLearner:
                 self.model = RankingModel(config, features)
         finally:
             tf_keras.mixed_precision.set_global_policy(policy)
+        trained = self.model.network.trainable_variables
+        self.dense_parameters: int = sum(variable.shape.num_elements() for variable in trained)
         self._predict = tf.function(self.model, autograph=self._is_users, reduce_retracing=True)
         self._settings: tuple[float, ...] = (-1, -1, -1)
 

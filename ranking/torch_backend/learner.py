@@ -41,6 +41,7 @@ class TorchLearner:
         self._is_users = bool(config.model._target_)
         engine = choose_engine(config, features, device, warn)
         self.model = RankingModel(config, features, engine, device, workers)
+        self.dense_parameters = sum(values.numel() for values in self.model.optimizer.parameters)
         self.steps_done = 0
         self._run_step: Callable[[Tensors], Tensor] = self.model.train_step
         # A graph has fixed shapes, which the reference's and varying bags' are not. It would also

@@ -96,6 +96,7 @@ class Finished(StepEvent):
     ended: str
     best_step: int | None
     seconds_to_target: float | None
+    dense_parameters: int  # those that are trained, outside the tables
 
 
 @dataclass(frozen=True)

@@ -181,11 +181,13 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             checkpoint_every=_or(trainer.checkpoint_every, max(1000, steps // 20)),
         ),
     )
-    identity = (
+    identity: dict[str, Any] = (
         {"content": splits.train_scan.digest}
         if splits.train_scan
         else {"synthetic": plain(config.data.synthetic)}
     )
+    if config.data.split != "tail":
+        identity |= {"split": config.data.split, "split_seed": config.data.split_seed}
     return Job(
         settled,
         encoding,

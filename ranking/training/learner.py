@@ -11,6 +11,8 @@ from ranking.core.checkpoint.state import State
 class Learner(Protocol):
     """A model with its optimizers, on one worker."""
 
+    dense_parameters: int  # those that are trained, outside the tables
+
     def state(self) -> State: ...
 
     def predict(self, batch: Batch) -> np.ndarray:

@@ -164,6 +164,7 @@ class Supervisor:
                 ended=ended,
                 best_step=stopping.best_step,
                 seconds_to_target=stopping.seconds if ended == "target" else None,
+                dense_parameters=self._learner.dense_parameters,
             )
         )
 

@@ -44,6 +44,8 @@ class DataConfig:
     eval_rows: Size | None = None
     test: Paths | None = None
     test_fraction: Share = 0.0
+    split: Literal["tail", "random", "bars"] = "tail"
+    split_seed: Annotated[int, Bounds(at_least=0, below=2**32)] = 2018  # BARS's
     max_rows: Size | None = None
     max_eval_rows: Size | None = None
     encoded: Auto | bool = "auto"
@@ -78,6 +80,7 @@ class FeaturesConfig:
     vocab_sizes: Auto | TableSize | tuple[TableSize, ...] = "auto"
     max_vocab_size: TableSize = 1_000_000
     min_count: Size | None = None
+    missing_as_unseen: bool = False
     wrap_ids: bool = False
     multi_hot_sizes: BagSize | tuple[BagSize, ...] | None = None
     multi_hot_expansion: Expansion = "hash"
