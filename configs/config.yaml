@@ -39,7 +39,9 @@ optimizer:
     beta1: 0.9
     beta2: 0.999
     l2: 0.0
+    weight_decay: 0.0
     schedule: &constant
+      shape: polynomial
       warmup_steps: 0
       decay_start: 0
       decay_steps: 0
@@ -55,13 +57,16 @@ optimizer:
     beta1: 0.9
     beta2: 0.999
     l2: 0.0
+    weight_decay: 0.0
     schedule: *constant
+  clip_norm: null
 
 trainer:
   global_batch_size: auto
   epochs: null
   max_steps: null
   label_smoothing: 0.0
+  ema_decay: null
   precision: auto
   embedding_kernels: fused
   log_every: 10

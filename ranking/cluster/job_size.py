@@ -1,6 +1,7 @@
 """Refuses a training job that is beyond a limit or a worker's memory, before anything is built."""
 
 import importlib.util
+import math
 
 from ranking.core.config.beyond_limits import (
     check_batch_ids,
@@ -88,11 +89,19 @@ def _is_worth_counting(job: Job) -> bool:
 
 
 def rough_ceiling(model: ModelConfig, features: Features) -> int:
-    """As if every layer read all the vectors, or all their pairs, and were the widest."""
-    vectors = features.num_vectors
+    """As if every layer read all the vectors, or all their pairs, and were the widest.
+
+    Each number among a model's own settings may multiply that.
+    """
+    vectors, used, layers = features.num_vectors, model.used_settings(), layer_counts(model)
     flat = features.num_dense + vectors * model.width
     widths = [width for sizes in hidden_widths(model).values() for width in sizes]
-    if "cross_rank" in model.used_settings():
-        widths.append(2 * model.cross_rank if model.cross_rank else flat)
+    own = [used[key] for key in model.declaration.types.keys() - layers.keys()]
+    factors = [math.ceil(value) for value in own if isinstance(value, int | float) and value > 1]
+    if used.get("cross_rank"):
+        widths.append(2 * used["cross_rank"])
+    elif factors or any(key.endswith("_layers") for key in layers):
+        widths += [2 * flat, *factors]
     widest = max(model.width, *widths, 1)
-    return (sum(layer_counts(model).values()) + 2) * max(flat, vectors**2 // 2, widest) * widest
+    longest = max(flat, vectors**2 // 2, widest)
+    return (sum(layers.values()) + 2) * longest * widest * math.prod(factors)

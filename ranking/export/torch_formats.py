@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ranking.core.features import Features
+from ranking.core.network_contract import logits_in, takes_ids
 from ranking.export.signature import OUTPUT, bag_of, inputs_of
 from ranking.export.weights import load_weights
 from ranking.scoring.run import TrainedRun
@@ -23,6 +24,7 @@ class _Serving(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self._features, self._is_mean = network, features, is_mean
+        self._takes_ids = takes_ids(network.forward)
         self.tables = nn.ParameterList(nn.Parameter(torch.from_numpy(table)) for table in tables)
         self.eval().requires_grad_(False)
         for values in network.parameters():  # a learner may keep them as views of one buffer
@@ -39,7 +41,9 @@ class _Serving(nn.Module):
                 vector = vector / weights.sum(dim=1).clamp(min=1)
             padding = widest - table.shape[1]
             pooled.append(functional.pad(vector, (0, padding)) if padding else vector)
-        return torch.sigmoid(self.network(dense, torch.stack(pooled, dim=1)).flatten())
+        further = {"ids": ids.long()} if self._takes_ids else {}
+        outputs = self.network(dense, torch.stack(pooled, dim=1), **further)
+        return torch.sigmoid(logits_in(outputs, None).flatten())
 
 
 class _WithoutDense(nn.Module):

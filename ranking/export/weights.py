@@ -27,5 +27,5 @@ def load_weights(run: TrainedRun, framework: Framework) -> tuple[Any, list[np.nd
     names = [f"{_TABLE}{feature}" for feature in range(features.num_sparse)]
     tables = [np.empty(shapes[name], np.float32) for name in names]
     own = dict(zip(names, map(StateTensor.of_array, tables), strict=True))
-    run.checkpoint.load(learner.state() | own)
+    run.checkpoint.load_model(learner.state() | own)
     return learner, tables

@@ -17,7 +17,7 @@ def load_learner(
 ) -> Learner:
     """With several workers, each must call it, and a Torch worker loads only its own shards."""
     learner: Learner = empty_learner(config, features, worker)
-    checkpoint.load(learner.state())
+    checkpoint.load_model(learner.state())
     return learner
 
 

@@ -80,10 +80,12 @@ class TrainedRun:
             )
         stateless = replace(
             optimizer,
-            embedding=replace(optimizer.embedding, name="sgd", l2=0.0),
+            embedding=replace(optimizer.embedding, name="sgd", l2=0.0, weight_decay=0.0),
             dense=replace(optimizer.dense, name="sgd"),
+            clip_norm=None,
         )
-        return replace(config, framework=framework or config.framework, optimizer=stateless)
+        trainer, framework = replace(config.trainer, ema_decay=None), framework or config.framework
+        return replace(config, framework=framework, optimizer=stateless, trainer=trainer)
 
     def check_prepared(self, manifest: Manifest, source: object) -> None:
         """Refuses prepared rows that are not encoded as this run needs."""

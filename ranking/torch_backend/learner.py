@@ -47,12 +47,15 @@ class TorchLearner:
         # A graph has fixed shapes, which the reference's and varying bags' are not. It would also
         # freeze whatever a user's model does in Python.
         is_static = features.bag_sizes and engine is not ReferenceEngine and not self._is_users
+        if config.optimizer.clip_norm and not config.optimizer.embedding.updates_all_rows:
+            is_static = False  # the norm is of the batch's distinct rows
         if device.type == "cuda" and config.trainer.cuda_graph and workers == 1 and is_static:
             self._run_step = GraphedStep(self.model.train_step, warn)
 
     def state(self) -> State:
-        weights = network_state(self.model.network, self._is_users)
-        return weights | self.model.optimizer.state() | self.model.embeddings.state()
+        model = self.model
+        state = network_state(model.network, self._is_users) | model.optimizer.state()
+        return state | model.embeddings.state() | (model.average.state() if model.average else {})
 
     def step(self, batch: Tensors, global_rows: int, rates: Rates) -> Tensor:
         """Trains on this worker's share of a batch, and returns the whole batch's loss."""

@@ -15,7 +15,9 @@ from ranking.core.checkpoint.state import State
 from ranking.core.config.optimizers import OptimizerSettings, for_optimizer, kind_of
 from ranking.core.config.settings import DenseOptimizerConfig
 from ranking.core.features import offsets_of
+from ranking.core.kernels import dense
 from ranking.torch_backend.state import state_tensor
+from ranking.torch_backend.threads import run_kernel, suits_kernels
 
 Slots = Mapping[str, Tensor]
 
@@ -27,16 +29,30 @@ class StepScalars(NamedTuple):
 
     rate: Tensor
     step: Tensor  # float64; the first update is step 1
+    clip: Tensor | None = None  # what the gradient is multiplied by, its penalty included
 
 
 def apply_update(
     values: Tensor, grads: Tensor, slots: Slots, config: OptimizerSettings, scalars: StepScalars
 ) -> None:
-    """Updates `values` and `slots` in place, and overwrites `grads`."""
+    """Updates `values` and `slots` in place, and may overwrite `grads`."""
     update = for_optimizer(_UPDATES, config, "the Torch backend")
+    if update is _adam and suits_kernels(values):
+        return _fused_adam(values, grads, slots, config, scalars)
     if config.l2:
         grads.add_(values, alpha=config.l2)
-    update(values, grads, slots, config, scalars)
+    if scalars.clip is not None:
+        grads.mul_(scalars.clip)
+    if config.weight_decay:
+        values.mul_(1 - scalars.rate * config.weight_decay)
+    return update(values, grads, slots, config, scalars)
+
+
+def squared_norm(values: Tensor, grads: Tensor, config: OptimizerSettings) -> Tensor:
+    """Of the gradient with its penalty."""
+    if suits_kernels(values):
+        return torch.tensor(run_kernel(dense.squared_norm, *_flat(values, grads), config.l2))
+    return torch.linalg.vector_norm(grads.add(values, alpha=config.l2)).square()
 
 
 def _sgd(
@@ -68,6 +84,24 @@ def _adam(
     scale = variance.sqrt().div_((1 - config.beta2**scalars.step).sqrt())
     torch.mul(mean, scalars.rate / (1 - config.beta1**scalars.step), out=grads)
     values.addcdiv_(grads, scale.add_(float(config.epsilon)), value=-1)
+
+
+def _fused_adam(
+    values: Tensor, grads: Tensor, slots: Slots, config: OptimizerSettings, scalars: StepScalars
+) -> None:
+    """All of `apply_update`, in one pass."""
+    rate, step = float(scalars.rate), float(scalars.step)
+    terms = (
+        *(config.l2, 1 if scalars.clip is None else scalars.clip, 1 - rate * config.weight_decay),
+        *(1 - config.beta1, 1 - config.beta2, rate / (1 - config.beta1**step)),
+        *((1 - config.beta2**step) ** 0.5, config.epsilon),
+    )
+    tensors = _flat(values, grads, slots["mean"], slots["variance"])
+    run_kernel(dense.adam, *tensors, torch.tensor([float(term) for term in terms]))
+
+
+def _flat(*tensors: Tensor) -> list[Tensor]:
+    return [tensor.view(-1) for tensor in tensors]
 
 
 _UPDATES = {"sgd": _sgd, "adagrad": _adagrad, "rowwise_adagrad": _rowwise_adagrad, "adam": _adam}
@@ -105,6 +139,9 @@ class DenseOptimizer:
         if grads:
             torch._foreach_copy_(self._grads, list(grads))
         return self._grads
+
+    def squared_norm(self) -> Tensor:
+        return squared_norm(self._values, self._gradient, self._config)
 
     def step(self, scalars: StepScalars) -> None:
         apply_update(self._values, self._gradient, self._slots, self._config, scalars)

@@ -1,15 +1,25 @@
 """A network with its embeddings and optimizers, and one step of training it."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ranking.core.checkpoint.state import USERS_PREFIX
 from ranking.core.config.settings import Config
-from ranking.core.config.users_code import check_logits
 from ranking.core.features import Features
 from ranking.core.kernels.hashing import key_of
-from ranking.torch_backend.collectives import sum_across_workers
+from ranking.core.network_contract import (
+    has_own_loss,
+    logits_in,
+    own_loss,
+    takes_ids,
+    without_gradient,
+)
+from ranking.torch_backend.averaging import MovingAverage
+from ranking.torch_backend.collectives import SumWithGradient, sum_across_workers
 from ranking.torch_backend.cuda.graph import Tensors
 from ranking.torch_backend.embeddings.bags import Bags, FixedBags
 from ranking.torch_backend.embeddings.engine import Engine
@@ -32,6 +42,7 @@ class RankingModel:
         workers: int,
     ) -> None:
         self._device, self._smoothing = device, config.trainer.label_smoothing
+        self._workers, self._clip_norm = workers, config.optimizer.clip_norm
         precision = config.trainer.precision
         has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self._is_bf16 = precision == "bf16" or (precision == "auto" and has_bf16)
@@ -43,7 +54,7 @@ class RankingModel:
                 engine,
                 range(features.num_sparse),
                 features.vocab_sizes,
-                config.model.table_widths(features.num_sparse),
+                config.model.stored_widths(features),
                 config.model.pooling == "mean",
                 config.optimizer.embedding,
                 device,
@@ -56,6 +67,9 @@ class RankingModel:
         named = self.network.named_parameters()
         trained = {prefix + name: values for name, values in named if values.requires_grad}
         self.optimizer = DenseOptimizer(trained, config.optimizer.dense, device)
+        self._takes_ids = takes_ids(self.network.forward)
+        decay, engines = config.trainer.ema_decay, self.embeddings.engines
+        self.average = MovingAverage(self.network, prefix, engines, decay) if decay else None
         self._norms = [layer for layer in self.network.modules() if isinstance(layer, BatchNorm)]
         for norm in self._norms:
             norm.is_distributed = workers > 1
@@ -66,29 +80,62 @@ class RankingModel:
         self.embedding_scalars = StepScalars(torch.zeros((), device=device), self.step_number)
 
     def __call__(self, batch: Tensors) -> Tensor:
-        return self._logits(batch["dense"], self._pool(self._bags(batch), is_training=False))
+        bags = self._bags(batch)
+        outputs = self._outputs(batch["dense"], self._pool(bags, is_training=False), bags)
+        logits: Tensor = logits_in(outputs, len(bags.lengths))
+        return logits.flatten()
 
     def train_step(self, batch: Tensors) -> Tensor:
         """Trains on this worker's share of a batch, and returns the whole batch's loss."""
-        bags, smoothing = self._bags(batch), self._smoothing
+        bags = self._bags(batch)
         pooled = self._pool(bags, is_training=True).requires_grad_()
         for norm in self._norms:
             norm.counted = (batch["weight"] > 0).float()
-        targets = batch["label"] * (1 - smoothing) + smoothing / 2 if smoothing else batch["label"]
-        logits = self._logits(batch["dense"], pooled)
-        loss = binary_cross_entropy_with_logits(logits, targets, batch["weight"], reduction="sum")
-        loss = loss / self.global_rows.float()
+        loss = self._share_of_loss(self._outputs(batch["dense"], pooled, bags), batch)
+        if not loss.requires_grad:
+            raise without_gradient()
         inputs = [pooled, *self.optimizer.parameters]
         grads, *dense_grads = torch.autograd.grad(loss, inputs, materialize_grads=True)
         loss, dense_grads = loss.detach(), self.optimizer.receive(dense_grads)
         if isinstance(self.embeddings, ShardedTables):
-            small_tables = self.embeddings.send_gradients(grads, self.embedding_scalars)
-            sum_across_workers([loss, *small_tables, *dense_grads])
-            self.embeddings.update_small_tables(self.embedding_scalars)
+            small_tables = self.embeddings.send_gradients(grads)
+            shards = self.embeddings.own_engines
+            of_shards = [engine.squared_norm() for engine in shards if self._clip_norm]
+            squares = sum(of_shards, torch.zeros_like(loss))
+            sum_across_workers([loss, squares, *small_tables, *dense_grads])
+            self._update(squares, [e for e in self.embeddings.engines if e not in shards])
         else:
-            self.embeddings.update(bags, grads, self.embedding_scalars)
-        self.optimizer.step(self.dense_scalars)
+            self.embeddings.receive(bags, grads)
+            self._update(0, self.embeddings.engines)
         return loss
+
+    def _update(self, squares_of_shards: Tensor | int, whole_tables: list[Engine]) -> None:
+        clip = None
+        if self._clip_norm:
+            of_tables = (engine.squared_norm() for engine in whole_tables)
+            norm = sum(of_tables, squares_of_shards + self.optimizer.squared_norm()).sqrt()
+            clip = (self._clip_norm / norm).clamp(max=1)
+        for engine in self.embeddings.engines:
+            engine.step(self.embedding_scalars._replace(clip=clip))
+        self.optimizer.step(self.dense_scalars._replace(clip=clip))
+        if self.average:
+            self.average.update(self.step_number)
+
+    def _share_of_loss(self, outputs: Any, batch: Tensors) -> Tensor:
+        """The workers' shares add up to the loss, and so do their gradients."""
+        weights, smoothing, rows = batch["weight"], self._smoothing, self.global_rows.float()
+        targets = batch["label"] * (1 - smoothing) + smoothing / 2 if smoothing else batch["label"]
+        logits = logits_in(outputs, len(targets)).flatten()
+        if not has_own_loss(self.network):
+            total = binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
+            return total / rows
+
+        def mean(values: Tensor) -> Tensor:
+            total = (weights * values.flatten().where(weights > 0, 0)).sum()
+            return (SumWithGradient.apply(total) if self._workers > 1 else total) / rows
+
+        loss: Tensor = own_loss(self.network, outputs, targets, mean, Tensor)
+        return loss.float().reshape(()) / self._workers
 
     def _bags(self, batch: Tensors) -> Bags:
         if "lengths" in batch:
@@ -100,9 +147,15 @@ class RankingModel:
             return self.embeddings.pool(bags, is_training)
         return self.embeddings.pool(bags)
 
-    def _logits(self, dense: Tensor, pooled: Tensor) -> Tensor:
+    def _outputs(self, dense: Tensor, pooled: Tensor, bags: Bags) -> Any:
+        further = {"ids": bags.by_row()} if self._takes_ids else {}
         # Its cache of cast weights would outlive an update inside a CUDA graph.
         with torch.autocast(self._device.type, torch.bfloat16, self._is_bf16, cache_enabled=False):
-            logits: Tensor = self.network(dense, pooled)
-        check_logits(tuple(logits.shape), len(pooled))
-        return logits.float().flatten()
+            outputs = self.network(dense, pooled, **further)
+        if isinstance(outputs, Mapping):
+            return {name: _in_fp32(values) for name, values in outputs.items()}
+        return _in_fp32(outputs)
+
+
+def _in_fp32(values: Any) -> Any:
+    return values.float() if isinstance(values, Tensor) and values.is_floating_point() else values

@@ -1,8 +1,10 @@
 """Numba's kernels run on the OpenMP threads that Torch already has."""
 
+from typing import Any
+
 import torch
 
-from ranking.core.kernels.jit import set_kernel_threads
+from ranking.core.kernels.jit import Kernel, set_kernel_threads
 
 
 def kernel_threads() -> int:
@@ -12,3 +14,13 @@ def kernel_threads() -> int:
     if torch.get_num_threads() != threads:  # Numba resets the pool that they share
         torch.set_num_threads(threads)
     return threads
+
+
+def run_kernel(kernel: Kernel, *arguments: Any) -> Any:
+    """Tensors, which must be contiguous, go as arrays on the same memory."""
+    kernel_threads()
+    return kernel(*(a.detach().numpy() if isinstance(a, torch.Tensor) else a for a in arguments))
+
+
+def suits_kernels(values: torch.Tensor) -> bool:
+    return values.is_cpu and values.dtype == torch.float32

@@ -74,7 +74,7 @@ class Job:
 
     def rates(self, step: int, factor: float = 1.0) -> Rates:
         both = self.config.optimizer.embedding, self.config.optimizer.dense
-        return Rates(*(factor * learning_rate(one, step, self.order.batch_size) for one in both))
+        return Rates(*(learning_rate(one, step, self.order.batch_size, factor) for one in both))
 
     @property
     def eval_batch_size(self) -> int:
@@ -123,12 +123,15 @@ class Job:
 
 
 def objective_of(config: Config) -> dict[str, Any]:
-    """What else decides the loss of given rows."""
+    """What else decides the weights that given rows lead to, and which are scored."""
     return {
         "data.collate_fn": config.data.collate_fn,
         "trainer.label_smoothing": config.trainer.label_smoothing,
         "optimizer.embedding.l2": config.optimizer.embedding.l2,
         "optimizer.dense.l2": config.optimizer.dense.l2,
+        "optimizer.embedding.weight_decay": config.optimizer.embedding.weight_decay,
+        "optimizer.dense.weight_decay": config.optimizer.dense.weight_decay,
+        "trainer.ema_decay": config.trainer.ema_decay,
     }
 
 
@@ -221,6 +224,7 @@ def _check_model(config: Config, features: Features) -> None:
             "Give one for each, or one number for all."
         )
     check_row_values(config.model, features.num_sparse)
+    config.model.stored_widths(features)  # which refuses a column that the rows lack
     if config.model._target_:
         import_target(config.model._target_, "model._target_")  # before Ray starts
 
@@ -271,7 +275,8 @@ def _settled(optimizer: _Optimizer, steps: int) -> _Optimizer:
     kind, schedule = kind_of(optimizer), optimizer.schedule
     is_dense = isinstance(optimizer, DenseOptimizerConfig)
     rate = kind.dense_rate if is_dense else kind.embedding_rate
-    decay_steps = _or(schedule.decay_steps, max(1, steps - schedule.decay_start))
+    asked = schedule.decay_steps or ("auto" if schedule.shape == "cosine" else 0)
+    decay_steps = _or(asked, max(1, steps - schedule.decay_start))
     return replace(
         optimizer,
         learning_rate=_or(optimizer.learning_rate, rate),

@@ -39,16 +39,15 @@ class TableBudget:
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
-        return self.config.model.table_widths(self.features.num_sparse)
+        return self.config.model.stored_widths(self.features)
 
     def rows(self) -> list[int]:
         """For each worker, as are the lists below."""
         return [sum(rows for rows, _ in tables) for tables in self._held()]
 
     def table_bytes(self) -> list[int]:
-        optimizer = self.config.optimizer.embedding
         return [
-            4 * sum(rows * (width + state_width(optimizer, width)) for rows, width in tables)
+            4 * sum(rows * (width + state_width(self.config, width)) for rows, width in tables)
             for tables in self._held()
         ]
 
@@ -127,7 +126,7 @@ def check_fit(config: Config, encoding: Encoding, workers_here: int) -> None:
     if encoding.encoded and config.data.format != "synthetic":
         remedies.append("hash large ids with data.encoded=false")
     width = max(budget.widths)
-    state = state_width(config.optimizer.embedding, width)
+    state = state_width(config, width)
     most = "up to " if min(budget.widths) < width else ""
     sharing = "framework=torch and " if config.framework == "keras" else ""
     raise ConfigError(

@@ -34,6 +34,7 @@ def ids_per_row(split: Split, scan: Scan | None) -> int:
 
 def dense_need(config: Config, parameters: int) -> Need:
     copies = 2 + len(kind_of(config.optimizer.dense).slots)  # with its gradient and its state
+    copies += bool(config.trainer.ema_decay)
     return Need(
         4 * parameters * copies,
         f"{parameters:,} dense parameters with their gradients and optimizer state",
@@ -51,7 +52,7 @@ def batch_need(
 ) -> Need:
     """Of a worker's share of a batch, `rows` rows of `ids` ids, on its way through the model."""
     model, trainer = config.model, config.trainer
-    pooled = sum(model.table_widths(features.num_sparse))
+    pooled = sum(model.stored_widths(features))
     hidden = hidden_widths(model).get("top_mlp", [])
     if is_training:  # the input, its gradient, and each layer's output; a cross layer has two
         crosses = layer_counts(model).get("cross_layers", 0)

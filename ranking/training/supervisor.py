@@ -10,7 +10,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 
 from ranking.core.checkpoint.initial import initialize
-from ranking.core.checkpoint.state import weights_of
+from ranking.core.checkpoint.state import swap_averages
 from ranking.core.errors import DivergedError, StoppedError
 from ranking.core.schedule import Rates
 from ranking.data.loading.split import Split
@@ -70,7 +70,7 @@ class Supervisor:
         else:
             initialize(learner.state(), job.config)
             if job.initial_weights:
-                job.initial_weights.load(weights_of(learner.state()))
+                job.initial_weights.load_model(learner.state())
         notes = checkpoint.manifest if checkpoint else {}
         self.step = self._first_step = notes.get("step", 0)
         self._saver = Saver(job, worker.rank, learner, notes.get("step"), snapshot)
@@ -142,9 +142,11 @@ class Supervisor:
             self._saver.amend(self.step, self._notes())
         evaluation, described_step, best = self._evaluation, self.step, job.checkpoints.best()
         if best and best.step != self.step and (trainer.patience or job.test):
-            best.load(weights_of(self._learner.state()))
+            best.load_model(self._learner.state())
             if trainer.patience and job.eval:
                 evaluation, described_step = self._score(job.eval), best.step
+        elif job.test:
+            self._swap_averages()
         test = self._score(job.test) if job.test else None
         scores = evaluation.scores(self._learner) if evaluation else None
         file = job.run_dir / SCORES_FILE
@@ -216,7 +218,9 @@ class Supervisor:
         """Says whether the result is the best so far."""
         if self._job.eval is None:
             return False
+        self._swap_averages()
         self._evaluation = evaluation = self._score(self._job.eval)
+        self._swap_averages(back=True)
         metrics, stopping = evaluation.metrics, self._stopping
         is_regular = self._is_due(self._trainer.eval_every)
         is_best = stopping.update(
@@ -226,6 +230,10 @@ class Supervisor:
             Evaluated(self.step, metrics, self._epoch(), stopping.seconds, evaluation.is_constant)
         )
         return is_best
+
+    def _swap_averages(self, back: bool = False) -> None:
+        if self._trainer.ema_decay:
+            swap_averages(self._learner.state(), back)
 
     def _score(self, split: Split) -> Evaluation:
         self._report(Evaluating(self.step))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ranking.core.checkpoint.state import PIECE_BYTES, State
+from ranking.core.checkpoint.state import AVERAGE, PIECE_BYTES, State, weights_of
 from ranking.core.errors import ConfigError, DataError, DivergedError
 from ranking.core.system.outputs import delete_ours
 from ranking.core.system.storage import Location
@@ -84,6 +84,13 @@ class Checkpoint:
                         self._read(entry["name"], entry["crc32"])
                     )
                     state[name].write(start, arrays[name][start - first : stop - first])
+
+    def load_model(self, state: State) -> None:
+        """The weights alone, as the run scores with them: their moving averages, if it has any."""
+        stored, chosen = self.manifest["shapes"], {}
+        for name, tensor in weights_of(state).items():
+            chosen[average if (average := f"{name}:{AVERAGE}") in stored else name] = tensor
+        self.load(chosen)
 
     def attachment(self, name: str) -> bytes:
         return self._read(name, self.manifest["attachments"][name])

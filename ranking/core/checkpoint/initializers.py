@@ -47,6 +47,10 @@ def uniform(low: float, high: float) -> Initializer:
     return lambda shape, config: Distribution(Family.UNIFORM, (high - low) / 2, (high + low) / 2)
 
 
+def normal(deviation: float) -> Initializer:
+    return lambda shape, config: Distribution(Family.NORMAL, deviation)
+
+
 def matrix(rule: LinearInit = None) -> Initializer:
     """For [out, in], or a stack of such matrices, [..., out, in]."""
 
@@ -89,5 +93,5 @@ def table(shape: Shape, config: Config) -> Distribution:
 
 
 def slot(name: str, optimizer: OptimizerSettings) -> Initializer:
-    """For an optimizer's state."""
-    return constant({"accumulator": optimizer.initial_accumulator, "mean": 0, "variance": 0}[name])
+    """For an optimizer's state, or a moving average, which the first step replaces."""
+    return constant(optimizer.initial_accumulator) if name == "accumulator" else zeros

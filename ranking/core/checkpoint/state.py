@@ -6,6 +6,7 @@ embeddings.<feature>            [rows, width]
 <layer>.<name>                  any other tensor that a layer declares
 network.<name>                  any tensor of a user's own model
 <parameter>:<slot>              optimizer state: `accumulator`, `mean` or `variance`
+<tensor>:average                its moving average, with `trainer.ema_decay`
 """
 
 import math
@@ -19,7 +20,8 @@ from ranking.core.checkpoint.initializers import Initializer
 
 PIECE_BYTES = 64 << 20
 USERS_PREFIX = "network."
-NORM_EPSILON, NORM_MOMENTUM = 1e-5, 0.1  # of batch norm, as in Torch
+AVERAGE = "average"
+NORM_EPSILON, NORM_MOMENTUM = 1e-5, 0.1  # as in Torch
 
 
 @dataclass(frozen=True)
@@ -55,3 +57,14 @@ State: TypeAlias = dict[str, StateTensor]
 
 def weights_of(state: State) -> State:
     return {name: tensor for name, tensor in state.items() if ":" not in name}
+
+
+def swap_averages(state: State, back: bool = False) -> None:
+    """Puts each moving average in its weight's place, and the weight in the average's."""
+    names = [name for name in state if f"{name}:{AVERAGE}" in state]
+    for name in reversed(names) if back else names:  # tied weights are one tensor with two names
+        weight, average = state[name], state[f"{name}:{AVERAGE}"]
+        for start, stop in weight.pieces():
+            rows = weight.read(start, stop).copy()
+            weight.write(start, average.read(start, stop))
+            average.write(start, rows)

@@ -52,6 +52,8 @@ def _conditions(config: Config) -> dict[str, bool]:
 def _of_optimizer(optimizer: OptimizerSettings, prefix: str) -> dict[str, bool]:
     own = kind_of(optimizer).settings
     applies = {key: key in own for kind in OPTIMIZERS.values() for key in kind.settings}
-    for key in ("decay_start", "decay_power", "final_factor"):
-        applies[f"schedule.{key}"] = optimizer.schedule.decay_steps != 0
+    schedule = optimizer.schedule
+    for key in ("shape", "decay_start", "decay_power", "final_factor"):
+        applies[f"schedule.{key}"] = schedule.decay_steps != 0
+    applies["schedule.decay_power"] &= schedule.shape == "polynomial"
     return {f"{prefix}.{key}": value for key, value in applies.items()}

@@ -32,11 +32,14 @@ class Declaration:
     """Its fields but the last are the keys under `_declares_`."""
 
     types: dict[str, Any] = field(default_factory=dict)  # of the model's own settings
-    first_order: bool = False  # each id has a weight of its own, in one more column of its table
+    # Each id has a weight of its own, in one more column of its table. Or the setting that says so.
+    first_order: bool | str = False
+    second_vectors: tuple[str, ...] = ()  # settings whose columns get tables of twice the width
     equal_widths: bool = False  # of all tables
     ignores: tuple[str, ...] = ()  # shared settings that have no effect on it
     training_only: tuple[str, ...] = ()  # own settings in which `init_from` may differ
     divides: dict[str, Any] = field(default_factory=dict)  # a setting, and the widths it divides
+    even: tuple[str, ...] = ()  # settings whose widths the model halves
     defaults: dict[str, Any] = field(default_factory=dict)  # the file's other keys
 
     def own_settings(self, given: dict[str, Any], prefix: str) -> dict[str, Any]:

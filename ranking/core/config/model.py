@@ -15,6 +15,7 @@ from ranking.core.config.declaration import (
 from ranking.core.config.typed import INLINE, build, checked_values, differences, plain, unknown_key
 from ranking.core.config.value_types import NotNegative, Share, Size, Width
 from ranking.core.errors import ConfigError
+from ranking.core.features import Features
 
 MatrixInit = Literal["glorot_uniform", "glorot_normal", "fan_in_uniform", "truncated_normal"]
 
@@ -96,18 +97,29 @@ class ModelConfig:
     @property
     def width(self) -> int:
         """Of the vectors that interact: the widest table's."""
-        widths = self.embedding_dim
+        widths = 0 if "embedding_dim" in self.declaration.ignores else self.embedding_dim
         return widths if isinstance(widths, int) else max(widths)
 
     @property
     def has_first_order(self) -> bool:
         """Each id then has a weight of its own, in one more column of its table."""
-        return self.declaration.first_order
+        declared = self.declaration.first_order
+        return bool(self.setting(declared) if isinstance(declared, str) else declared)
 
     def table_widths(self, count: int) -> tuple[int, ...]:
-        if isinstance(self.embedding_dim, tuple):
+        if self.width and isinstance(self.embedding_dim, tuple):
             return self.embedding_dim
-        return (self.embedding_dim + 1 if self.has_first_order else self.embedding_dim,) * count
+        return (self.width + self.has_first_order,) * count
+
+    def stored_widths(self, features: Features) -> tuple[int, ...]:
+        """`table_widths`, with the second vectors of the columns that the settings choose."""
+        keys, widths = self.declaration.second_vectors, self.table_widths(features.num_sparse)
+        doubled = {at for key in keys for at in self.columns(key, features)}
+        return tuple(2 * width if at in doubled else width for at, width in enumerate(widths))
+
+    def columns(self, name: str, features: Features) -> list[int]:
+        """The sparse features that one of the model's own settings lists."""
+        return features.positions(self.setting(name), f"model.{name}")
 
 
 def checked_model(model: ModelConfig) -> ModelConfig:
@@ -128,6 +140,11 @@ def checked_model(model: ModelConfig) -> ModelConfig:
     for divisor, keys in model.declaration.divides.items():
         for key in keys:
             _check_divides(divisor, key, values)
+    for key in model.declaration.even:
+        if any(width % 2 for width in _as_list(values[key])):
+            raise ConfigError(
+                f"model.{key} is {values[key]}; expected even widths, as {model.name} halves them."
+            )
     return model
 
 
@@ -138,9 +155,12 @@ def model_differences(stored: Mapping[str, Any], model: ModelConfig) -> list[tup
     return differences({"model": before}, {"model": {key: now[key] for key in before}})
 
 
+def _as_list(widths: int | list[int]) -> list[int]:
+    return widths if isinstance(widths, list) else [widths]
+
+
 def _check_divides(divisor: str, key: str, values: dict[str, Any]) -> None:
-    is_list = isinstance(values[key], list)
-    widths = values[key] if is_list else [values[key]]
+    is_list, widths = isinstance(values[key], list), _as_list(values[key])
     if not widths or widths[-1] % values[divisor]:
         raise ConfigError(
             f"model.{key} is {values[key]}; expected {'a last' if is_list else 'a'} width that "

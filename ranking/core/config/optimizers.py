@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from ranking.core.config.settings import DenseOptimizerConfig, EmbeddingOptimizerConfig
+from ranking.core.config.settings import Config, DenseOptimizerConfig, EmbeddingOptimizerConfig
 from ranking.core.errors import ConfigError
 
 T = TypeVar("T")
@@ -59,7 +59,8 @@ def for_optimizer(choices: Mapping[str, T], optimizer: OptimizerSettings, owner:
     return choices[optimizer.name]
 
 
-def state_width(optimizer: EmbeddingOptimizerConfig, width: int) -> int:
-    """For each row of a table. An optimizer that updates whole tables keeps their gradient too."""
-    gradient = width if optimizer.updates_all_rows else 0
-    return sum(kind_of(optimizer).slot_widths(width).values()) + gradient
+def state_width(config: Config, width: int) -> int:
+    """For each row of a table: the optimizer's slots, a whole gradient, and a moving average."""
+    optimizer = config.optimizer.embedding
+    copies = optimizer.updates_all_rows + bool(config.trainer.ema_decay)
+    return sum(kind_of(optimizer).slot_widths(width).values()) + copies * width

@@ -97,6 +97,7 @@ class FeaturesConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduleConfig:
+    shape: Literal["polynomial", "cosine"] = "polynomial"
     warmup_steps: Count = 0
     decay_start: Count = 0
     decay_steps: Auto | Count = 0
@@ -115,12 +116,13 @@ class EmbeddingOptimizerConfig:
     beta1: Share = 0.9
     beta2: Share = 0.999
     l2: NotNegative = 0.0
+    weight_decay: NotNegative = 0.0
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
 
     @property
     def updates_all_rows(self) -> bool:
-        """Momentum and a penalty also move the rows that a batch does not use."""
-        return self.name == "adam" or self.l2 > 0
+        """Momentum, a penalty and decay also move the rows that a batch does not use."""
+        return self.name == "adam" or self.l2 > 0 or self.weight_decay > 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +134,7 @@ class DenseOptimizerConfig:
     beta1: Share = 0.9
     beta2: Share = 0.999
     l2: NotNegative = 0.0
+    weight_decay: NotNegative = 0.0
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
 
 
@@ -139,6 +142,7 @@ class DenseOptimizerConfig:
 class OptimizerConfig:
     embedding: EmbeddingOptimizerConfig = field(default_factory=EmbeddingOptimizerConfig)
     dense: DenseOptimizerConfig = field(default_factory=DenseOptimizerConfig)
+    clip_norm: Positive | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +151,7 @@ class TrainerConfig:
     epochs: Size | None = None
     max_steps: Size | None = None
     label_smoothing: Share = 0.0
+    ema_decay: Share | None = None
     precision: Auto | Literal["fp32", "bf16"] = "auto"
     embedding_kernels: Literal["fused", "reference"] = "fused"
     log_every: Size = 10

@@ -78,10 +78,3 @@ def code_folders(config: Config) -> list[str]:
     """Where the code that it names was found, once that has been imported."""
     sources = (source for name in named_code(config).values() for source in source_of(name))
     return sorted({str(source.parent) for source in sources})
-
-
-def check_logits(shape: tuple[int | None, ...], rows: int | None) -> None:
-    if shape not in ((rows,), (rows, 1)):
-        raise ConfigError(
-            f"model._target_ gave the shape {list(shape)} for {rows} rows; expected [{rows}]."
-        )

@@ -68,10 +68,12 @@ class Encoding:
     def features(self) -> Features:
         """The model's input, in which the dense features' tokens follow the sparse ones."""
         buckets = 0 if self.dense_as == "numbers" else self.num_dense
+        columns = self.origin.columns
         return Features(
             0 if self.dense_as == "tokens" else self.num_dense,
             self.vocab_sizes + (BUCKETS,) * buckets,
             self.bag_sizes and self.bag_sizes + (1,) * buckets,
+            columns.names_of(columns.sparse) if columns else (),
         )
 
     def description(self) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class CpuEngine:
         self._features, self._settings = features, config.optimizer.embedding
         self._rule = for_optimizer(embedding.RULES, self._settings, "the CPU kernels")
         self._rate, self._is_mean = optimizer.learning_rate, config.model.pooling == "mean"
-        widths = config.model.table_widths(features.num_sparse)
+        widths = config.model.stored_widths(features)
         self._groups = group_by_width(features.vocab_sizes, widths)
         self._tables, self._slots = [], []
         for group in self._groups:

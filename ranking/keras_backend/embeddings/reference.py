@@ -18,7 +18,7 @@ class ReferenceEngine(layers.Layer):
         self._features, self._strategy = features, tf.distribute.get_strategy()
         is_mean = config.model.pooling == "mean"
         self._reduce = tf.sparse.segment_mean if is_mean else tf.sparse.segment_sum
-        widths = config.model.table_widths(features.num_sparse)
+        widths = config.model.stored_widths(features)
         self._groups = group_by_width(features.vocab_sizes, widths)
         self.tables = [
             self.add_weight(f"table_{g.width}", (sum(g.sizes), g.width), initializer="zeros")

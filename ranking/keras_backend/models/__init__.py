@@ -21,7 +21,7 @@ def build_network(config: ModelConfig, features: Features) -> layers.Layer:
         network = build_users_model(config, features, layers.Layer)
     else:
         network = importlib.import_module(f"{__name__}.{config.name}").Model(config, features)
-    width = max(config.table_widths(features.num_sparse))
+    width = max(config.stored_widths(features))
     dense = tf.zeros((_TRIAL_ROWS, features.num_dense))
     logits = network(dense, tf.zeros((_TRIAL_ROWS, features.num_sparse, width)))
     check_logits(tuple(logits.shape), _TRIAL_ROWS)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ranking.core.batch import NO_ID
 from ranking.core.checkpoint.placement import Shard
 from ranking.core.features import offsets_of
 
@@ -34,6 +35,15 @@ class Bags:
         """A value for each id from one for each bag, or each feature: [B, F] or [F] -> [N]."""
         values = by_bag.expand(self.lengths.shape).flatten()
         return values.repeat_interleave(self.lengths.flatten(), output_size=len(self.ids))
+
+    def by_row(self) -> Tensor:
+        """The ids as a model gets them: int64 [B, I], or [B, F, longest] padded with NO_ID."""
+        if self.is_fixed:
+            ids = self.ids.view(len(self.lengths), -1).long()
+            return ids * (ids != NO_ID).any(dim=1, keepdim=True)  # padding may index a table too
+        places = torch.arange(max(1, int(self.lengths.max())), device=self.ids.device)
+        is_used = places < self.lengths[:, :, None]
+        return places.new_full(is_used.shape, NO_ID).masked_scatter_(is_used, self.ids.long())
 
     def count_below(self, sizes: Tensor) -> Tensor:
         """[B, F]: how many ids of each bag lie within their table, of `sizes` [F] rows."""

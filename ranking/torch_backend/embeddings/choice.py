@@ -34,7 +34,7 @@ def checked_triton(
     try:
         from ranking.torch_backend.embeddings.fused_cuda import TritonEngine
 
-        for width in set(config.model.table_widths(features.num_sparse)):
+        for width in set(config.model.stored_widths(features)):
             arguments = width, config.model.pooling == "mean", config.optimizer.embedding, device
             results = (_trial(kind, *arguments) for kind in (TritonEngine, ReferenceEngine))
             torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)

@@ -10,7 +10,7 @@ from ranking.core.config.optimizers import kind_of
 from ranking.core.config.settings import EmbeddingOptimizerConfig
 from ranking.core.features import offsets_of
 from ranking.torch_backend.embeddings.bags import Bags
-from ranking.torch_backend.optimizers import StepScalars, apply_update
+from ranking.torch_backend.optimizers import StepScalars, apply_update, squared_norm
 
 _SGD = EmbeddingOptimizerConfig(name="sgd")
 
@@ -31,6 +31,8 @@ class Engine(ABC):
         self.table = self._allocate(width)
         widths = kind_of(optimizer).slot_widths(width)
         self.slots = {slot: self._allocate(width) for slot, width in widths.items()}
+        self.average: Tensor | None = None  # of the table, where a run keeps one
+        self._received: tuple[Bags, Tensor] | None = None  # unless the whole gradient was
 
     @abstractmethod
     def pool(self, bags: Bags) -> Tensor:
@@ -48,22 +50,54 @@ class Engine(ABC):
     ) -> None:
         """Applies the optimizer once to each row of `table` that the bags use."""
 
-    def update(self, bags: Bags, grads: Tensor, scalars: StepScalars) -> None:
-        """`grads` [B, F, E] is the gradient of what `pool` gave."""
-        if self._optimizer.updates_all_rows:
-            self.whole_gradient(bags, grads)
-            self.apply_whole_gradient(scalars)
-        else:
-            self.update_rows(self.table, self.slots, self._optimizer, bags, grads, scalars)
+    def receive(self, bags: Bags, grads: Tensor, whole: bool = False) -> Tensor | None:
+        """Takes the gradient [B, F, E] of what `pool` gave, for the next `step`.
 
-    def whole_gradient(self, bags: Bags, grads: Tensor) -> Tensor:
-        """Of every row. It is kept for `apply_whole_gradient`, and may be changed in place."""
+        Returns that of every row, if it is asked for or needed. It may be changed in place.
+        """
+        if not (whole or self._optimizer.updates_all_rows):
+            self._received = bags, grads
+            return None
         ascent = grads.new_full((), -1.0)  # from zeros, SGD at this rate leaves the gradient
         self.update_rows(self._gradient.zero_(), {}, _SGD, bags, grads, StepScalars(ascent, ascent))
         return self._gradient
 
-    def apply_whole_gradient(self, scalars: StepScalars) -> None:
-        apply_update(self.table, self._gradient, self.slots, self._optimizer, scalars)
+    def squared_norm(self) -> Tensor:
+        """Of the gradient that it has received."""
+        if self._received is None:
+            return squared_norm(self.table, self._gradient, self._optimizer)
+        return self._row_gradients(*self._received)[1].square().sum()
+
+    def step(self, scalars: StepScalars) -> None:
+        if self._received is None:
+            apply_update(self.table, self._gradient, self.slots, self._optimizer, scalars)
+            return
+        (bags, grads), self._received = self._received, None
+        if scalars.clip is not None:
+            grads, scalars = grads * scalars.clip, scalars._replace(clip=None)
+        self.update_rows(self.table, self.slots, self._optimizer, bags, grads, scalars)
+
+    def update(self, bags: Bags, grads: Tensor, scalars: StepScalars) -> None:
+        self.receive(bags, grads)
+        self.step(scalars)
+
+    def _row_gradients(self, bags: Bags, grads: Tensor) -> tuple[Tensor, Tensor]:
+        """The distinct rows that the bags use, and the summed gradient of each."""
+        rows, bag_of_row, counts = self._entries(bags)
+        grads = grads.flatten(0, 1)
+        if self._is_mean:
+            grads = grads / counts.clamp(min=1)[:, None]
+        rows, place = rows.unique(return_inverse=True)
+        sums = grads.new_zeros(len(rows), grads.shape[1])
+        return rows, sums.index_add_(0, place, grads[bag_of_row])
+
+    def _entries(self, bags: Bags) -> tuple[Tensor, Tensor, Tensor]:
+        """The row and the bag of each id that is within its table, and their number by bag."""
+        bag = torch.repeat_interleave(bags.lengths.flatten().long(), output_size=len(bags.ids))
+        feature = bag % max(1, len(self._sizes))
+        rows = self._first_rows[feature] + bags.ids
+        present = (bags.ids >= 0) & (rows < self._first_rows[feature + 1])
+        return rows[present], bag[present], bag[present].bincount(minlength=bags.lengths.numel())
 
     @cached_property
     def _gradient(self) -> Tensor:

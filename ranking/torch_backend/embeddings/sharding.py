@@ -19,7 +19,6 @@ from ranking.torch_backend.collectives import concatenate_across_workers, exchan
 from ranking.torch_backend.embeddings.bags import Bags, Selection
 from ranking.torch_backend.embeddings.engine import Engine
 from ranking.torch_backend.embeddings.tables import Tables
-from ranking.torch_backend.optimizers import StepScalars
 
 
 class ShardedTables:
@@ -32,7 +31,7 @@ class ShardedTables:
         placement = place_tables(
             features, dist.get_world_size(), config.cluster.max_replicated_rows
         )
-        widths = config.model.table_widths(features.num_sparse)
+        widths = config.model.stored_widths(features)
         self._rank, self._mean, self._width = rank, config.model.pooling == "mean", max(widths)
         self._sizes = torch.tensor(sizes, dtype=torch.int32, device=device)
         # The parts are sums; only the asking worker knows how many ids a whole bag has.
@@ -47,6 +46,14 @@ class ShardedTables:
         ]
         self._shard_features = torch.cat([owner.features for owner in self._owners])
         self._shares: dict[bool, list[int]] = {}
+
+    @property
+    def engines(self) -> list[Engine]:
+        return self._small.engines + self.own_engines
+
+    @property
+    def own_engines(self) -> list[Engine]:
+        return self._own.engines
 
     def state(self) -> State:
         return self._small.state() | self._own.state()
@@ -68,20 +75,17 @@ class ShardedTables:
             pooled /= self._counts
         return pooled
 
-    def send_gradients(self, grads: Tensor, scalars: StepScalars) -> list[Tensor]:
-        """Updates the shards. Returns the small tables' gradient, to be summed across workers."""
+    def send_gradients(self, grads: Tensor) -> list[Tensor]:
+        """To the shards. Returns the small tables' gradient, to be summed across workers."""
         if self._mean:
             grads = grads / self._counts
         if len(self._shard_features):
             parts = [grads.index_select(1, owner.features) for owner in self._owners]
             shape = len(self._owners[self._rank]), self._width
             received = exchange(parts, [(rows, *shape) for rows in self._shares[True]])
-            self._own.update(self._asked_own, torch.cat(received), scalars)
+            self._own.receive(self._asked_own, torch.cat(received))
         small_grads = grads.index_select(1, self._small_bags.features)
-        return self._small.whole_gradients(self._asked_small, small_grads)
-
-    def update_small_tables(self, scalars: StepScalars) -> None:
-        self._small.apply_whole_gradients(scalars)
+        return self._small.receive(self._asked_small, small_grads, whole=True)
 
     def _shares_of(self, rows: int, is_training: bool) -> list[int]:
         """Each worker's rows in a batch. Padding keeps them the same from batch to batch."""

@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 from ranking.core.checkpoint.placement import Shard
-from ranking.core.checkpoint.state import State
+from ranking.core.checkpoint.state import AVERAGE, State
 from ranking.core.checkpoint.tables import group_by_width
 from ranking.core.config.settings import EmbeddingOptimizerConfig
 from ranking.torch_backend.embeddings.bags import Bags
 from ranking.torch_backend.embeddings.engine import Engine
-from ranking.torch_backend.optimizers import StepScalars
 from ranking.torch_backend.state import state_tensor
 
 
@@ -39,11 +38,17 @@ class Tables:
             for group in self._groups
         }
 
+    @property
+    def engines(self) -> list[Engine]:
+        return list(self._engines.values())
+
     def state(self) -> State:
         state: State = {}
         for group in self._groups:
             engine = self._engines[group.width]
             slots = {slot: state_tensor(values) for slot, values in engine.slots.items()}
+            if engine.average is not None:
+                slots[AVERAGE] = state_tensor(engine.average)
             state |= group.state(state_tensor(engine.table), slots, self._optimizer)
         return state
 
@@ -58,14 +63,8 @@ class Tables:
                 pooled[:, :, :width] += engine.pool(bags)
         return pooled
 
-    def update(self, bags: Bags, grads: Tensor, scalars: StepScalars) -> None:
-        for width, engine in self._engines.items():
-            engine.update(bags, grads[:, :, :width], scalars)
-
-    def whole_gradients(self, bags: Bags, grads: Tensor) -> list[Tensor]:
+    def receive(self, bags: Bags, grads: Tensor, whole: bool = False) -> list[Tensor]:
+        """As `Engine.receive`, for each."""
         engines = self._engines.items()
-        return [engine.whole_gradient(bags, grads[:, :, :width]) for width, engine in engines]
-
-    def apply_whole_gradients(self, scalars: StepScalars) -> None:
-        for engine in self._engines.values():
-            engine.apply_whole_gradient(scalars)
+        kept = [engine.receive(bags, grads[:, :, :width], whole) for width, engine in engines]
+        return [gradient for gradient in kept if gradient is not None]

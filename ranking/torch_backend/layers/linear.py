@@ -25,6 +25,6 @@ class Linear(nn.Linear):
 
     def affine(self, x: Tensor, relu: bool) -> Tensor:
         if self.training and self.out_features > 1 and onednn.is_faster(x, self.weight):
-            y: Tensor = onednn.OneDnnLinear.apply(x, self.weight, self.bias, relu)
-            return y
+            y: Tensor = onednn.OneDnnLinear.apply(x.flatten(0, -2), self.weight, self.bias, relu)
+            return y if x.dim() == 2 else y.unflatten(0, x.shape[:-1])
         return torch.relu_(super().forward(x)) if relu else super().forward(x)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
 
 from ranking.core.config.model import ModelConfig
 from ranking.torch_backend.layers.batch_norm import BatchNorm
+from ranking.torch_backend.layers.dropout import dropout
 from ranking.torch_backend.layers.linear import Linear
 
 
@@ -20,10 +20,9 @@ class Hidden(Linear):
         self.dropout = dropout
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.affine(x, relu=self.norm is None)
-        if self.norm is not None:
-            x = torch.relu_(self.norm(x))
-        return torch.dropout(x, self.dropout, True) if self.training and self.dropout else x
+        if self.norm is None:
+            return dropout(self.affine(x, relu=True), self.dropout, self.training)
+        return self.norm.activated(self.affine(x, relu=False), self.dropout)
 
 
 class Mlp(nn.ModuleList):

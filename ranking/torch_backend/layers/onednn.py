@@ -15,8 +15,8 @@ def is_faster(x: Tensor, weight: Tensor) -> bool:
     """It depends on nothing that is timed, so that a machine always rounds the same way."""
     return (
         x.is_cpu
-        and x.dim() == 2
-        and len(x) * weight.numel() >= _LEAST_PRODUCTS
+        and x.dim() >= 2
+        and x.numel() * len(weight) >= _LEAST_PRODUCTS
         and not torch.is_autocast_enabled("cpu")
         and _is_amd_with_avx512()
     )

@@ -1,5 +1,6 @@
 """A model takes dense features [B, D] and pooled embeddings [B, F, E], and gives logits [B].
 
+`core/network_contract.py` says what else it may take and give.
 `model=NAME` is the class `Model` of the file NAME.py here.
 """
 

@@ -8,6 +8,7 @@ from ranking.torch_backend.layers.bottom import Bottom
 from ranking.torch_backend.layers.first_order import FirstOrder
 from ranking.torch_backend.layers.linear import Linear
 from ranking.torch_backend.layers.mlp import Mlp
+from ranking.torch_backend.layers.pairs import sum_of_pairs
 
 
 class Model(nn.Module):
@@ -22,7 +23,6 @@ class Model(nn.Module):
 
     def forward(self, dense: Tensor, embeddings: Tensor) -> Tensor:
         vectors = self.bottom.stack(dense, embeddings[:, :, :-1])
-        pairs = (vectors.sum(dim=1).square() - vectors.square().sum(dim=1)).sum(dim=1) / 2
         deep = self.logit(self.top(vectors.flatten(1)))[:, 0]
-        logits: Tensor = self.wide(dense, embeddings) + pairs + deep
+        logits: Tensor = self.wide(dense, embeddings) + sum_of_pairs(vectors) + deep
         return logits

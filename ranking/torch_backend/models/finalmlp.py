@@ -1,8 +1,11 @@
 """FinalMLP (Mao et al., 2023)."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
+from ranking.core.checkpoint import initializers
 from ranking.core.config.model import ModelConfig
 from ranking.core.features import Features
 from ranking.torch_backend.layers.bottom import Bottom
@@ -15,18 +18,23 @@ class Model(nn.Module):
 
     def __init__(self, config: ModelConfig, features: Features) -> None:
         super().__init__()
-        self.heads = config.fusion_heads
+        self.heads, self.width = config.fusion_heads, config.width
         self.bottom = Bottom(config, features)
-        width = self.bottom.flat_width
-        self.gates = nn.ModuleList([Gate(config, width), Gate(config, width)])
+        width, rate = self.bottom.flat_width, config.setting("second_dropout")
+        keys = config.declaration.second_vectors if config.setting("gates") else ()
+        self.gates = nn.ModuleList(Gate(config, features, key, width) for key in keys)
         self.top = Mlp(width, config.top_mlp, config)
-        self.second = Mlp(width, config.second_mlp, config)
+        of_second = config if rate is None else replace(config, dropout=rate)
+        self.second = Mlp(width, config.second_mlp, of_second)
         self.bilinear = Linear(self.second.width // self.heads, self.top.width, bias=False)
+        if scale := config.setting("fusion_init_scale"):
+            self.bilinear.initializers["weight"] = initializers.normal(scale)
         self.logit = Linear(self.top.width + self.second.width, 1)
 
     def forward(self, dense: Tensor, embeddings: Tensor) -> Tensor:
-        x = self.bottom.flat(dense, embeddings)
-        first, second = self.top(self.gates[0](x)), self.second(self.gates[1](x))
+        x = self.bottom.flat(dense, embeddings[:, :, : self.width])
+        gated = [x * gate(embeddings) for gate in self.gates] or [x, x]
+        first, second = self.top(gated[0]), self.second(gated[1])
         blocks = self.bilinear.weight.unflatten(0, (self.heads, -1))
         mixed = torch.einsum("hij,bhj->bhi", blocks, second.unflatten(1, (self.heads, -1)))
         linear: Tensor = self.logit(torch.cat([first, second], dim=1))[:, 0]
@@ -34,13 +42,18 @@ class Model(nn.Module):
 
 
 class Gate(nn.Module):
-    """x × 2 sigmoid(MLP(c)). c is a learned vector, as no feature has a known meaning."""
+    """2 sigmoid(MLP(c)). c is the second vectors of its columns or, with none, a learned vector."""
 
-    def __init__(self, config: ModelConfig, width: int) -> None:
+    def __init__(self, config: ModelConfig, features: Features, key: str, width: int) -> None:
         super().__init__()
-        self.context = Linear(1, config.width, bias=False)
-        self.hidden = Mlp(config.width, config.gate_mlp)
+        widths = config.table_widths(features.num_sparse)
+        self.places = [(at, widths[at]) for at in config.columns(key, features)]
+        if not self.places:
+            self.context = Linear(1, config.width, bias=False)
+        self.hidden = Mlp(sum(own for _, own in self.places) or config.width, config.gate_mlp)
         self.out = Linear(self.hidden.width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x * (2 * torch.sigmoid(self.out(self.hidden(self.context.weight.T))))
+    def forward(self, embeddings: Tensor) -> Tensor:
+        vectors = [embeddings[:, at, own : 2 * own] for at, own in self.places]
+        context = torch.cat(vectors, dim=1) if vectors else self.context.weight.T
+        return 2 * torch.sigmoid(self.out(self.hidden(context)))

@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - _base
+  - override /model: dcn_v2
+
+model:
+  cross_layers: 3
+  cross_rank: null
+  cross_init: glorot_normal
+  batch_norm: true
+  dropout: 0.1

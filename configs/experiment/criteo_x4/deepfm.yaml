@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - _base
+  - override /model: deepfm
+
+model: {dropout: 0.2}

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - _base
+  - override /model: fm

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - _base
+  - override /model: mlp
+
+model: {dropout: 0.2}

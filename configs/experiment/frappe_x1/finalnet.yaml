@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - _base
+  - override /model: finalnet
+
+model: {top_mlp: [400, 400], second_mlp: [400], dropout: 0.1}
+optimizer: {embedding: {l2: 0.1}}

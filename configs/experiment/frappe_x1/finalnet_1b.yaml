@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - _base
+  - override /model: finalnet
+
+model: {top_mlp: [400, 400], second_mlp: [], field_gate: false, dropout: 0.2}
+optimizer: {embedding: {l2: 0.1}}

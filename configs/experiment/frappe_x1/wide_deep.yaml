@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - _base
+  - override /model: wide_deep
+
+model: {dropout: 0.6}
+optimizer: {embedding: {l2: 0.1}}
