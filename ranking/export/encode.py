@@ -117,6 +117,7 @@ class Encoder:
         description = json.loads(Path(folder, "encoding.json").read_text(encoding="utf-8"))
         self.inputs, self.settings = description["inputs"], description["encoding"]
         self.columns, self.dense_widths = description["columns"], description["dense_widths"]
+        self.missing_as_unseen = (self.settings["vocabulary"] or {}).get("missing_as_unseen")
         if self.settings["vocabulary"]:
             with np.load(Path(folder, "vocabulary.npz")) as stored:
                 self.vocabulary = np.split(stored["tokens"], stored["offsets"][1:-1])
@@ -139,7 +140,7 @@ class Encoder:
             values = [self.number_of(cell, feature) for feature, cell in enumerate(row[:count])]
             bags = [self.bag_of(feature, cell, number) for feature, cell in enumerate(row[count:])]
             if settings["dense_as"] != "numbers":
-                bags += [[bucket_of(value)] for value in values]
+                bags += [[self.dense_id_of(feature, value)] for feature, value in enumerate(values)]
             dense.append([transform(value or 0.0) for value in values])
             ids.append(bags)
         if settings["bag_sizes"] is None:
@@ -173,6 +174,16 @@ class Encoder:
         is_mark = value == -1 and feature in self.settings["minus_one_is_missing"]
         return self.number_of(None) if is_mark else value
 
+    def look_up(self, feature: int, token: int) -> int:
+        known, unseen = self.vocabulary[feature], 0 if self.missing_as_unseen else 1
+        place = int(np.searchsorted(known, token))
+        return unseen + 1 + place if place < len(known) and known[place] == token else unseen
+
+    def dense_id_of(self, feature: int, value: float | None) -> int:
+        if not self.missing_as_unseen:
+            return bucket_of(value)
+        return self.look_up(len(self.settings["vocab_sizes"]) + feature, bucket_of(value))
+
     def id_of(self, feature: int, cell: Any) -> int:
         settings = self.settings
         if is_rounded(cell) and not settings["takes_rounded_tokens"]:
@@ -182,9 +193,7 @@ class Encoder:
         if token is None:
             return 0
         if settings["vocabulary"]:
-            known = self.vocabulary[feature]
-            place = int(np.searchsorted(known, token))
-            return 2 + place if place < len(known) and known[place] == token else 1
+            return self.look_up(feature, token)
         if not settings["encoded"]:
             return 1 + uniform(TOKEN_KEY + feature, token, size - 1) if size > 1 else 0
         return token % size if token < size or settings["wrap_ids"] else NO_ID

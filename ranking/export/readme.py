@@ -100,9 +100,11 @@ def _steps(run: TrainedRun, bag_features: list[int]) -> list[str]:
         "hash shifted right by one."
     )
     if encoding.vocabulary:
+        first = encoding.vocabulary.first_id
         known = (
             "In `vocabulary.npz`, feature f's tokens are `tokens[offsets[f]:offsets[f + 1]]`, in "
-            "rising order. A token's id is 2 + its place there, or 1 if it is not there."
+            f"rising order. A token's id is {first} + its place there, or {first - 1} if it is not "
+            "there."
         )
     elif encoding.encoded:
         beyond = "modulo `rows`" if encoding.wrap_ids else "or -1 if it is `rows` or more"
@@ -122,6 +124,11 @@ def _steps(run: TrainedRun, bag_features: list[int]) -> list[str]:
             "After the sparse features' bags comes a bag of one for each dense feature: "
             "`bucket_of` its untransformed value."
         )
+        if encoding.missing_as_unseen:
+            steps.append(
+                f"Dense feature d's bucket is then a token of feature {encoding.num_sparse} + d "
+                "in the vocabulary, and gets its id likewise."
+            )
     layout = (
         "A row of `ids` is its bags side by side, feature f's with `bag_sizes[f]` places."
         if encoding.bag_sizes

@@ -102,6 +102,7 @@ def exported_encoder(run, folder):
 
     def score(rows):
         batch = encoder.encode(rows) | {"label": np.zeros(len(rows))}
+        batch.setdefault("dense", np.zeros((len(rows), 0)))
         if batch["ids"].ndim == 3:  # bags, padded to one length
             batch["lengths"] = np.full(batch["ids"].shape[:2], batch["ids"].shape[2])
         logits = oracle.logits(tensors, batch, stored.encoding.features, stored.config.model)

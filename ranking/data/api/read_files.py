@@ -71,7 +71,7 @@ def _open_prepared(
 ) -> Split:
     """The shards' ids stay as they are, and their dense values are transformed only once."""
     # This refuses other counts, another vocabulary, and buckets of values that are not counts.
-    stored_encoding(
+    stored = stored_encoding(
         manifest,
         replace(features, vocab_sizes="auto", dense_transform="auto", multi_hot_sizes=None),
     )
@@ -80,13 +80,22 @@ def _open_prepared(
         raise ConfigError(
             f"dense_transform: {manifest.root} was prepared with {done}. Leave it out."
         )
+    known_buckets = None if features.dense_as == "numbers" else stored.known_buckets
+    if known_buckets and data.dense_columns is not None:
+        raise ConfigError(
+            f"dense_columns: {manifest.root} has counted the buckets of all its dense columns, "
+            "in their order. Leave it out."
+        )
     if data.dense_columns is None and data.sparse_columns is None:
         features = replace(features, num_dense=columns.num_dense, num_sparse=columns.num_sparse)
     if data.weight_column is None:
         data = replace(data, weight_column=columns.weight)
     if data.encoded == "auto":
         data = replace(data, encoded=True)
-    split = _open(files, data, replace(features, min_count=None, wrap_ids=False))
+    features = replace(features, min_count=None, missing_as_unseen=False, wrap_ids=False)
+    split = _open(files, data, features)
     left = split.encoding.dense_transform if done == "none" else "none"
-    encoding = replace(split.encoding, dense_transform=left, minus_one_is_missing=())
+    encoding = replace(
+        split.encoding, dense_transform=left, minus_one_is_missing=(), known_buckets=known_buckets
+    )
     return Split(split.source, encoding)

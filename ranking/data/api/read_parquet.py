@@ -30,6 +30,7 @@ def read_parquet(
     vocab_sizes: Sizes | None = None,
     max_vocab_size: int | None = None,
     min_count: int | None = None,
+    missing_as_unseen: bool = False,
     wrap_ids: bool = False,
     multi_hot_sizes: Sizes | None = None,
     multi_hot_expansion: Expansion = "hash",

@@ -36,10 +36,15 @@ def choose_encoding(
     rule: TokenRule = "plain",
 ) -> Encoding:
     """Under an older `rule`, it is the encoding that version 1 chose."""
+    if features.missing_as_unseen and not vocabulary:
+        raise ConfigError(
+            "features.missing_as_unseen needs a vocabulary, to tell which tokens are unseen. "
+            "Add features.min_count=1 or more, or features.missing_as_unseen=false."
+        )
     if features.vocab_sizes != "auto":
         vocab_sizes = per_feature(features.vocab_sizes, features.num_sparse)
     elif vocabulary:
-        vocab_sizes = vocabulary.table_sizes
+        vocab_sizes = vocabulary.table_sizes[: features.num_sparse]
     elif encoded:
         vocab_sizes = tuple(max(1, largest + 1) for largest in statistics.token_max.tolist())
         if max(vocab_sizes) >= 2**31:
@@ -70,6 +75,7 @@ def choose_encoding(
         rule=rule,
         minus_one_is_missing=marked,
         bag_features=positions_where(statistics.bag_max > 1) if is_plain else None,
+        known_buckets=vocabulary and vocabulary.of_buckets(features.num_sparse),
     )
     stored = encoding.stored_bag_sizes(statistics.bag_min, statistics.bag_max)
     encoding = replace(encoding, bag_sizes=stored)

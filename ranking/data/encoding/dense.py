@@ -4,6 +4,7 @@ import numpy as np
 
 from ranking.core.batch import Batch
 from ranking.core.kernels.jit import kernel
+from ranking.data.rows import MISSING
 
 BUCKETS = 512  # enough for counts of up to 6 billion
 _LOWEST = -3
@@ -58,6 +59,12 @@ def bucket_ids(values: np.ndarray) -> np.ndarray:
     buckets = np.where(values > 2, np.log(np.maximum(values, 2)) ** 2, values)
     ids = np.clip(np.trunc(buckets) + 1 - _LOWEST, 1, BUCKETS - 1)
     return np.where(np.isnan(values), 0, ids).astype(np.int32)
+
+
+def bucket_tokens(values: np.ndarray) -> np.ndarray:
+    """For a vocabulary. FuxiCTR fills a gap with 0, so to it the bucket of 0 is missing too."""
+    ids = bucket_ids(values).astype(np.int64)
+    return np.where((ids == 0) | (ids == 1 - _LOWEST), MISSING, ids)
 
 
 def with_buckets(batch: Batch, ids: np.ndarray) -> Batch:

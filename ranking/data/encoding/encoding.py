@@ -17,6 +17,7 @@ from ranking.data.encoding.bags import expand_bags, redrawn_bags
 from ranking.data.encoding.dense import (
     BUCKETS,
     bucket_ids,
+    bucket_tokens,
     transform_dense,
     with_buckets,
     without_minus_ones,
@@ -30,7 +31,7 @@ from ranking.data.formats.cells import TokenRule
 from ranking.data.rows import RawRows
 from ranking.data.scan.profile import with_tuples
 
-_UNSTORED = ("bag_tables", "reads_hex_as_numbers", "has_random_bags")
+_UNSTORED = ("bag_tables", "reads_hex_as_numbers", "has_random_bags", "known_buckets")
 
 # A batch's column for `expand_late`: the number that seeds each row's random bags.
 DRAW = "draw"
@@ -58,6 +59,8 @@ class Encoding:
     reads_hex_as_numbers: bool = False  # ff is then 255. For some rows only, and never stored
     # Outlasts `expansion`, which is None for reading prepared shards that hold the bags.
     has_random_bags: bool = field(default=False, compare=False)
+    # The dense features' part of `vocabulary`, which it outlasts, as shards hold no buckets.
+    known_buckets: Vocabulary | None = field(default=None, compare=False)
 
     @property
     def num_sparse(self) -> int:
@@ -65,12 +68,17 @@ class Encoding:
         return len(self.vocab_sizes)
 
     @property
+    def missing_as_unseen(self) -> bool:
+        return self.known_buckets is not None
+
+    @property
     def features(self) -> Features:
         """The model's input, in which the dense features' tokens follow the sparse ones."""
         buckets = 0 if self.dense_as == "numbers" else self.num_dense
+        sizes = self.known_buckets.table_sizes if self.known_buckets else (BUCKETS,) * buckets
         return Features(
             0 if self.dense_as == "tokens" else self.num_dense,
-            self.vocab_sizes + (BUCKETS,) * buckets,
+            self.vocab_sizes + sizes[:buckets],
             self.bag_sizes and self.bag_sizes + (1,) * buckets,
         )
 
@@ -94,6 +102,7 @@ class Encoding:
             fields["vocabulary"] = Vocabulary.from_bytes(
                 read(VOCABULARY_FILE), fields["vocabulary"]
             )
+            fields["known_buckets"] = fields["vocabulary"].of_buckets(len(fields["vocab_sizes"]))
         return Encoding(**fields, has_random_bags=fields["expansion"] == "random")
 
     def stored_bag_sizes(self, fewest: np.ndarray, most: np.ndarray) -> tuple[int, ...] | None:
@@ -144,8 +153,14 @@ class Encoding:
             batch["ids"] = self.expand(ids.reshape(len(rows), -1), row_numbers)
         if self.dense_as == "numbers":
             return batch
-        batch = with_buckets(batch, bucket_ids(values))
+        batch = with_buckets(batch, self._bucket_ids(values))
         return batch | {"dense": batch["dense"][:, : self.features.num_dense]}
+
+    def _bucket_ids(self, values: np.ndarray) -> np.ndarray:
+        if self.known_buckets is None:
+            return bucket_ids(values)
+        tokens, lengths = bucket_tokens(values).ravel(), np.ones(values.shape, np.int32)
+        return self.known_buckets.look_up(tokens, lengths).reshape(values.shape)
 
     def _dense_values(self, dense: np.ndarray) -> np.ndarray:
         """NaN where missing."""

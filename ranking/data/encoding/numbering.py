@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from ranking.core.config.settings import FeaturesConfig
-from ranking.data.encoding.vocabulary import FIRST_ID
+from ranking.data.encoding.vocabulary import first_id
 from ranking.data.rows import Source
 from ranking.data.scan.statistics import Statistics
 
@@ -23,7 +23,7 @@ def for_numbering(
         sum(statistics.cardinalities()),
         (statistics.token_max + 1).sum(dtype=float),
     )
-    if 2 * (distinct + FIRST_ID * features.num_sparse) > table_rows:
+    if 2 * (distinct + first_id(features.missing_as_unseen) * features.num_sparse) > table_rows:
         return features
     sample = source.read(0, min(source.rows, _SAMPLED_ROWS)).tokens_by_feature()
     ids = sorted((np.unique(own) for own in sample if len(own)), key=lambda own: own[0])

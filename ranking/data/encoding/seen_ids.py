@@ -14,7 +14,6 @@ import pyarrow as pa
 from ranking.core.checkpoint.files import Checkpoint
 from ranking.core.checkpoint.state import StateTensor
 from ranking.data.encoding.encoding import Encoding
-from ranking.data.encoding.vocabulary import FIRST_ID
 from ranking.data.formats.arrow_cells import to_tokens
 from ranking.data.formats.reader import Detected
 from ranking.data.rows import RawRows, Source
@@ -100,7 +99,9 @@ class SeenIds:
     def _known(self, feature: int) -> np.ndarray | None:
         """The ids that only a token from training is likely to have."""
         if self.encoding.vocabulary:
-            return np.arange(self.encoding.vocab_sizes[feature]) >= FIRST_ID
+            return (
+                np.arange(self.encoding.vocab_sizes[feature]) >= self.encoding.vocabulary.first_id
+            )
         seen = self.of_feature(feature)
         return seen if seen is not None and seen.mean() < 0.5 else None
 

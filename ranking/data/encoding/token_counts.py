@@ -7,7 +7,7 @@ then summed alone, and gives up only the tokens that are frequent enough.
 import hashlib
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,10 @@ from ranking.core.config.settings import FeaturesConfig
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.features import feature_of_each, offsets_of, per_feature
 from ranking.core.system.storage import Location
-from ranking.data.encoding.vocabulary import FIRST_ID, Vocabulary
-from ranking.data.rows import MISSING, Source
+from ranking.data.encoding.dense import BUCKETS, bucket_tokens, without_minus_ones
+from ranking.data.encoding.vocabulary import Vocabulary, first_id
+from ranking.data.rows import MISSING, RawRows, Source
+from ranking.data.scan.profile import positions_where
 from ranking.data.scan.statistics import Statistics
 from ranking.data.spill import read_spill, write_spill
 from ranking.data.tasks import RunTasks, cut, done
@@ -39,23 +41,32 @@ def build_vocabulary(
 
     Where more tokens qualify than a table has room for, the most frequent are kept.
     """
-    min_count = features.min_count or 1
+    min_count, missing_as_unseen = features.min_count or 1, features.missing_as_unseen
+    reserved = first_id(missing_as_unseen)
     sizes = features.max_vocab_size if features.vocab_sizes == "auto" else features.vocab_sizes
-    room = np.array(per_feature(sizes, features.num_sparse)) - FIRST_ID
+    room = np.array(per_feature(sizes, features.num_sparse)) - reserved
     if room.min() < 0:
         raise ConfigError(
-            f"features.min_count needs tables of {FIRST_ID} rows or more, for missing and unseen "
+            f"features.min_count needs tables of {reserved} rows or more, for missing and unseen "
             "tokens. Raise features.vocab_sizes."
         )
     identity = repr((statistics.digest, statistics.rows, source.rows, min_count, room.tolist()))
+    marked = None
+    if missing_as_unseen:
+        room = np.append(room, np.full(features.num_dense, BUCKETS))
+        has_marks = np.greater(statistics.dense_minus_ones, 0)
+        marked = positions_where(has_marks & ~statistics.has_lower_than_minus_one)
+        identity += repr(("buckets", np.ravel(statistics.dense_minus_ones).tolist()))
     entry = cache / f"vocabulary-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.safetensors"
     with suppress(DataError, OSError):
-        return Vocabulary.from_bytes(entry.read_bytes(), {"min_count": min_count})
+        cached = Vocabulary.from_bytes(entry.read_bytes(), {"min_count": min_count})
+        return replace(cached, missing_as_unseen=missing_as_unseen)
 
     block_rows = max(1, _BLOCK_TOKENS * statistics.rows // max(1, int(statistics.tokens.sum())))
     partitions = 1 + sum(statistics.cardinalities()) // _PARTITION_TOKENS
     blocks = cut(range(source.rows), block_rows)
-    counter = _Counter(source, blocks, partitions, min_count, cache / f"counts-{uuid.uuid4().hex}")
+    folder = cache / f"counts-{uuid.uuid4().hex}"
+    counter = _Counter(source, blocks, partitions, min_count, folder, marked)
     kept = _SCHEMA.empty_table()
     try:
         for _ in run(counter.count_block, range(len(blocks))):
@@ -64,7 +75,8 @@ def build_vocabulary(
             kept = _most_frequent(pa.concat_tables([kept, frequent]), room)
         kept = kept.sort_by([("feature", "ascending"), ("token", "ascending")])
         offsets = offsets_of(np.bincount(kept["feature"].to_numpy(), minlength=len(room)))
-        vocabulary = Vocabulary(min_count, np.array(kept["token"].to_numpy()), offsets)
+        tokens = np.array(kept["token"].to_numpy())
+        vocabulary = Vocabulary(min_count, tokens, offsets, missing_as_unseen)
         entry.write_bytes(vocabulary.to_bytes())
     except OSError as error:
         raise ConfigError(
@@ -72,7 +84,7 @@ def build_vocabulary(
             "Set data.cache_dir to a writable folder with room."
         ) from None
     finally:
-        counter.folder.delete()
+        folder.delete()
     return vocabulary
 
 
@@ -83,6 +95,7 @@ class _Counter:
     partitions: int
     min_count: int
     folder: Location
+    minus_one_is_missing: tuple[int, ...] | None  # None: the dense features are not counted
 
     def count_block(self, index: int) -> pa.Table:
         counted = []
@@ -93,6 +106,8 @@ class _Counter:
             counted.append(
                 _summed([pa.table([*columns, np.ones_like(columns[1])], schema=_SCHEMA)])
             )
+            if self.minus_one_is_missing is not None:
+                counted.append(_bucket_counts(rows, self.minus_one_is_missing))
         table = _summed(counted)
         scattered = table["token"].to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         partition = (scattered >> np.uint64(32)).astype(np.int64) % self.partitions
@@ -107,6 +122,13 @@ class _Counter:
             if unsummed > _PARTITION_TOKENS:
                 tables, unsummed = [_summed(tables)], 0
         return _summed(tables).filter(pc.field("count") >= self.min_count)
+
+
+def _bucket_counts(rows: RawRows, minus_one_is_missing: tuple[int, ...]) -> pa.Table:
+    tokens = bucket_tokens(without_minus_ones(rows.dense, minus_one_is_missing))
+    features = rows.lengths.shape[1] + np.arange(tokens.shape[1])
+    places, counts = np.unique((features * BUCKETS + tokens)[tokens != MISSING], return_counts=True)
+    return pa.table([*np.divmod(places, BUCKETS), counts], schema=_SCHEMA)
 
 
 def _summed(tables: list[pa.Table]) -> pa.Table:

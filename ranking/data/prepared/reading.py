@@ -175,6 +175,7 @@ def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
         "dense_transform": encoding.dense_transform,
         "vocab_sizes": encoding.vocab_sizes,
         "min_count": encoding.vocabulary and encoding.vocabulary.min_count,
+        "missing_as_unseen": encoding.missing_as_unseen,
         "wrap_ids": encoding.wrap_ids,
         "multi_hot_expansion": encoding.expansion or features.multi_hot_expansion,
     }
