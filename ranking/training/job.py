@@ -168,6 +168,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             dense_transform=cast(DenseTransform, encoding.dense_transform),
             dense_as=encoding.dense_as,
             min_count=encoding.vocabulary.min_count if encoding.vocabulary else None,
+            missing_as_unseen=encoding.missing_as_unseen,
         ),
         optimizer=replace(
             config.optimizer,
