@@ -52,3 +52,27 @@ def permutation(key: int, size: int) -> np.ndarray:
         other = below(draw(key, last), last + 1)
         order[last], order[other] = order[other], order[last]
     return order
+
+
+@kernel()
+def permuted(key: int, size: int, start: int, stop: int) -> np.ndarray:
+    """Where rows `start` to `stop` go in a random order of `size` rows, which is never held.
+
+    A Feistel network permutes the next power of four, and is repeated until it lands in range.
+    """
+    half_bits = 1
+    while 1 << 2 * half_bits < size:
+        half_bits += 1
+    mask = (1 << half_bits) - 1
+    places = np.empty(stop - start, np.int64)
+    for row in range(start, stop):
+        place = row
+        while True:
+            left, right = place >> half_bits, place & mask
+            for turn in range(6):
+                left, right = right, left ^ (np.int64(draw(key, right * 8 + turn)).item() & mask)
+            place = left << half_bits | right
+            if place < size:
+                break
+        places[row - start] = place
+    return places

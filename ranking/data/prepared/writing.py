@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from ranking.core.batch import Batch
 from ranking.core.errors import DataError
-from ranking.core.kernels.hashing import draw, key_of
-from ranking.core.kernels.jit import kernel
+from ranking.core.kernels.hashing import key_of, permuted
 from ranking.core.system.storage import Location
 from ranking.data.formats.detection import open_reader
 from ranking.data.loading.arrow import to_arrays, to_table
@@ -58,7 +57,7 @@ class SplitWriter:
         shards, rows = self.shards, self.blocks[number]
         narrow = replace(self.split, encoding=self.split.encoding.unexpanded())
         table = pa.concat_tables(to_table(batch) for batch in _batches(narrow, rows))
-        places = _permuted(
+        places = permuted(
             key_of(str(self.seed), "prepare"), narrow.source.rows, rows.start, rows.stop
         )
         table = table.drop_columns("row").append_column("row", pa.array(places)).combine_chunks()
@@ -119,27 +118,3 @@ class SplitWriter:
 
 def _batches(split: Split, rows: range) -> Iterator[Batch]:
     return (split.take(np.arange(part.start, part.stop)) for part in cut(rows, _BATCH_ROWS))
-
-
-@kernel()
-def _permuted(key: int, size: int, start: int, stop: int) -> np.ndarray:
-    """Where rows `start` to `stop` go in a random order of `size` rows, which is never held.
-
-    A Feistel network permutes the next power of four, and is repeated until it lands in range.
-    """
-    half_bits = 1
-    while 1 << 2 * half_bits < size:
-        half_bits += 1
-    mask = (1 << half_bits) - 1
-    places = np.empty(stop - start, np.int64)
-    for row in range(start, stop):
-        place = row
-        while True:
-            left, right = place >> half_bits, place & mask
-            for turn in range(6):
-                left, right = right, left ^ (np.int64(draw(key, right * 8 + turn)).item() & mask)
-            place = left << half_bits | right
-            if place < size:
-                break
-        places[row - start] = place
-    return places
