@@ -29,7 +29,8 @@ def inspect(config: InspectConfig) -> dict[str, Any]:
     data = config.data
     if data.format == "synthetic":
         raise ConfigError("inspect reads files, not data=synthetic. Give input=PATH.")
-    files, shards = find_input(data.train or (), "input", ["train", "eval"], data.cache_dir)
+    splits = ["train", "eval", "test"]
+    files, shards = find_input(data.train or (), "input", splits, data.cache_dir)
     facts_file, schema_file = _outputs(config, files)
 
     with open_terminal() as terminal:

@@ -26,6 +26,7 @@ from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.writing import SplitWriter
 from ranking.data.scan.scan import cache_location
 from ranking.data.splits.earlier_run import EarlierRun
+from ranking.data.splits.split_keys import split_keys
 from ranking.data.splits.splits import Splits, open_splits
 from ranking.data.tasks import RunTasks, cut, tasks_in_threads
 from ranking.training.summary import introduce_data
@@ -114,7 +115,7 @@ class _TaskRunner:
 
 
 def _check_shard_count(config: PrepareConfig, splits: Splits) -> None:
-    rows = max(split.source.rows for split in (splits.train, splits.eval) if split)
+    rows = max(split.source.rows for split in (splits.train, splits.eval, splits.test) if split)
     refuse_beyond(
         MAX_SHARDS,
         -(-rows // config.shard_rows),
@@ -127,7 +128,8 @@ def _plan(
     config: PrepareConfig, splits: Splits, root: Location, earlier: Manifest | None
 ) -> tuple[Manifest, dict[str, Split]]:
     data, encoding = config.data, splits.encoding
-    parts = {"train": splits.train} | ({"eval": splits.eval} if splits.eval else {})
+    every = {"train": splits.train, "eval": splits.eval, "test": splits.test}
+    parts = {name: split for name, split in every.items() if split}
     if not (earlier.encoding["missing_is_zero"] if earlier else encoding.missing_is_zero):
         parts = {name: replace(s, encoding=s.encoding.for_storage()) for name, s in parts.items()}
     holds_bags = FORMATS[config.format].has_lists
@@ -153,6 +155,7 @@ def _plan(
             "shuffle": config.data.shuffle,
             "seed": config.seed if is_seeded else None,
             "negative_sample_rate": data.negative_sample_rate,
+            **({"split": split_keys(data)} if splits.drawn_by else {}),
         },
         shards={
             name: [len(rows) for rows in cut(range(split.source.rows), config.shard_rows)]

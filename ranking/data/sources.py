@@ -1,14 +1,16 @@
 """Sources made from other sources."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
 from ranking.core.features import offsets_of
 from ranking.core.kernels.hashing import key_of
 from ranking.data.rows import RawRows, Source
+
+_MARKS_PER_READ = 32
 
 
 class Joined:
@@ -65,39 +67,55 @@ def first_rows(source: Source, rows: int | None) -> Source:
     return Sliced(source, 0, rows) if rows and rows < source.rows else source
 
 
-class DownSampled:
+class Thinned(ABC):
+    """Some of a source's rows, chosen so that they can be numbered without reading them."""
+
+    def __init__(self, source: Source, kept_rows: np.ndarray, kept_clicks: np.ndarray) -> None:
+        """The counts are of those before each of the source's click marks."""
+        self._source, self._kept_rows, self._kept_clicks = source, kept_rows, kept_clicks
+        self._mark_rows, self._mark_clicks = source.click_marks()
+        self.rows = int(kept_rows[-1])
+
+    @abstractmethod
+    def _thin(self, rows: RawRows, non_clicks: int, clicks: int) -> RawRows:
+        """Those to keep, of rows that follow so many non-clicks and clicks."""
+
+    def read(self, start: int, stop: int) -> RawRows:
+        first = int(np.searchsorted(self._kept_rows, start, "right")) - 1
+        last = int(np.searchsorted(self._kept_rows, stop, "left"))
+        # A few marks at a time: at a low rate the rows read far outnumber the rows kept.
+        used = np.flatnonzero(np.diff(self._kept_rows[first : last + 1]))
+        groups = np.split(first + used, np.flatnonzero(np.diff(used // _MARKS_PER_READ)) + 1)
+        kept = RawRows.join([self._between(group[0], group[-1] + 1) for group in groups])
+        skipped = int(self._kept_rows[first])
+        return kept.slice(start - skipped, stop - skipped)
+
+    def _between(self, first: int, last: int) -> RawRows:
+        start, clicks = int(self._mark_rows[first]), int(self._mark_clicks[first])
+        rows = self._source.read(start, int(self._mark_rows[last]))
+        return self._thin(rows, start - clicks, clicks)
+
+    def click_marks(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._kept_rows, self._kept_clicks
+
+
+class DownSampled(Thinned):
     """Every click, and a share `rate` of the non-clicks with 1 / `rate` times their weight.
 
     The kept non-clicks are evenly spaced from a seeded start. So the number kept before any row
-    follows from the clicks before it, and the rows can be numbered without reading them.
+    follows from the clicks before it.
     """
 
     def __init__(self, source: Source, rate: float, seed: int) -> None:
-        self._source, self._rate = source, rate
-        self._phase = key_of(seed, "down-sampling") % 2**20 / 2**20
-        self._mark_rows, self._mark_clicks = source.click_marks()
-        self._mark_kept = self._mark_clicks + self._kept(self._mark_rows - self._mark_clicks)
-        self.rows = int(self._mark_kept[-1])
+        self._rate, self._phase = rate, key_of(seed, "down-sampling") % 2**20 / 2**20
+        rows, clicks = source.click_marks()
+        super().__init__(source, clicks + self._kept(rows - clicks), clicks)
 
     def _kept(self, non_clicks: np.ndarray) -> np.ndarray:
         return np.floor(non_clicks * self._rate + self._phase).astype(np.int64)
 
-    def read(self, start: int, stop: int) -> RawRows:
-        first = int(np.searchsorted(self._mark_kept, start, "right")) - 1
-        last = int(np.searchsorted(self._mark_kept, stop, "left"))
-        # A few marks at a time: at a low rate the rows read far outnumber the rows kept.
-        marks = [*range(first, last, 32), last]
-        kept = RawRows.join([self._between(*pair) for pair in pairwise(marks)])
-        skipped = int(self._mark_kept[first])
-        return kept.slice(start - skipped, stop - skipped)
-
-    def _between(self, first: int, last: int) -> RawRows:
-        rows = self._source.read(int(self._mark_rows[first]), int(self._mark_rows[last]))
+    def _thin(self, rows: RawRows, non_clicks: int, clicks: int) -> RawRows:
         clicked = rows.label > 0
-        before = self._mark_rows[first] - self._mark_clicks[first]
-        chosen = np.diff(self._kept(before + offsets_of(~clicked))) > 0
+        chosen = np.diff(self._kept(non_clicks + offsets_of(~clicked))) > 0
         weight = np.where(clicked, rows.weight, rows.weight / np.float32(self._rate))
         return replace(rows, weight=weight).select(clicked | chosen)
-
-    def click_marks(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._mark_kept, self._mark_clicks

@@ -3,22 +3,21 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from ranking.core.system.machine import usable_cores
 
 RunTasks = Callable[[Callable[[Any], pa.Table], Sequence[Any]], Iterator[pa.Table]]
+_Result = TypeVar("_Result")
 
 _MAX_THREADS = 8  # each task holds a block in memory
 
 
-def tasks_in_threads(
-    task: Callable[[Any], pa.Table], arguments: Sequence[Any]
-) -> Iterator[pa.Table]:
+def tasks_in_threads(task: Callable[[Any], _Result], arguments: Sequence[Any]) -> Iterator[_Result]:
     threads = min(usable_cores(), _MAX_THREADS)
-    running: deque[Future[pa.Table]] = deque()
+    running: deque[Future[_Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for argument in arguments:
             if len(running) == threads:

@@ -48,7 +48,8 @@ def _check_same_run(checkpoint: Checkpoint, job: Job) -> None:
     changes = encoding_differences(stored, now.pop("encoding"), "features.")
     changes += model_differences(before.pop("model"), job.config.model)
     del now["model"]
-    changes += differences(_with_defaults(flatten(before), flatten(now)), now)
+    before, now = flatten(before), flatten(now)
+    changes += differences(_with_defaults(before, now), _with_defaults(now, before))
     if changes:
         lines = (f"  {k.removeprefix('objective.')}: was {a}, is now {b}\n" for k, a, b in changes)
         raise ConfigError(
@@ -58,7 +59,7 @@ def _check_same_run(checkpoint: Checkpoint, job: Job) -> None:
 
 
 def _with_defaults(stored: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    """A setting that a run predates had its default then. Both are by dotted key."""
+    """A setting that a run predates or leaves out has its default. Both are by dotted key."""
     defaults = flatten(plain(Config()))
     return {key: defaults.get(key.removeprefix("objective.")) for key in keys} | stored
 

@@ -40,7 +40,8 @@ def checked_with_input(cls: type[_WithInput], values: Any) -> _WithInput:
     config = build(cls, values)
     if config.data.train is not None:
         raise ConfigError("data.train is for training. Give the files as input=PATH.")
-    if config.data.test is not None or config.data.test_fraction:
+    # Drawn test rows must be known before a vocabulary is counted.
+    if config.data.test is not None or (config.data.test_fraction and config.data.split == "tail"):
         raise ConfigError("data.test and data.test_fraction are for training. Give them to train.")
     if config.features.dense_as != "numbers":
         raise ConfigError(
@@ -58,6 +59,7 @@ def _checked_input(data: DataConfig, features: FeaturesConfig, key: str) -> Feat
         raise ConfigError(f"data={data.format} needs {key}: a file, folder, glob or list.")
     if data.eval is not None and data.eval_rows is not None:
         raise ConfigError("data.eval and data.eval_rows both choose the evaluation rows. Keep one.")
+    _check_split(data, is_training=key == "data.train")
     if data.class_weights is not None and (
         len(data.class_weights) != 2 or not any(data.class_weights)
     ):
@@ -72,6 +74,31 @@ def _checked_input(data: DataConfig, features: FeaturesConfig, key: str) -> Feat
     return features
 
 
+def _check_split(data: DataConfig, is_training: bool) -> None:
+    if data.split == "tail" and data.split_seed != DataConfig.split_seed:
+        raise ConfigError(
+            "data.split_seed is set, but data.split=tail draws nothing. "
+            "Add data.split=random, or leave the seed out."
+        )
+    if data.split != "bars":
+        return
+    # The defaults, and the tenths that it holds out.
+    allowed: dict[str, tuple[Any, ...]] = {
+        "eval": (None,),
+        "test": (None,),
+        "eval_rows": (None,),
+        "eval_fraction": (0.1,) if is_training else (0, 0.1),
+        "test_fraction": (0, 0.1),
+    }
+    for name, values in allowed.items():
+        if (value := getattr(data, name)) not in values:
+            other = "tail" if name in ("eval", "test") or not value else "random"
+            raise ConfigError(
+                f"data.{name} is set, but data.split=bars draws a tenth of the rows to evaluate on "
+                f"and a tenth to test on. Leave the key out, or use data.split={other}."
+            )
+
+
 def _check_synthetic(data: DataConfig, features: FeaturesConfig, key: str) -> None:
     about_files = {
         key: data.train,
@@ -80,6 +107,7 @@ def _check_synthetic(data: DataConfig, features: FeaturesConfig, key: str) -> No
         "data.label_column": data.label_column,
         "data.weight_column": data.weight_column,
         "data.schema": data.schema,
+        "data.split": None if data.split == "tail" else data.split,
         "data.positive_label": data.positive_label,
         "data.bag_separator": data.bag_separator,
         "data.sparse_columns": "rest" if data.sparse_columns == "rest" else None,

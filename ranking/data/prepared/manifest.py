@@ -1,7 +1,7 @@
 """The manifest of a prepared folder.
 
 manifest.json
-train/part-00000.parquet, eval/part-00000.parquet
+train/part-00000.parquet, eval/part-00000.parquet, test/part-00000.parquet
 _scan/train/part-00000.parquet.npz    written after its shard, so it marks that as finished
 _vocabulary.safetensors
 """

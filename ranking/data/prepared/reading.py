@@ -19,6 +19,8 @@ from ranking.data.scan.scan import Scan, scan_files
 from ranking.data.scan.snapshot import FileSnapshot
 from ranking.data.scan.split_names import by_split
 
+_SPLITS = ("train", "eval", "test")
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -205,10 +207,10 @@ def refuse_differences(changes: list[Change], manifest: Manifest, other: object)
 
 
 def _whole_splits(folder: Location) -> list[Shard]:
-    """Of a prepared folder, or of its train/ or eval/."""
+    """Of a prepared folder, or of its train/, eval/ or test/."""
     manifest = Manifest.find(folder)
     splits = list(manifest.shards) if manifest else [folder.name]
-    if manifest is None and folder.name in ("train", "eval"):
+    if manifest is None and folder.name in _SPLITS:
         manifest = Manifest.find(folder.parent)
     if manifest is None:
         return []
@@ -217,6 +219,6 @@ def _whole_splits(folder: Location) -> list[Shard]:
 
 
 def _among(files: Sequence[Location]) -> list[Shard]:
-    folders = {file.parent for file in files if file.parent.name in ("train", "eval")}
+    folders = {file.parent for file in files if file.parent.name in _SPLITS}
     known = {shard.file: shard for folder in folders for shard in _whole_splits(folder)}
     return [known[file] for file in files if file in known]

@@ -22,9 +22,11 @@ from ranking.data.formats.columns.roles import ColumnChoice, Columns
 from ranking.data.formats.columns.spelling import Spelling
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.tfrecord.schema import load_schema
-from ranking.data.rows import Source
 from ranking.data.scan.scan import Scan, cache_location, scan_files
+from ranking.data.scan.statistics import Statistics
+from ranking.data.splits.drawn import training_statistics
 from ranking.data.splits.earlier_run import EarlierRun, mismatch_error, with_names
+from ranking.data.splits.hold_out import Parts
 from ranking.data.tasks import RunTasks
 
 Status = Callable[[str], None]
@@ -83,19 +85,17 @@ class RawFiles:
         return scan_by(rule) if rule == "hex_values" and has_numbers else scan
 
     def choose_encoding(
-        self, scan: Scan, source: Source, earlier: EarlierRun, run: RunTasks
+        self, scan: Scan, parts: Parts, earlier: EarlierRun, run: RunTasks
     ) -> Encoding:
-        """`source` is the scan's rows that are trained on."""
         features, vocabulary = self.features, None
+        source, statistics = parts.train, self._statistics(scan, parts)
         rule = rule_to_store(earlier.rule, (file.reader.detected.format for file in scan.files))
         if scan.detected.encoded and not earlier.keeps_ids:
-            features = for_numbering(features, scan.statistics, source)
+            features = for_numbering(features, statistics, source)
         if features.min_count:
             self.status("Counting tokens")
-            vocabulary = build_vocabulary(source, scan.statistics, features, self._cache, run)
-        encoding = choose_encoding(
-            features, scan.statistics, scan.detected.encoded, vocabulary, rule
-        )
+            vocabulary = build_vocabulary(source, statistics, features, self._cache, run)
+        encoding = choose_encoding(features, statistics, scan.detected.encoded, vocabulary, rule)
         columns = with_names(scan.detected.columns, earlier.columns)
         encoding = replace(encoding, origin=replace(Origin.of(scan), columns=columns))
         if rule == "plain":  # the later files must be like the first
@@ -134,6 +134,15 @@ class RawFiles:
         )
         return self._scan_as_trained(encoding, files, settings, max_rows, seen_ids)
 
+    def _statistics(self, scan: Scan, parts: Parts) -> Statistics:
+        if parts.drawn_by is None:
+            return scan.statistics
+        self.status("Scanning the training rows")
+        whole = scan.statistics
+        own = training_statistics(parts.train, parts.drawn_by, scan, self._cache)
+        # The held-out rows of these files must fit the tables and the bags too.
+        return replace(own, token_max=whole.token_max, bag_min=whole.bag_min, bag_max=whole.bag_max)
+
     @functools.cached_property
     def _settings(self) -> ReadSettings:
         return read_settings(self.data, self.features)
@@ -145,7 +154,8 @@ class RawFiles:
     @property
     def _headers_only(self) -> bool:
         needs_counts = self.features.vocab_sizes == "auto" or self.features.min_count
-        return not (needs_counts or self.data.negative_sample_rate < 1)
+        needs_clicks = self.data.negative_sample_rate < 1 or self.data.split != "tail"
+        return not (needs_counts or needs_clicks)
 
     def _scan_as_trained(
         self,

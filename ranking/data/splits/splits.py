@@ -27,6 +27,7 @@ from ranking.data.splits.file_columns import with_file_columns
 from ranking.data.splits.hold_out import Parts, hold_out
 from ranking.data.splits.own_test_files import explaining_name, has_labels
 from ranking.data.splits.raw_files import RawFiles, Status, read_settings
+from ranking.data.splits.split_keys import check_something_is_drawn, for_shards
 from ranking.data.splits.synthetic import synthetic_splits
 from ranking.data.tasks import RunTasks, tasks_in_threads
 
@@ -40,7 +41,8 @@ class Splits:
     eval_scan: Scan | None = None
     test: Split | None = None
     test_scan: Scan | None = None
-    kept_rows: int = 0  # of the training files, before those that are held out
+    kept_rows: int = 0  # of the training files, up to the last that may be trained on
+    drawn_by: str | None = None  # the rule and sizes, where the held-out rows are not the last
     is_prepared: bool = False
     initial_weights: Checkpoint | None = None
 
@@ -118,15 +120,18 @@ class _FileOpener:
         files, shards = given.for_training(self.earlier.training_files)
         eval_files, eval_shards = self._named(data.eval, "eval")
         test_files, test_shards = self._named(data.test, "test")
+        if shards:
+            data = for_shards(data, shards[0].manifest)
         is_training = key == "data.train"
         # To prepare, no fraction is the default. To train, it asks for no evaluation.
         wants_eval = bool(shards or data.eval_fraction or not is_training)
         if wants_eval and data.eval is None and data.eval_rows is None:
             eval_files, eval_shards = given.held_out("eval", but=files + test_files)
+        check_something_is_drawn(data, eval_files)
         if shards:
             if len(eval_files + test_files) == len(eval_shards + test_shards):
                 _refuse_column_keys(data, shards[0].manifest)
-            splits = self._from_shards(shards, bool(eval_files))
+            splits = self._from_shards(shards, data, bool(eval_files))
         else:
             splits = self._from_raw_files(files, bool(eval_files))
         if eval_files:
@@ -135,8 +140,8 @@ class _FileOpener:
         if test_files:
             split, scan = self._open_held_out(splits, test_files, test_shards, None)
             splits = replace(splits, test=split, test_scan=scan)
-        elif is_training and not data.test_fraction:
-            splits = self._with_own_test(splits, given.held_out("test", files + eval_files)[0])
+        elif is_training and not (data.test_fraction or splits.test):
+            splits = self._with_own_test(splits, *given.held_out("test", files + eval_files))
         return splits
 
     def _named(self, paths: PathsLike | None, split: str) -> tuple[list[Location], list[Shard]]:
@@ -144,10 +149,13 @@ class _FileOpener:
             return [], []
         return find_input(paths, f"data.{split}", [split], self.data.cache_dir)
 
-    def _with_own_test(self, splits: Splits, files: list[Location]) -> Splits:
+    def _with_own_test(self, splits: Splits, files: list[Location], shards: list[Shard]) -> Splits:
         """No key asked for these rows, so a short trial's data.max_eval_rows bounds them too."""
         if not files:
             return splits
+        if shards:  # but prepare was asked for these
+            split, scan = self._open_held_out(splits, files, shards, None)
+            return replace(splits, test=split, test_scan=scan)
         with explaining_name(files):
             asked = read_settings(self.data, self._counted_as(splits.encoding))
             if not has_labels(files, splits.encoding, asked):
@@ -155,11 +163,11 @@ class _FileOpener:
             split, scan = self._open_held_out(splits, files, [], self.data.max_eval_rows)
         return replace(splits, test=split, test_scan=scan)
 
-    def _from_shards(self, shards: list[Shard], has_eval_files: bool) -> Splits:
+    def _from_shards(self, shards: list[Shard], data: DataConfig, has_eval_files: bool) -> Splits:
         manifest = shards[0].manifest
         encoding = stored_encoding(manifest, self.features)
-        scan = scan_of_shards(shards, cache_location(self.data.cache_dir), self.data.max_rows)
-        parts = hold_out(scan, self.data, has_eval_files)
+        scan = scan_of_shards(shards, cache_location(data.cache_dir), data.max_rows)
+        parts = hold_out(scan, data, has_eval_files)
         splits = _of_parts(parts, scan, encoding, manifest.reading(encoding))
         return replace(splits, is_prepared=True)
 
@@ -174,7 +182,7 @@ class _FileOpener:
         else:
             scan = raw.scan_anew(files, earlier)
             parts = hold_out(scan, self.data, has_eval_files)
-            encoding = raw.choose_encoding(scan, parts.train, earlier, self.run)
+            encoding = raw.choose_encoding(scan, parts, earlier, self.run)
         return _of_parts(parts, scan, encoding, _for_files(encoding, scan))
 
     def _open_held_out(
@@ -203,7 +211,8 @@ def _of_parts(parts: Parts, scan: Scan, encoding: Encoding, reading: Encoding) -
         eval=Split(parts.eval, reading) if parts.eval else None,
         test=Split(parts.test, reading) if parts.test else None,
         train_scan=scan,
-        kept_rows=parts.train.rows,
+        kept_rows=scan.statistics.rows if parts.drawn_by else parts.train.rows,
+        drawn_by=parts.drawn_by,
     )
 
 

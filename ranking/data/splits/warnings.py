@@ -33,7 +33,7 @@ def split_warnings(splits: Splits) -> list[str]:
             warnings.append(
                 "the vocabulary has counted the held-out rows too. Hold them out in prepare."
             )
-        if _share_rows(train, range(splits.kept_rows), train, range(splits.kept_rows, 2**63 - 1)):
+        if _repeats_rows(splits, train):
             warnings.append(
                 "held-out rows repeat rows that are trained on, so the AUC will flatter."
             )
@@ -83,6 +83,17 @@ def _about_files(splits: Splits, train: Scan, split: Split, held: Scan, title: s
             "dense values look like counts on one side of the split, and logged on the other."
         )
     return warnings
+
+
+def _repeats_rows(splits: Splits, train: Scan) -> bool:
+    if splits.drawn_by is None:
+        return _share_rows(
+            train, range(splits.kept_rows), train, range(splits.kept_rows, 2**63 - 1)
+        )
+    # A draw parts equal rows by chance, so it is their number that tells. By nature, no more than
+    # 1/e of all rows occur just twice.
+    _, counts = np.unique(train.statistics.row_sample[:, 0], return_counts=True)
+    return bool(counts[counts == 2].sum() > counts.sum() / 2)
 
 
 def _share_rows(train: Scan, trained: range, held: Scan, scored: range) -> bool:
