@@ -211,7 +211,7 @@ def _eval_identity(splits: Splits) -> str | None:
     if splits.eval is None:
         return None
     scan = splits.eval_scan
-    return f"{splits.eval.source.rows} " + (scan.digest if scan else "held out")
+    return f"{splits.eval.source.rows} " + (scan.digest if scan else splits.drawn_by or "held out")
 
 
 def _check_model(config: Config, features: Features) -> None:

@@ -18,6 +18,7 @@ from ranking.training.job import Job
 _PUBLISHED_ROWS = (4_195_197_692, 89_137_319)
 # What the rules fix. The batch size and the learning rate are free.
 _FIXED: dict[str, Any] = {
+    "data.split": "tail",
     "data.shuffle": False,
     "data.negative_sample_rate": 1,
     "data.class_weights": None,
