@@ -103,6 +103,16 @@ def test_model_gardens_mark_of_a_missing_value_gets_no_row(tmp_path):
     assert job.train.take(np.arange(3))["ids"].tolist() == [[1, 0, 2], [2, 0, 1], [0, 1, 3]]
 
 
+def test_it_holds_for_a_vocabulary_that_numbered_ids_get_without_dense_features(tmp_path):
+    rows = [[str(n % 2), str(1000 + n % 3), str(2000 + n % 4)] for n in range(40)]
+    rows += [["0", "1009", "-1"], ["1", "1002", "2000"]]
+    keys = {"features.num_dense": 0, "features.num_sparse": 2, "features.missing_as_unseen": True}
+    data = {"data.format": "tsv", "data.train": logs.write_tsv(tmp_path / "a", rows)}
+    job = runs.job_of(keys | data | {"data.eval_rows": 2})
+    assert job.features.vocab_sizes == (4, 5)
+    assert job.eval.take(np.arange(2))["ids"].tolist() == [[0, 0], [3, 1]]
+
+
 def test_every_way_to_score_gives_the_formula_of_those_ids(home, tmp_path):
     run = scoring.trained(tmp_path / "run", home / "parquet", {"features.dense_as": "tokens"})
     stored = scoring.TrainedRun.open(run)
