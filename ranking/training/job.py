@@ -171,6 +171,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             dense_transform=cast(DenseTransform, encoding.dense_transform),
             dense_as=encoding.dense_as,
             min_count=encoding.vocabulary.min_count if encoding.vocabulary else None,
+            missing_as_unseen=encoding.missing_as_unseen,
         ),
         optimizer=replace(
             config.optimizer,
@@ -213,7 +214,7 @@ def _eval_identity(splits: Splits) -> str | None:
     if splits.eval is None:
         return None
     scan = splits.eval_scan
-    return f"{splits.eval.source.rows} " + (scan.digest if scan else "held out")
+    return f"{splits.eval.source.rows} " + (scan.digest if scan else splits.drawn_by or "held out")
 
 
 def _check_model(config: Config, features: Features) -> None:

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - _base
+  - criteo_x4/_base
   - override /model: autoint
 
 model:

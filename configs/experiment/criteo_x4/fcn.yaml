@@ -1,7 +1,7 @@
 # @package _global_
 # As its authors report it. BARS has no such run.
 defaults:
-  - _base
+  - criteo_x4/_base
   - override /model: fcn
 
 model: {exponential_layers: 3, linear_layers: 4, dropout: 0.1, second_dropout: 0.2}

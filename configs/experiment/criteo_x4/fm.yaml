@@ -1,4 +1,4 @@
 # @package _global_
 defaults:
-  - _base
+  - criteo_x4/_base
   - override /model: fm

@@ -1,7 +1,7 @@
 # @package _global_
 # The sizes of its authors' code, which uses a random split of its own. BARS has no such run.
 defaults:
-  - _base
+  - criteo_x4/_base
   - override /model: gdcn
 
 model: {cross_layers: 3, cross_init: glorot_normal, top_mlp: [400, 400, 400], dropout: 0.5}

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - _base
+  - criteo_x4/_base
   - override /model: xdeepfm
 
 model: {cin_layers: 3, cin_width: 64, dropout: 0.2}

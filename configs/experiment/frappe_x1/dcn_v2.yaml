@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - _base
+  - frappe_x1/_base
   - override /model: dcn_v2
 
 model: {cross_layers: 4, cross_rank: null, cross_init: glorot_normal, dropout: 0.4}

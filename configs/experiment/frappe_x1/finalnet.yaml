@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - _base
+  - frappe_x1/_base
   - override /model: finalnet
 
 model: {top_mlp: [400, 400], second_mlp: [400], dropout: 0.1}

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - _base
+  - frappe_x1/_base
   - override /model: finalnet
 
 model: {top_mlp: [400, 400], second_mlp: [], field_gate: false, dropout: 0.2}

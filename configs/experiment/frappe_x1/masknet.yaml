@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - _base
+  - frappe_x1/_base
   - override /model: masknet
 
 model: {mask_blocks: 3, block_width: 50, mask_ratio: 2, batch_norm: false, dropout: 0.1}

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - _base
+  - frappe_x1/_base
   - override /model: wide_deep
 
 model: {dropout: 0.6}

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - _base
+  - frappe_x1/_base
   - override /model: xdeepfm
 
 model: {cin_layers: 1, cin_width: 64, dropout: 0.2}
