@@ -20,7 +20,9 @@ from ranking.data.scan.findings import scan_report
 from ranking.data.splits.splits import Splits, open_splits
 from ranking.data.splits.synthetic import attainable_aucs
 from ranking.data.splits.warnings import unseen_change_warnings
+from ranking.results.changed_settings import changed_settings
 from ranking.results.environment import describe_environment
+from ranking.results.provenance import Provenance, Recorder
 from ranking.results.report import REPORT_FILE, Report
 from ranking.results.scores import Scores
 from ranking.training import mlperf
@@ -51,7 +53,7 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
         check_job_size(draft, splits, workers_here(config, ray.is_private))
         job = plan_job(config, splits.ready(config.data.cache_dir), folder.location)
         with folder.claimed():
-            metrics = _train_in(folder, job, splits, terminal, ray)
+            metrics = _train_in(folder, config, job, splits, terminal, ray)
         terminal.say(closing_summary(metrics, job))
         for caveat in caveats(metrics):
             terminal.warn(caveat)
@@ -59,9 +61,12 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
 
 
 def _train_in(
-    folder: RunFolder, job: Job, splits: Splits, terminal: Terminal, ray: SharedRay
+    folder: RunFolder, given: Config, job: Job, splits: Splits, terminal: Terminal, ray: SharedRay
 ) -> dict[str, Any]:
+    """`given` is the job's config before its `auto` values were settled."""
     job, checkpoint = resumed(job, splits)
+    checksums = {name: scan.digest for name, scan in splits.scans.items()}
+    recorder = Recorder(folder.location, job.config, checksums)
     first_step = checkpoint.step if checkpoint else 0
     folder.claim_for(job)
     warnings = introduce_data(splits, terminal)
@@ -84,7 +89,7 @@ def _train_in(
             log = stack.enter_context(
                 closing(mlperf.MlperfLog(job, folder.mlperf_file, deviations))
             )
-        monitor = Monitor(job, folder, terminal, log, _scan_files(splits, scans))
+        monitor = Monitor(job, folder, terminal, log, _scan_files(splits, scans), recorder)
         _run(job, monitor, folder, terminal, ray)
     splits.check_unchanged()
     assert monitor.finished is not None
@@ -101,6 +106,8 @@ def _train_in(
         scores=Scores.read(folder.location) if metrics["eval"] else None,
         warnings=[*monitor.warnings.values(), *warnings],
         environment=describe_environment(job.config),
+        changed=changed_settings(given),
+        code=Provenance.read(folder.location).code,
     )
     folder.write(REPORT_FILE, report.page())
     return metrics
@@ -130,7 +137,9 @@ def _run(job: Job, monitor: Monitor, folder: RunFolder, terminal: Terminal, ray:
 
 
 def _metrics(job: Job, splits: Splits, finished: Finished) -> dict[str, Any]:
-    config = job.config
+    config, sizes = job.config, job.features.vocab_sizes
+    widths = config.model.table_widths(len(sizes))
+    in_tables = sum(rows * width for rows, width in zip(sizes, widths, strict=True))
     metrics = {
         "framework": config.framework,
         "model": config.model.title,
@@ -148,6 +157,9 @@ def _metrics(job: Job, splits: Splits, finished: Finished) -> dict[str, Any]:
         "best_step": finished.best_step,
         "seconds_to_target": finished.seconds_to_target,
         "test": finished.test,
+        "parameters": in_tables + finished.dense_parameters,
+        "embedding_parameters": in_tables,
+        "dense_parameters": finished.dense_parameters,
     }
     if job.eval and isinstance(job.eval.source, SyntheticRows):
         metrics["attainable"] = attainable_aucs(job.eval.source)

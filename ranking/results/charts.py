@@ -72,6 +72,8 @@ class _Scale:
     def __init__(self, values: np.ndarray, axis: Axis, start: int, stop: int) -> None:
         low, high = 0.0 if axis.from_zero else float(values.min()), float(values.max())
         least_span = {"count": 5, "share": 0.01, "number": max(1e-3, abs(high) / 500)}[axis.unit]
+        if not axis.from_zero:  # so that a lone point or a level line lies in the middle
+            low = min(low, max(0.0, (low + high - least_span) / 2))
         high = max(high, low + least_span)
         power = 10.0 ** math.floor(math.log10((high - low) / 5))
         self._step = next(k * power for k in (1, 2, 5, 10) if (high - low) / (k * power) < 6.001)

@@ -5,7 +5,7 @@ import time
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from ranking.console.wording import caveats, duration, ending, figure, setting
-from ranking.core.config.applicable import applicable_settings
 from ranking.core.config.settings import Config
 from ranking.core.config.typed import build
 from ranking.core.redaction import redacted
+from ranking.results.calibration import calibration_warning
+from ranking.results.changed_settings import effective_settings
 from ranking.results.charts import Axis, Series, chart
 from ranking.results.curves import Curve, RankedScores, averaged
+from ranking.results.provenance import Code
 from ranking.results.scores import Scores
 
 REPORT_FILE = "report.html"
@@ -38,10 +40,16 @@ class Report:
     scores: Scores | None
     warnings: Sequence[str]
     environment: Mapping[str, str]
+    changed: Mapping[str, Any] = field(default_factory=dict)  # settings, with their defaults
+    code: Sequence[Code] = ()
 
     def page(self) -> str:
         here = Path(__file__).parent
         warnings = [*caveats(self.metrics), *self.warnings]
+        if self.scores and (
+            warning := calibration_warning(self.scores, self.metrics["eval"]["calibration"])
+        ):
+            warnings.append(warning)
         notes = [f'<p class="warning"><b>Warning:</b> {_text(text)}</p>' for text in warnings]
         if end := ending(self.metrics, self.settings["trainer"]["target_auc"]):
             notes.insert(0, f'<p class="note">{_text(end[0].upper() + end[1:])}.</p>')
@@ -55,6 +63,7 @@ class Report:
             charts="\n".join(self._charts()),
             data=self._data(),
             settings=self._settings(),
+            code=self._code(),
             environment=_facts(self.environment),
         )
 
@@ -76,6 +85,8 @@ class Report:
         if (seconds := metrics.get("seconds_to_target")) is not None:
             target = self.settings["trainer"]["target_auc"]
             cards.append(("Time to target", duration(seconds), f"of AUC {target}"))
+        if count := metrics.get("parameters"):
+            cards.append(("Parameters", f"{count:,}", f"{metrics['dense_parameters']:,} dense"))
         cards.append(("Rows trained", f"{train['rows']:,}", f"in {train['steps']:,} steps"))
         if speed := train["examples_per_second"]:
             wait = f"input wait {train['input_wait_share']:.0%}"
@@ -151,14 +162,30 @@ class Report:
         return "".join(parts)
 
     def _settings(self) -> str:
-        sections: dict[str, dict[str, str]] = defaultdict(dict)
-        for key, value in applicable_settings(build(Config, self.settings)).items():
+        sections: dict[str, list[str]] = defaultdict(list)
+        for key, value in effective_settings(build(Config, self.settings)).items():
             section, name = key.split(".", 1) if "." in key else ("run", key)
-            sections[section][name] = setting(value)
+            if key in self.changed:
+                sections[section].append(_fact(name, setting(value), setting(self.changed[key])))
+            elif value is not None:
+                sections[section].append(_fact(name, setting(value)))
         return "\n".join(
-            f"<div><h3>{_text(section)}</h3>{_facts(facts)}</div>"
+            f"<div><h3>{_text(section)}</h3><dl>{''.join(facts)}</dl></div>"
             for section, facts in sections.items()
         )
+
+    def _code(self) -> str:
+        return "".join(
+            f"<div><h3>From step {code.first_step:,}</h3>{_facts(_code_facts(code))}</div>"
+            for code in self.code
+        )
+
+
+def _code_facts(code: Code) -> dict[str, str]:
+    states = {False: "", True: ", with uncommitted changes", None: ", changes unknown"}
+    commits = {git["repository"]: git["commit"][:12] + states[git["dirty"]] for git in code.git}
+    facts = {"criteo-ranking": code.version} | (commits or {"git": "no commit found"})
+    return facts | ({"copy of the model": code.model_file} if code.model_file else {})
 
 
 def _curves_of(history: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
@@ -171,12 +198,14 @@ def _curves_of(history: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
 
 
 def _scan_facts(scan: Mapping[str, Any]) -> dict[str, str]:
+    ignored = scan["ignored_columns"]
     return {
         "files": f"{len(scan['files']):,} {scan['format']}",
         "rows": f"{scan['rows']:,}",
         "clicks": "not counted" if scan["clicks"] is None else f"{scan['click_rate']:.2%}",
         "sparse values": "encoded ids" if scan["encoded"] else "raw tokens",
         "bad rows left out": f"{scan['skipped_rows']:,}",
+        "ignored columns": f"{len(ignored):,}: {', '.join(ignored)}" if ignored else "none",
     }
 
 
@@ -200,12 +229,15 @@ def _number(value: float | None) -> str:
 
 
 def _facts(facts: Mapping[str, str]) -> str:
-    # A long list may break after any comma.
-    pairs = (
-        f"<div><dt>{_text(name)}</dt><dd>{_text(value).replace(',', ',<wbr>')}</dd></div>"
-        for name, value in facts.items()
-    )
-    return f"<dl>{''.join(pairs)}</dl>"
+    return f"<dl>{''.join(_fact(name, value) for name, value in facts.items())}</dl>"
+
+
+def _fact(name: str, value: str, default: str | None = None) -> str:
+    """With a default, it is marked as changed from that."""
+    shown = _text(value).replace(",", ",<wbr>")  # a long list may break after any comma
+    if default is not None:
+        shown = f"<mark>{shown}</mark> <small>default {_text(default)}</small>"
+    return f"<div><dt>{_text(name)}</dt><dd>{shown}</dd></div>"
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -9,6 +9,7 @@ from ranking.console.signals import signals_handled
 from ranking.console.terminal import Terminal
 from ranking.console.wording import evaluation_warnings, figure
 from ranking.core.errors import StoppedError
+from ranking.results.provenance import Recorder
 from ranking.training.events import (
     Evaluated,
     Evaluating,
@@ -33,9 +34,10 @@ class Monitor:
         terminal: Terminal,
         mlperf: MlperfLog | None,
         files: Mapping[str, str],
+        recorder: Recorder,
     ) -> None:
         """`files` are written into the folder, by name, once the workers have started."""
-        self._files = files
+        self._files, self._recorder = files, recorder
         self._job, self._folder, self._terminal, self._mlperf = job, folder, terminal, mlperf
         self._is_training = self._is_stopping = self._has_started = False
         self._evals: list[dict[str, Any]] = []  # as lines of the history
@@ -76,6 +78,7 @@ class Monitor:
             self._terminal.say(f"New workers go on from step {event.step:,}")
         else:
             self._folder.begin(self._job, event.step, self._files)
+            self._recorder.write(event.step)
         self._has_started = True
         self._folder.rewind_history(event.step, final=event.is_final)
         self._evals = [line for line in self._folder.history() if line["event"] == "eval"]

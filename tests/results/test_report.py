@@ -9,6 +9,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_auc_score
 
 from ranking.console.wording import evaluation_warnings
+from ranking.results.calibration import calibration_warning
 from ranking.results.curves import RankedScores
 from ranking.results.report import Report
 from ranking.results.scores import Scores
@@ -158,3 +159,41 @@ def test_an_early_end_and_the_test_rows_are_shown(tmp_path, capsys):
     for text in (capsys.readouterr().out, page_of(tmp_path).text):
         assert "eached the target AUC of 0.01 after" in text
         assert f"{metrics['test']['auc']:.4f}" in text
+
+
+def test_changed_settings_ignored_columns_and_poor_calibration_are_shown(tmp_path):
+    names = logs.header()
+    names[2] = f"unused{MARKUP}"
+    file = logs.write_tsv(tmp_path / "a.tsv", [names, *logs.raw_rows(2000)])
+    data = {"data.format": "tsv", "data.train": file, "data.class_weights": [1, 20]}
+    data |= {"data.dense_columns": [names[1], *names[3:14]], "data.sparse_columns": names[14:]}
+    train(tmp_path / "run", data | {"model.cross_rank": None, "model.fusion_heads": 2, "seed": 0})
+    source, text = (tmp_path / "run/report.html").read_text(), page_of(tmp_path / "run").text
+    marked = dict(re.findall(r"<dt>([\w.]+)</dt><dd><mark>.*?<small>default (.*?)<", source))
+    assert marked == {
+        **{key.removeprefix("data."): "null" for key in data},
+        **{"format": "synthetic", "num_dense": "13", "cross_rank": "64", "num_workers": "1"},
+    }
+    assert f"ignored columns1: {names[2]}" in text
+    assert "<img" not in source
+    assert re.search(r"poor calibration: the model predicts [2-9]\.\d\d times", text)
+
+
+def warning_for(rows, mean, distort, seed=0):
+    rng = np.random.default_rng(seed)
+    logits, weights = rng.normal(mean, 1, rows), rng.exponential(size=rows)
+    labels = (rng.random(rows) < 1 / (1 + np.exp(-logits))).astype(np.float32)
+    logits = distort(logits)
+    ratio = weights @ (1 / (1 + np.exp(-logits))) / (weights @ labels) if labels.any() else None
+    return calibration_warning(Scores(np.arange(rows), labels, weights, logits), ratio)
+
+
+def test_calibration_is_poor_if_far_off_overall_or_by_group():
+    assert "predicts 0.7" in warning_for(50_000, -1, lambda logits: logits - 0.5)
+    assert "groups of rows" in warning_for(50_000, 0, lambda logits: logits * 3)
+    assert warning_for(200_000, -1, lambda logits: logits + 0.05) is None
+
+
+@pytest.mark.parametrize(("rows", "mean"), [(100, -1), (1000, -5), (2000, -1)])
+def test_chance_alone_is_seldom_taken_for_poor_calibration(rows, mean):
+    assert sum(bool(warning_for(rows, mean, np.copy, seed)) for seed in range(200)) <= 2
