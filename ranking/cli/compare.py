@@ -9,10 +9,12 @@ from ranking.core.errors import ConfigError
 
 _HELP = """\
 Shows runs side by side: their results, the settings that differ, and each AUC less the first
-run's, with a paired confidence interval.
+run's, with a paired confidence interval. Runs that differ only in seed are grouped into mean and
+standard deviation.
 
   ranking compare RUN RUN...              run folders, or a folder of runs such as a sweep's
-    output=F.json                         also write the comparison"""
+    output=F.json                         also write the comparison
+    output=F.csv, F.md or F.tex           or the table of groups"""
 
 
 def run_compare(words: Sequence[str]) -> None:

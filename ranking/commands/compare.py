@@ -6,11 +6,16 @@ from typing import Any
 
 from ranking.console.tables import format_table
 from ranking.console.terminal import Terminal, open_terminal
-from ranking.console.wording import caveats, setting
+from ranking.console.wording import caveats, one_line, setting
 from ranking.core.config.typed import flatten
 from ranking.core.errors import ConfigError
 from ranking.core.system.outputs import Output, json_with
-from ranking.results.comparison import compare_runs, open_runs
+from ranking.core.system.storage import Location
+from ranking.results.comparison import compare_runs
+from ranking.results.finished_runs import open_runs
+from ranking.results.group_table import table_lines
+from ranking.results.groups import TESTED_METRICS
+from ranking.results.table_files import TABLE_FORMATS, is_table_file
 
 _FIGURES = {
     "eval.auc": ("AUC", ".4f"),
@@ -20,6 +25,7 @@ _FIGURES = {
     "eval.rows": ("rows evaluated", ","),
     "test.auc": ("test AUC", ".4f"),
     "test.log_loss": ("test log loss", ".4f"),
+    "parameters": ("parameters", ","),
     "train.rows": ("rows trained", ","),
     "train.examples_per_second": ("rows a second", ",.0f"),
     "train.input_wait_share": ("input wait", ".0%"),
@@ -35,16 +41,24 @@ def compare(paths: Sequence[str], output: str | None = None) -> dict[str, Any]:
     if len(runs) < 2:
         raise ConfigError("compare needs two runs or more: ranking compare RUN RUN...")
     facts = compare_runs(runs)
-    target = Output.file("output", output, json_with(_KEYS)) if output else None
+    target = Output.file("output", output, _is_comparison) if output else None
     with open_terminal() as terminal:
         _show_table(facts, terminal)
         _show_differences(facts, terminal)
+        _show_groups(facts, terminal)
         for run in facts["runs"]:
             for caveat in caveats(run["metrics"]):
                 terminal.warn(f"{run['name']}: {caveat}")
-    if target:
-        target.write_json(facts)
+    if output and target:
+        if as_table := TABLE_FORMATS.get(os.path.splitext(Location.of(output).name)[1].lower()):
+            target.write(as_table(facts))
+        else:
+            target.write_json(facts)
     return facts
+
+
+def _is_comparison(file: Location) -> bool:
+    return json_with(_KEYS)(file) or is_table_file(file)
 
 
 def _show_table(facts: dict[str, Any], terminal: Terminal) -> None:
@@ -122,3 +136,34 @@ def _describe_difference(pair: dict[str, Any], confidence: float) -> str:
         f"{pair['difference']:+.5f}, {confidence:.0%} interval "
         f"{pair['low']:+.5f} to {pair['high']:+.5f}: {verdict}"
     )
+
+
+def _show_groups(facts: dict[str, Any], terminal: Terminal) -> None:
+    groups = facts["groups"]
+    if len(groups) == len(facts["runs"]):
+        return
+    terminal.say("\nMean ± standard deviation of the runs that differ only in seed", "bold")
+    heads, *rows = ([one_line(cell) for cell in line] for line in table_lines(facts))
+    terminal.say(format_table(heads, rows, text_columns=2))
+    for group in groups[1:]:
+        pairs = [pair for pair in facts["group_differences"] if pair["group"] == group["name"]]
+        if pairs:
+            terminal.say(f"\n{one_line(group['name'])}, less the first line", "bold")
+            lines = [_describe_gap(pair, facts["confidence"]) for pair in pairs]
+            terminal.say(format_table(None, lines, text_columns=2).plain)
+    for group in groups:
+        for warning in group["warnings"]:
+            terminal.warn(one_line(f"{group['name']}: {warning}"))
+
+
+def _describe_gap(pair: dict[str, Any], confidence: float) -> tuple[str, str]:
+    metric = TESTED_METRICS[pair["metric"]]
+    words = [] if pair["difference"] is None else [f"{pair['difference']:+.5f}"]
+    if pair["reason"]:
+        words.append(f"no interval: {pair['reason']}")
+    else:
+        side = "better" if (pair["difference"] > 0) == (pair["metric"] == "auc") else "worse"
+        verdict = f"{side}, beyond" if pair["exceeds_noise"] else "within"
+        interval = f"{confidence:.0%} interval {pair['low']:+.5f} to {pair['high']:+.5f}"
+        words.append(f"{interval}: {verdict} the seeds' noise")
+    return f"test {metric}" if pair["split"] == "test" else metric, ", ".join(words)

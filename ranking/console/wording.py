@@ -24,6 +24,11 @@ def setting(value: Any) -> str:
     return str(value)
 
 
+def one_line(text: str) -> str:
+    """Line breaks and tabs as spaces, and other characters that do not print by their codes."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+
+
 def ending(metrics: Mapping[str, Any], target_auc: float | None) -> str | None:
     """What there is to say of how a run ended, if not simply at its last step."""
     facts = []

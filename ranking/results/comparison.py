@@ -1,72 +1,30 @@
 """Finished runs beside each other: their figures, the settings that differ, and AUC differences."""
 
-import json
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-import yaml
-
-from ranking.core.config.typed import flatten
-from ranking.core.errors import ConfigError, DataError
-from ranking.core.system.storage import Location
+from ranking.results.changed_settings import PLACE_KEYS
+from ranking.results.finished_runs import Run
+from ranking.results.groups import compare_groups
 from ranking.results.paired_auc import CONFIDENCE, auc_difference
 from ranking.results.scores import SCORES_FILE, Scores
-
-_NOT_SETTINGS = ("run_dir", "resume")
-
-
-@dataclass(frozen=True)
-class Run:
-    folder: Location
-    settings: dict[str, Any]  # by dotted key
-    metrics: dict[str, Any]
-
-
-def open_runs(path: str) -> list[Run]:
-    """A run, or the finished runs in a folder of them, such as a sweep's."""
-    folder = Location.of(path)
-    try:
-        if not folder.is_folder():
-            raise ConfigError(f"{folder} is not a folder. Give the folders of finished runs.")
-        if (folder / "config.yaml").exists():
-            return [_open_run(folder)]
-        inner = [c for c in folder.children() if c.is_folder() and (c / "metrics.json").exists()]
-        if not inner:
-            raise ConfigError(f"{folder} holds no run. Give the folders of finished runs.")
-        inner.sort(key=lambda run: run.name.zfill(20) if run.name.isdecimal() else run.name)
-        return [_open_run(run) for run in inner]
-    except OSError as error:
-        raise ConfigError(f"cannot read {folder}: {error}") from None
-
-
-def _open_run(folder: Location) -> Run:
-    remedy = "repeat the run's command with resume=true."
-    if not (folder / "metrics.json").exists():
-        raise ConfigError(f"{folder} has not finished. Wait for it, or {remedy}")
-    try:
-        settings = flatten(yaml.safe_load((folder / "config.yaml").read_bytes()))
-        metrics = json.loads((folder / "metrics.json").read_bytes())
-        is_sound = {"framework", "model", "train", "eval"} <= metrics.keys()
-    except (ValueError, AttributeError, yaml.YAMLError):
-        is_sound = False
-    if not is_sound:
-        raise DataError(
-            f"config.yaml or metrics.json in {folder} is damaged.\nTo write them again, {remedy}"
-        )
-    return Run(folder, settings, metrics)
 
 
 def compare_runs(runs: Sequence[Run]) -> dict[str, Any]:
     """As `compare` writes it. Each AUC difference is from the first run."""
     names, baseline = _short_names(runs), Scores.read(runs[0].folder)
-    keys = dict.fromkeys(key for run in runs for key in run.settings if key not in _NOT_SETTINGS)
+    keys = dict.fromkeys(key for run in runs for key in run.settings if key not in PLACE_KEYS)
     values = {key: [run.settings.get(key) for run in runs] for key in keys}
     return {
         "runs": [
-            {"name": name, "run_dir": str(run.folder), "metrics": run.metrics}
+            {
+                "name": name,
+                "run_dir": str(run.folder),
+                "metrics": run.metrics,
+                "code": asdict(run.provenance)["code"],
+            }
             for name, run in zip(names, runs, strict=True)
         ],
         "settings": {key: row for key, row in values.items() if _differ(row)},
@@ -75,6 +33,7 @@ def compare_runs(runs: Sequence[Run]) -> dict[str, Any]:
             {"run": name, "baseline": names[0], **_difference(runs[0], baseline, run)}
             for name, run in zip(names[1:], runs[1:], strict=True)
         ],
+        **compare_groups(runs, names),
     }
 
 
@@ -97,10 +56,7 @@ def _difference(first: Run, baseline: Scores | None, run: Run) -> dict[str, Any]
         lacking = run if scores is None else first
         lack = f"has no {SCORES_FILE}" if lacking.metrics["eval"] else "was not evaluated"
         return unknown | {"reason": f"{lacking.folder.name} {lack}"}
-    if not all(
-        np.array_equal(getattr(baseline, name), getattr(scores, name))
-        for name in ("row", "label", "weight")
-    ):
+    if first.scored_rows != run.scored_rows:
         reason = "they were evaluated on different rows, so their AUCs cannot be compared"
         return unknown | {"same_rows": False, "reason": reason}
     known = unknown | {"same_rows": True, "rows": len(scores.row)}
