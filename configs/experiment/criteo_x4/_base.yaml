@@ -2,7 +2,7 @@
 # Criteo_x4_001 as BARS trains it. Give data.train, data.eval and data.test: BARS's three CSV files.
 # Or give Kaggle's train.txt as data.train, with data.split=bars.
 defaults:
-  - _bars
+  - /experiment/_bars
   - override /data: auto
 
 seed: 2019

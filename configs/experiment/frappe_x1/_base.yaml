@@ -1,7 +1,7 @@
 # @package _global_
 # Frappe_x1 as BARS trains it. Give data.train, data.eval and data.test: its three CSV files.
 defaults:
-  - _bars
+  - /experiment/_bars
   - override /data: auto
 
 seed: 2021
