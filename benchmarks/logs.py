@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +17,7 @@ from ranking.core.features import MLPERF_BAG_SIZES, MLPERF_VOCAB_SIZES
 
 NUM_DENSE, NUM_SPARSE = 13, 26
 TABLE_SIZES = tuple(min(size, 1_000_000) for size in MLPERF_VOCAB_SIZES)
+FRAPPE_SIZES = (957, 4082, 7, 7, 2, 3, 2, 9, 80, 233)
 DENSE_KEYS = [f"dense-feature-{number}" for number in range(1, 14)]
 SPARSE_KEYS = [f"sparse-feature-{number}" for number in range(14, 40)]
 
@@ -37,6 +39,25 @@ def raw_tsv(setting: Setting, rows: int, part: int = 0) -> Path:
             _write_text(file, columns + [_tokens(column, at) for at, column in enumerate(ids)])
 
     return _kept(setting.folder / f"raw-{rows}-{part}.tsv", write)
+
+
+def frappe_shaped(setting: Setting) -> Path:
+    """A folder of train.csv, valid.csv and test.csv, whose ids are numbered across the columns."""
+    folder = setting.folder / ("frappe-quick" if setting.quick else "frappe")
+    folder.mkdir(parents=True, exist_ok=True)
+    firsts = np.cumsum((0, *FRAPPE_SIZES))
+    effects = np.random.default_rng(0).normal(0, 0.7, firsts[-1])
+
+    def write(rows: int, file: BinaryIO) -> None:
+        random = np.random.default_rng(rows)
+        ids = firsts[:-1] + (random.random((rows, 10)) ** 3 * FRAPPE_SIZES).astype(int)
+        labels = random.logistic(size=rows) < effects[ids].sum(axis=1)
+        header = ",".join(["label", *(f"field_{letter}" for letter in "abcdefghij")])
+        np.savetxt(file, np.column_stack([labels, ids]), "%d", ",", header=header, comments="")
+
+    for name, rows in {"train": 202_027, "valid": 57_722, "test": 28_860}.items():
+        _kept(folder / f"{name}.csv", partial(write, rows // 10 if setting.quick else rows))
+    return folder
 
 
 def gzipped_tsv(setting: Setting, rows: int) -> Path:

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.case import BenchmarkError
 
 _REQUIREMENTS = Path(__file__).with_name("peers.txt")
-_MODULES = ("polars", "tensorflow_recommenders")
+_MODULES = ("fuxictr.preprocess", "polars", "tensorflow_recommenders")
 _LINUX_MODULES = ("fbgemm_gpu", "torchrec")
 
 

@@ -42,7 +42,7 @@ class DensePart(Ours):
         tables = self._learner.model.embeddings
         shape = len(work.batches[0]["label"]), work.features.num_sparse, work.config.model.width
         pooled = torch.randn(shape, device=self._device) / 50
-        vars(tables).update(pool=lambda bags: pooled.detach(), update=lambda *_: None)
+        vars(tables).update(pool=lambda bags: pooled.detach(), receive=lambda *_: None, _engines={})
 
 
 def _refuse(warning: str) -> None:

@@ -54,6 +54,12 @@ class Workload:
     def rate(self) -> float:
         return float(self.config.optimizer.dense.learning_rate)
 
+    def without_dropout(self) -> "Workload":
+        """For comparing values, as no two contenders draw the same masks."""
+        return replace(
+            self, config=replace(self.config, model=replace(self.config.model, dropout=0))
+        )
+
     def initial(self, name: str, *shape: int) -> np.ndarray:
         """A linear layer's tensor of this name in a checkpoint, as the product starts it."""
         init = self.config.model.cross_init if name.startswith("cross.") else None
@@ -109,7 +115,8 @@ def generated(
     """A bag is a skewed id, and then others that a hash of it spreads over the table."""
     cap, rows = (500, 64) if setting.quick else (cap, rows)
     bag_sizes = (1,) * len(sizes) if one_hot else MLPERF_BAG_SIZES
-    features = Features(13, tuple(min(size, cap) for size in sizes), bag_sizes)
+    num_dense = 0 if config.features.dense_as == "tokens" else 13
+    features = Features(num_dense, tuple(min(size, cap) for size in sizes), bag_sizes)
     random = np.random.default_rng(0)
 
     def bag(size: int, length: int) -> np.ndarray:
@@ -121,7 +128,7 @@ def generated(
         {
             "label": (random.random(rows) < 0.25).astype(np.float32),
             "weight": np.ones(rows, np.float32),
-            "dense": random.random((rows, 13), np.float32) * 4,
+            "dense": random.random((rows, num_dense), np.float32) * 4,
             "ids": np.hstack(list(map(bag, features.vocab_sizes, bag_sizes))),
         }
         for _ in range(_BATCHES)
@@ -141,12 +148,14 @@ def contender(
 
     def start(setting: Setting) -> Iterator[Work]:
         work = workload(setting)
-        model: Trainer = getattr(importlib.import_module(f".{module}", __package__), kind)(work)
+        build = getattr(importlib.import_module(f".{module}", __package__), kind)
+        model: Trainer = build(work)
         numbers = itertools.cycle(range(len(work.batches)))
 
         def values() -> dict[str, np.ndarray]:
-            losses = model.train(list(itertools.islice(numbers, work.checked_steps)))
-            return {"losses": np.array(losses), "logits": model.logits(len(work.batches) - 1)}
+            checked = build(work.without_dropout()) if work.config.model.dropout else model
+            losses = checked.train(list(itertools.islice(numbers, work.checked_steps)))
+            return {"losses": np.array(losses), "logits": checked.logits(len(work.batches) - 1)}
 
         def run() -> int:
             model.train(list(itertools.islice(numbers, work.timed_steps)))
@@ -155,5 +164,5 @@ def contender(
         yield Work(run, values if is_checked else None, figures)
 
     is_ours = module.startswith("our_")
-    uses_peers = module in ("torchrec_dlrm", "recommenders")
+    uses_peers = module in ("fuxictr_dcn", "torchrec_dlrm", "recommenders")
     return Contender(name, start, uses_peers, {} if is_ours else _KEEPING_MEMORY)
