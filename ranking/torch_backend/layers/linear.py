@@ -23,6 +23,11 @@ class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return self.affine(x, relu=False)
 
+    def of_parts(self, *parts: Tensor) -> Tensor:
+        """With one output, of inputs that lie side by side, without joining them: [B]."""
+        weights = self.weight[0].split([part.shape[1] for part in parts])
+        return sum((part @ weight for part, weight in zip(parts, weights, strict=True)), self.bias)
+
     def affine(self, x: Tensor, relu: bool) -> Tensor:
         if self.training and self.out_features > 1 and onednn.is_faster(x, self.weight):
             y: Tensor = onednn.OneDnnLinear.apply(x.flatten(0, -2), self.weight, self.bias, relu)

@@ -34,6 +34,5 @@ class Model(nn.Module):
             x = layer(x0, x)
         if self.repeated:
             x = torch.cat([x0[:, : self.repeated], x], dim=1)
-        x = torch.cat([x, self.top(x0)], dim=1) if self.is_parallel else self.top(x)
-        logits: Tensor = self.logit(x)
-        return logits[:, 0]
+        parts = (x, self.top(x0)) if self.is_parallel else (self.top(x),)
+        return self.logit.of_parts(*parts)

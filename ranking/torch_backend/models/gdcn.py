@@ -27,6 +27,5 @@ class Model(nn.Module):
         x = x0 = self.bottom.flat(dense, embeddings)
         for cross, gate in zip(self.cross, self.gates, strict=True):
             x = torch.addcmul(x, x0, cross(x) * torch.sigmoid(gate(x)))
-        x = torch.cat([x, self.top(x0)], dim=1) if self.is_parallel else self.top(x)
-        logits: Tensor = self.logit(x)
-        return logits[:, 0]
+        parts = (x, self.top(x0)) if self.is_parallel else (self.top(x),)
+        return self.logit.of_parts(*parts)
