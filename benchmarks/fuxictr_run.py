@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import polars
 from fuxictr.features import FeatureMap
 from fuxictr.preprocess import FeatureProcessor, build_dataset
 from fuxictr.pytorch.dataloaders import RankDataLoader
@@ -18,6 +19,12 @@ from fuxictr.pytorch.torch_utils import seed_everything
 from benchmarks.commands import config_from
 from benchmarks.steps.fuxictr_dcn import DcnV2
 from ranking.core.config.settings import Config
+
+
+def _accept_the_old_keyword() -> None:
+    """FuxiCTR calls Polars by an argument's former name."""
+    scan_csv = polars.scan_csv
+    polars.scan_csv = lambda dtypes, **rest: scan_csv(schema_overrides=dtypes, **rest)
 
 
 def run(data: Path, config: Config, folder: str) -> dict[str, Any]:
@@ -51,6 +58,7 @@ def run(data: Path, config: Config, folder: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
+    _accept_the_old_keyword()
     data, output, *overrides = sys.argv[1:]
     with tempfile.TemporaryDirectory() as work:
         result = run(Path(data), config_from("experiment=frappe_x1/dcn_v2", *overrides), work)

@@ -44,7 +44,9 @@ class KerasLearner:
 
     def state(self) -> State:
         model = self.model
-        weights = network_state(model.network, model.optimizer, self._strategy, self._is_users)
+        weights = network_state(
+            model.network, model.optimizer, model.average, self._strategy, self._is_users
+        )
         return weights | model.embeddings.state()
 
     def set_steps_done(self, steps: int) -> None:

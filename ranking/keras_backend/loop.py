@@ -67,6 +67,17 @@ def _fit(job: Job, worker: Worker, learner: KerasLearner, supervisor: Supervisor
         if failures:
             raise failures[0] from None
         raise
+    except Exception as error:
+        if mistake := _first_mistake(error):
+            raise mistake from None
+        raise
+
+
+def _first_mistake(error: BaseException | None) -> ConfigError | None:
+    """As it was raised. AutoGraph and Keras raise it anew, with a traceback in its text."""
+    if error is None:
+        return None
+    return _first_mistake(error.__context__) or (error if isinstance(error, ConfigError) else None)
 
 
 class _Supervised(tf_keras.callbacks.Callback):

@@ -1,13 +1,16 @@
 """Optimizers with Torch's formulas. Keras's own put epsilon elsewhere and do not merge ids."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 from tf_keras import optimizers
 
 from ranking.core.config.optimizers import OptimizerSettings, for_optimizer, kind_of
 from ranking.core.config.settings import EmbeddingOptimizerConfig
+
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
+Update: TypeAlias = tuple[Gradient, tf.Variable]
 
 _OWNER = "the Keras backend"
 
@@ -38,13 +41,29 @@ class Optimizer(optimizers.Optimizer):
         index = self._index_dict.get(self._var_key(variable))
         return {} if index is None else dict(self._slot_values[index])
 
-    def update_step(self, gradient: tf.Tensor | tf.IndexedSlices, variable: tf.Variable) -> None:
-        is_table = isinstance(self.settings, EmbeddingOptimizerConfig)
-        is_sparse = is_table and not self.settings.updates_all_rows
-        if is_sparse and isinstance(gradient, tf.IndexedSlices):
+    def aggregate_gradients(self, grads_and_vars: Iterable[Update]) -> list[Update]:
+        """Summed over the workers, each row once, and with the penalty."""
+        summed = super().aggregate_gradients(grads_and_vars)
+        return [(self._completed(gradient, variable), variable) for gradient, variable in summed]
+
+    def update_step(self, gradient: Gradient, variable: tf.Variable) -> None:
+        if isinstance(gradient, tf.IndexedSlices):
             self._update_rows(gradient, variable)
         else:
-            self._update_all(tf.convert_to_tensor(gradient), variable)
+            self._update_all(gradient, variable)
+
+    def _completed(self, gradient: Gradient, variable: tf.Variable) -> Gradient:
+        is_table = isinstance(self.settings, EmbeddingOptimizerConfig)
+        is_sparse = is_table and not self.settings.updates_all_rows
+        if not (is_sparse and isinstance(gradient, tf.IndexedSlices)):
+            whole, l2 = tf.convert_to_tensor(gradient), self.settings.l2
+            return whole + l2 * variable if l2 else whole
+        if tf.distribute.get_strategy().num_replicas_in_sync == 1:
+            return gradient
+        # The lookup merged each worker's duplicates, but not those between workers.
+        rows, places = tf.unique(gradient.indices)
+        sums = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+        return tf.IndexedSlices(sums, rows, gradient.dense_shape)
 
     def _update_all(self, gradient: tf.Tensor, variable: tf.Variable) -> None:
         directions = {
@@ -54,9 +73,10 @@ class Optimizer(optimizers.Optimizer):
             "adam": self._adam,
         }
         direction = for_optimizer(directions, self.settings, _OWNER)
-        if self.settings.l2:
-            gradient += self.settings.l2 * variable
-        variable.assign_sub(self.learning_rate * direction(gradient, self.slots(variable)))
+        change = direction(gradient, self.slots(variable))
+        if self.settings.weight_decay:
+            change += self.settings.weight_decay * variable
+        variable.assign_sub(self.learning_rate * change)
 
     def _adagrad(self, gradient: tf.Tensor, slots: dict[str, tf.Variable]) -> tf.Tensor:
         squares = slots["accumulator"].assign_add(tf.square(gradient))
@@ -84,12 +104,7 @@ class Optimizer(optimizers.Optimizer):
             "adagrad": self._adagrad_rows,
             "rowwise_adagrad": self._rowwise_adagrad_rows,
         }
-        rows, sums = gradient.indices, gradient.values
-        if tf.distribute.get_strategy().num_replicas_in_sync > 1:
-            # The lookup merged each worker's duplicates, but not those between workers.
-            rows, places = tf.unique(rows)
-            sums = tf.math.unsorted_segment_sum(sums, places, tf.size(rows))
-        for_optimizer(updates, self.settings, _OWNER)(table, rows, sums)
+        for_optimizer(updates, self.settings, _OWNER)(table, gradient.indices, gradient.values)
 
     def _sgd_rows(self, table: tf.Variable, rows: tf.Tensor, sums: tf.Tensor) -> None:
         table.scatter_sub(tf.IndexedSlices(self.learning_rate * sums, rows))
@@ -109,6 +124,16 @@ class Optimizer(optimizers.Optimizer):
         squares = _mean_squares(sums) + tf.gather(accumulator, rows)
         accumulator.scatter_update(tf.IndexedSlices(squares, rows))
         self._sgd_rows(table, rows, sums / (tf.sqrt(squares) + self.settings.epsilon))
+
+
+def apply_clipped(parts: Sequence[tuple[Optimizer, list[Update]]], most: float) -> None:
+    """Steps each optimizer, with the norm of all their gradients together cut to `most`."""
+    summed = [(one, one.aggregate_gradients(updates)) for one, updates in parts if updates]
+    norm = tf.linalg.global_norm([gradient for _, updates in summed for gradient, _ in updates])
+    factor = tf.minimum(1.0, most / norm)
+    for one, updates in summed:
+        clipped = [(tf.scalar_mul(factor, gradient), variable) for gradient, variable in updates]
+        one.apply_gradients(clipped, skip_gradients_aggregation=True)
 
 
 def _mean_squares(gradient: tf.Tensor) -> tf.Tensor:

@@ -11,6 +11,7 @@ from ranking.core.checkpoint import initializers
 from ranking.core.checkpoint.initializers import Initializer
 from ranking.core.checkpoint.state import USERS_PREFIX, State, StateTensor
 from ranking.core.errors import RankingError
+from ranking.keras_backend.averaging import MovingAverage
 from ranking.keras_backend.optimizers import Optimizer
 
 
@@ -22,14 +23,18 @@ class _Named(NamedTuple):
 
 
 def network_state(
-    network: layers.Layer, optimizer: Optimizer, strategy: tf.distribute.Strategy, is_users: bool
+    network: layers.Layer,
+    optimizer: Optimizer,
+    average: MovingAverage,
+    strategy: tf.distribute.Strategy,
+    is_users: bool,
 ) -> State:
     state: State = {}
     for variable, name, initializer, is_transposed in (_users if is_users else _ours)(network):
         if name in state:
             raise RankingError(f"two tensors are named {name}. Give each layer a name of its own.")
         state[name] = _whole(_local(variable, strategy), initializer, is_transposed)
-        for slot, values in optimizer.slots(variable).items():
+        for slot, values in (optimizer.slots(variable) | average.slots(variable)).items():
             of_slot = initializers.slot(slot, optimizer.settings)
             state[f"{name}:{slot}"] = _whole(_local(values, strategy), of_slot, is_transposed)
     return state

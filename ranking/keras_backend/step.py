@@ -1,16 +1,29 @@
 """A network with its embeddings and optimizers, and the step that `fit` takes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 import tf_keras
 
+from ranking.core.batch import NO_ID
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.core.kernels.hashing import key_of
+from ranking.core.network_contract import (
+    has_own_loss,
+    logits_in,
+    own_loss,
+    takes_ids,
+    without_gradient,
+)
+from ranking.keras_backend.averaging import MovingAverage
+from ranking.keras_backend.collectives import sum_across_workers
 from ranking.keras_backend.embeddings.choice import choose_engine, uses_cpu_kernels
+from ranking.keras_backend.embeddings.reference import ReferenceEngine
+from ranking.keras_backend.losses import cross_entropy
 from ranking.keras_backend.models import build_network
-from ranking.keras_backend.optimizers import Optimizer
+from ranking.keras_backend.optimizers import Optimizer, apply_clipped
 from ranking.keras_backend.step_context import Step, within
 
 
@@ -19,7 +32,10 @@ class RankingModel(tf_keras.Model):
 
     def __init__(self, config: Config, features: Features) -> None:
         super().__init__(autocast=False)
-        self._smoothing = config.trainer.label_smoothing
+        self._smoothing, self._clip_norm = (
+            config.trainer.label_smoothing,
+            config.optimizer.clip_norm,
+        )
         self._dropout_key = key_of(config.seed, "dropout") >> 1
         self._uses_kernels = uses_cpu_kernels(config)
         self.embedding_optimizer = Optimizer(config.optimizer.embedding)
@@ -29,6 +45,8 @@ class RankingModel(tf_keras.Model):
         self.network = build_network(config.model, features)
         dense_optimizer = Optimizer(config.optimizer.dense)
         dense_optimizer.build(self.network.trainable_variables)
+        self._takes_ids, self._decay = takes_ids(self.network.call), config.trainer.ema_decay
+        self.average = MovingAverage(self.network.variables, self._decay)
         # The real rows of all workers' shares of the coming batch.
         self.global_rows = tf.Variable(1.0, trainable=False)
         if not config.model._target_:  # ours branch on no tensor, and converting takes seconds
@@ -39,7 +57,7 @@ class RankingModel(tf_keras.Model):
 
     def call(self, features: dict[str, tf.Tensor]) -> tf.Tensor:
         pooled = self.embeddings.pool(features["ids"], features.get("lengths"))
-        return self._logits(features["dense"], pooled, training=False)
+        return _flat_logits(self._outputs(features, pooled, training=False), pooled.shape[0])
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         features, labels, weights = data
@@ -54,20 +72,74 @@ class RankingModel(tf_keras.Model):
             bags = features["ids"], features.get("lengths")
             pooled = self.embeddings.pool(*bags)
             tape.watch(pooled)
-            logits = self._logits(features["dense"], pooled, training=True)
-            losses = tf.nn.softplus(logits) - targets * logits
-            loss = tf.reduce_sum(weights * losses) / self.global_rows
+            outputs = self._outputs(features, pooled, training=True)
+            loss = self._share_of_loss(outputs, targets, weights, workers)
             for penalty in self.network.losses:  # a user's model may have regularizers
                 loss += tf.cast(penalty, tf.float32) / workers
         tables, dense = self.embeddings.gradient_sources(pooled), self.network.trainable_variables
-        table_grads, dense_grads = tape.gradient(
-            loss, (tables, dense), unconnected_gradients=tf.UnconnectedGradients.ZERO
+        grads = tape.gradient(loss, [*tables, *dense])
+        if all(gradient is None for gradient in grads):
+            raise without_gradient()
+        grads = [
+            tf.zeros_like(s) if g is None else g
+            for g, s in zip(grads, [*tables, *dense], strict=True)
+        ]
+        of_tables, of_dense = (
+            grads[: len(tables)],
+            list(zip(grads[len(tables) :], dense, strict=True)),
         )
-        self.optimizer.apply_gradients(zip(dense_grads, dense, strict=True))
-        self.embeddings.update(*bags, table_grads)
+        if self._clip_norm:  # the tables are then variables
+            sparse = self.embedding_optimizer, list(zip(of_tables, tables, strict=True))
+            apply_clipped([(self.optimizer, of_dense), sparse], self._clip_norm)
+        else:
+            self.optimizer.apply_gradients(of_dense)
+            self.embeddings.update(*bags, of_tables)
+        if self._decay:
+            assert isinstance(self.embeddings, ReferenceEngine)
+            for average in (self.average, self.embeddings.average):
+                average.update(self.embedding_optimizer.iterations)
         # `fit` sums these over the workers.
         return {"loss": loss, "waited": waited / workers}
 
-    def _logits(self, dense: tf.Tensor, pooled: tf.Tensor, training: bool) -> tf.Tensor:
-        logits = self.network(dense, pooled, training=training)
-        return tf.reshape(tf.cast(logits, tf.float32), (-1,))
+    def _share_of_loss(
+        self, outputs: Any, targets: tf.Tensor, weights: tf.Tensor, workers: int
+    ) -> tf.Tensor:
+        """The workers' shares add up to the loss, and so do their gradients."""
+        logits = _flat_logits(outputs, targets.shape[0])
+        if not has_own_loss(self.network):
+            return tf.reduce_sum(weights * cross_entropy(logits, targets)) / self.global_rows
+
+        def mean(values: tf.Tensor) -> tf.Tensor:
+            values = tf.where(weights > 0, tf.reshape(tf.cast(values, tf.float32), (-1,)), 0.0)
+            return sum_across_workers(tf.reduce_sum(weights * values)) / self.global_rows
+
+        loss = own_loss(self.network, outputs, targets, mean, tf.Tensor)
+        return tf.reshape(tf.cast(loss, tf.float32), ()) / workers
+
+    def _outputs(self, features: dict[str, tf.Tensor], pooled: tf.Tensor, training: bool) -> Any:
+        further = (
+            {"ids": _by_row(features["ids"], features.get("lengths"))} if self._takes_ids else {}
+        )
+        outputs = self.network(features["dense"], pooled, training=training, **further)
+        if isinstance(outputs, Mapping):
+            return {name: _in_fp32(values) for name, values in outputs.items()}
+        return _in_fp32(outputs)
+
+
+def _flat_logits(outputs: Any, rows: int | None) -> tf.Tensor:
+    return tf.reshape(tf.cast(logits_in(outputs, rows), tf.float32), (-1,))
+
+
+def _in_fp32(values: Any) -> Any:
+    is_float = tf.is_tensor(values) and values.dtype.is_floating
+    return tf.cast(values, tf.float32) if is_float else values
+
+
+def _by_row(ids: tf.Tensor, lengths: tf.Tensor | None) -> tf.Tensor:
+    """The ids as a model gets them: [B, I], or [B, F, longest] padded with NO_ID."""
+    if lengths is None:  # padding may index a table too
+        return tf.where(tf.reduce_any(ids != NO_ID, axis=1, keepdims=True), ids, 0)
+    bags = tf.RaggedTensor.from_row_lengths(ids, tf.reshape(lengths, (-1,)), validate=False)
+    longest = tf.maximum(1, tf.reduce_max(lengths))
+    padded = bags.to_tensor(NO_ID, tf.stack([tf.size(lengths), longest]))
+    return tf.reshape(padded, (-1, lengths.shape[1], longest))

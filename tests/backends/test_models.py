@@ -67,7 +67,21 @@ MODELS = {
 # Any other model is tested with its defaults, and needs no line here.
 NAMED = {settings.get("model.name", "dcn_v2") for settings in MODELS.values()}
 OTHERS = {name: {"model.name": name} for name in model_names() if name not in NAMED}
-MODELS |= OTHERS
+MODELS |= OTHERS | {
+    "finalmlp, gates on columns": MODELS["finalmlp"]
+    | {"model.gate_columns": [2], "model.second_gate_columns": [0, 1]}
+    | {"model.embedding_dim": [4, 2, 7, 2], "model.fusion_init_scale": 0.3},
+    "finalmlp, no gates": MODELS["finalmlp"] | {"model.gates": False},
+    "lr, tokens": {"model.name": "lr", "features.dense_as": "tokens"},
+    "autoint, as on Criteo": {"model.name": "autoint", "model.first_order": True}
+    | {"model.scale_attention": False, "model.attention_heads": 1, "model.attention_width": 4},
+    "autoint, layer norm": {"model.name": "autoint", "model.layer_norm": True},
+    "masknet, no layer norm": {"model.name": "masknet", "model.layer_norm": False}
+    | {"model.mask_ratio": 0.3, "model.embedding_dim": [4, 2, 7, 2]},
+    "finalnet, one block": {"model.name": "finalnet", "model.batch_norm": True}
+    | {"model.second_mlp": [], "model.field_gate": False},
+    "gdcn, stacked": {"model.name": "gdcn", "model.structure": "stacked"},
+}
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -216,7 +230,8 @@ def test_a_model_reads_only_the_settings_that_it_declares_and_has_their_defaults
     for build_network in (torch_models.build_network, keras_models.build_network):
         build_network(Watched(name=name), Features(2, (5, 5), (1, 1)))
     used = ModelConfig(name=name).used_settings()
-    assert "embedding_dim" in read & plain(ModelConfig()).keys() <= used.keys()
+    assert "name" in read & plain(ModelConfig()).keys() <= used.keys()
+    assert ("embedding_dim" in read) == ("embedding_dim" in used)
     defaults = declaration_of(name).defaults
     assert {key: used[key] for key in defaults} == defaults
 

@@ -39,7 +39,7 @@ def step(learner, job, batch, rows):
 def assert_logits_equal_the_formula(framework, job):
     learner, random = learner_of(framework, job), np.random.default_rng(0)
     for name, tensor in learner.state().items():
-        if name.endswith((".bias", "wide.dense.weight")):
+        if name.endswith((".bias", "wide.dense.weight", "gate.weight")):
             tensor.write(0, random.normal(size=tensor.shape).astype(np.float32))
         elif "norm." in name and ":" not in name:
             tensor.write(0, random.uniform(0.5, 2, tensor.shape).astype(np.float32))

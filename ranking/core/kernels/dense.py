@@ -47,7 +47,7 @@ def activate(
 def activation_sums(
     grads: np.ndarray, x: np.ndarray, y: np.ndarray, mean: np.ndarray
 ) -> np.ndarray:
-    """Each column's Σg and Σg(x − mean), where `activate` gave more than 0: float64 [2, W]."""
+    """Each column's Σg and Σg(x - mean), where `activate` gave more than 0: float64 [2, W]."""
     parts = np.zeros((-(-len(x) // _BLOCK_ROWS), 2, x.shape[1]), np.float32)
     for block in prange(len(parts)):
         sums, products = parts[block, 0], parts[block, 1]
@@ -69,7 +69,7 @@ def activation_gradient(
     terms: np.ndarray,
     of_x: np.ndarray,
 ) -> None:
-    """g × factor where y > 0, less offset + slope × (x − mean) in the counted rows."""
+    """g × factor where y > 0, less offset + slope × (x - mean) in the counted rows."""
     factor, offset, slope, mean = terms[0], terms[1], terms[2], terms[3]
     for row in prange(len(x)):
         of_row, values, results, target, share = grads[row], x[row], y[row], of_x[row], counted[row]

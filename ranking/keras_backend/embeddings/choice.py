@@ -17,6 +17,8 @@ def uses_cpu_kernels(config: Config) -> bool:
 def choose_engine(config: Config, features: Features, optimizer: Optimizer) -> Engine:
     # Workers cannot gather bags of any length, as a gather of no ids crashes them.
     can_share = features.bag_sizes or not tf.distribute.has_strategy()
-    if uses_cpu_kernels(config) and can_share and not config.optimizer.embedding.updates_all_rows:
+    both = config.optimizer
+    needs_variables = both.embedding.updates_all_rows or both.clip_norm or config.trainer.ema_decay
+    if uses_cpu_kernels(config) and can_share and not needs_variables:
         return CpuEngine(config, features, optimizer)
     return ReferenceEngine(config, features, optimizer)

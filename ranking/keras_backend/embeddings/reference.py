@@ -8,6 +8,7 @@ from ranking.core.checkpoint.state import State
 from ranking.core.checkpoint.tables import group_by_width
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
+from ranking.keras_backend.averaging import MovingAverage
 from ranking.keras_backend.optimizers import Optimizer
 from ranking.keras_backend.state import table_tensor
 
@@ -26,6 +27,7 @@ class ReferenceEngine(layers.Layer):
         ]
         self._optimizer = optimizer
         optimizer.build(list(self.tables))
+        self.average = MovingAverage(self.tables, config.trainer.ema_decay)
 
     def pool(self, ids: tf.Tensor, lengths: tf.Tensor | None) -> tf.Tensor:
         count, widest = self._features.num_sparse, self._groups[-1].width
@@ -56,7 +58,7 @@ class ReferenceEngine(layers.Layer):
     def state(self) -> State:
         state: State = {}
         for group, table in zip(self._groups, self.tables, strict=True):
-            slots = self._optimizer.slots(table).items()
+            slots = (self._optimizer.slots(table) | self.average.slots(table)).items()
             tensors = {slot: table_tensor(values, self._strategy) for slot, values in slots}
             weights = table_tensor(table, self._strategy)
             state |= group.state(weights, tensors, self._optimizer.settings)

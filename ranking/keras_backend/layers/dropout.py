@@ -15,7 +15,7 @@ class Dropout(layers.Layer):
         self.rate, self._key = rate, key_of(name)
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not training:
+        if not (training and self.rate):
             return x
         seed = tf.stack([current_step().key, tf.constant(self._key, tf.int64)])
         return tf.nn.experimental.stateless_dropout(x, self.rate, seed)

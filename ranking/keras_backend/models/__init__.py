@@ -1,5 +1,6 @@
 """A model takes dense features [B, D] and pooled embeddings [B, F, E], and gives logits [B].
 
+`core/network_contract.py` says what else it may take and give.
 `model=NAME` is the class `Model` of the file NAME.py here.
 """
 
@@ -9,8 +10,9 @@ import tensorflow as tf
 from tf_keras import layers
 
 from ranking.core.config.model import ModelConfig
-from ranking.core.config.users_code import build_users_model, check_logits
+from ranking.core.config.users_code import build_users_model
 from ranking.core.features import Features
+from ranking.core.network_contract import logits_in, takes_ids
 
 _TRIAL_ROWS = 2
 
@@ -23,8 +25,10 @@ def build_network(config: ModelConfig, features: Features) -> layers.Layer:
         network = importlib.import_module(f"{__name__}.{config.name}").Model(config, features)
     width = max(config.stored_widths(features))
     dense = tf.zeros((_TRIAL_ROWS, features.num_dense))
-    logits = network(dense, tf.zeros((_TRIAL_ROWS, features.num_sparse, width)))
-    check_logits(tuple(logits.shape), _TRIAL_ROWS)
+    bags = (sum(features.bag_sizes),) if features.bag_sizes else (features.num_sparse, 1)
+    further = {"ids": tf.zeros((_TRIAL_ROWS, *bags), tf.int32)} if takes_ids(network.call) else {}
+    outputs = network(dense, tf.zeros((_TRIAL_ROWS, features.num_sparse, width)), **further)
+    logits_in(outputs, _TRIAL_ROWS)
     return network
 
 

@@ -9,6 +9,7 @@ from ranking.keras_backend.layers.bottom import Bottom
 from ranking.keras_backend.layers.first_order import FirstOrder
 from ranking.keras_backend.layers.linear import Linear
 from ranking.keras_backend.layers.mlp import Mlp
+from ranking.keras_backend.layers.pairs import sum_of_pairs
 
 
 class Model(layers.Layer):
@@ -23,6 +24,5 @@ class Model(layers.Layer):
 
     def call(self, dense: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:
         vectors = self.bottom(dense, embeddings[:, :, :-1])
-        squares = tf.square(tf.reduce_sum(vectors, 1)) - tf.reduce_sum(tf.square(vectors), 1)
         deep = self.logit(self.top(self.bottom.flat(vectors)))[:, 0]
-        return self.wide(dense, embeddings) + tf.reduce_sum(squares, axis=1) / 2 + deep
+        return self.wide(dense, embeddings) + sum_of_pairs(vectors) + deep
