@@ -14,7 +14,7 @@ from ranking.core.config.folder import config_dir
 from ranking.core.config.settings import Config
 from ranking.core.config.typed import build
 
-_TRAIN = Path(__file__).parents[1] / "train.py"
+TRAIN = Path(__file__).parents[1] / "train.py"
 
 
 def config_from(*overrides: str) -> Config:
@@ -30,6 +30,6 @@ def frappe_overrides(folder: Path) -> list[str]:
 def train(*overrides: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The run's metrics and history."""
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, _TRAIN, *overrides, f"run_dir={folder}"], check=True)
+        subprocess.run([sys.executable, TRAIN, *overrides, f"run_dir={folder}"], check=True)
         history = Path(folder, "history.jsonl").read_text().splitlines()
         return json.loads(Path(folder, "metrics.json").read_text()), list(map(json.loads, history))

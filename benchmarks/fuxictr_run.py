@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars
 from fuxictr.features import FeatureMap
 from fuxictr.preprocess import FeatureProcessor, build_dataset
@@ -21,8 +22,9 @@ from benchmarks.steps.fuxictr_dcn import DcnV2
 from ranking.core.config.settings import Config
 
 
-def _accept_the_old_keyword() -> None:
-    """FuxiCTR calls Polars by an argument's former name."""
+def _restore_old_names() -> None:
+    """FuxiCTR uses two that NumPy and Polars have dropped."""
+    vars(np)["Inf"] = np.inf
     scan_csv = polars.scan_csv
     polars.scan_csv = lambda dtypes, **rest: scan_csv(schema_overrides=dtypes, **rest)
 
@@ -58,7 +60,7 @@ def run(data: Path, config: Config, folder: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    _accept_the_old_keyword()
+    _restore_old_names()
     data, output, *overrides = sys.argv[1:]
     with tempfile.TemporaryDirectory() as work:
         result = run(Path(data), config_from("experiment=frappe_x1/dcn_v2", *overrides), work)
