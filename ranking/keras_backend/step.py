@@ -135,6 +135,7 @@ def _in_fp32(values: Any) -> Any:
     return tf.cast(values, tf.float32) if is_float else values
 
 
+@tf.autograph.experimental.do_not_convert
 def _by_row(ids: tf.Tensor, lengths: tf.Tensor | None) -> tf.Tensor:
     """The ids as a model gets them: [B, I], or [B, F, longest] padded with NO_ID."""
     if lengths is None:  # padding may index a table too

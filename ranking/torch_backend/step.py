@@ -100,10 +100,11 @@ class RankingModel:
         if isinstance(self.embeddings, ShardedTables):
             small_tables = self.embeddings.send_gradients(grads)
             shards = self.embeddings.own_engines
-            of_shards = [engine.squared_norm() for engine in shards if self._clip_norm]
-            squares = sum(of_shards, torch.zeros_like(loss))
+            squares = torch.zeros(1 if self._clip_norm else 0, device=self._device)
+            for engine in shards if self._clip_norm else ():
+                squares += engine.squared_norm()
             sum_across_workers([loss, squares, *small_tables, *dense_grads])
-            self._update(squares, [e for e in self.embeddings.engines if e not in shards])
+            self._update(squares.sum(), [e for e in self.embeddings.engines if e not in shards])
         else:
             self.embeddings.receive(bags, grads)
             self._update(0, self.embeddings.engines)

@@ -81,7 +81,8 @@ class TableBudget:
             lookups_per_row(self.features),
             self.placement.shards,
         )
-        summed = 1 + dense_parameters + sum(map(math.prod, self._replicated()))
+        scalars = 2 if self.config.optimizer.clip_norm else 1  # the loss, and the shards' norm
+        summed = scalars + dense_parameters + sum(map(math.prod, self._replicated()))
         ring = 2 * summed * (self.workers - 1) // self.workers
         asked = [sum(bags[shard.feature] + width for shard in own) for own in shards]
         return [

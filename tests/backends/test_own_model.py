@@ -39,6 +39,13 @@ def test_the_manuals_models_learn_and_resume_exactly(tmp_path, framework):
     assert_same_weights(tmp_path / "whole", tmp_path / "halves")
 
 
+def test_the_manuals_loss_trains(tmp_path):
+    source = (ROOT / "examples" / "two_heads_torch.py").read_text()
+    assert source[source.index("class ") :] in (ROOT / "docs" / "models.md").read_text()
+    metrics = train(tmp_path, SHORT | {"model._target_": "examples.two_heads_torch.TwoHeads"})
+    assert metrics["eval"]["auc"] > metrics["attainable"]["dense_only_auc"]
+
+
 def test_buffers_and_frozen_or_unused_parameters_are_kept(tmp_path):
     settings = SHORT | {"model._target_": f"{__name__}.Wide", "trainer.max_steps": 10}
     train(tmp_path / "whole", settings)

@@ -92,6 +92,21 @@ def test_workers_agree_with_a_run_in_process(tmp_path, awkward, framework, worke
     assert len(losses[1]) == 20
 
 
+def test_keras_workers_share_a_models_own_loss_the_norm_and_the_average(tmp_path, awkward):
+    settings = awkward | {
+        "framework": "keras",
+        "model._target_": "tests.support.own_losses.InKeras",
+    }
+    settings |= {"optimizer.clip_norm": 0.05, "trainer.ema_decay": 0.8, "trainer.epochs": 1}
+    settings |= {"model.embedding_init_scale": 0.5, "optimizer.embedding.name": "sgd"}
+    here, there = tmp_path / "here", tmp_path / "there"
+    expected, metrics = train(here, settings), train(there, settings | {"cluster.num_workers": 2})
+    assert_same_weights(here, there, tolerance=1e-5)
+    assert metrics["eval"] == pytest.approx(expected["eval"], abs=1e-5)
+    losses = [[line["loss"] for line in history(run, "train")] for run in (here, there)]
+    np.testing.assert_allclose(*losses, atol=1e-5)
+
+
 def assert_ended_without_a_restart(capsys):
     assert "New workers" not in capsys.readouterr().out
     assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}

@@ -58,8 +58,10 @@ def test_only_the_settings_with_an_effect_apply():
         *(f"optimizer.{part}.initial_accumulator" for part in ("embedding", "dense")),
     }
     assert other_run.keys() - plain_run.keys() == {
-        *(f"data.{key}" for key in ("train", "encoded", "on_bad_rows")),
+        *(f"data.{key}" for key in ("train", "encoded", "on_bad_rows", "split")),
         *(f"model.{key}" for key in ("bottom_mlp", "second_mlp", "gate_mlp", "fusion_heads")),
+        *(f"model.{key}" for key in ("gates", "gate_columns", "second_gate_columns")),
+        "optimizer.dense.schedule.shape",
         *(f"optimizer.dense.{key}" for key in ("beta1", "beta2")),
         *(f"optimizer.dense.schedule.{k}" for k in ("decay_start", "decay_power", "final_factor")),
         *(f"cluster.{key}" for key in ("max_failures", "wait_seconds", "max_replicated_rows")),

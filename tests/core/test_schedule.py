@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from tests.support.runs import job_of
 
@@ -19,3 +20,34 @@ def test_the_rate_warms_up_and_then_decays():
     )
     rates = [job.rates(step).dense for step in (0, 1, 3, 10, 15, 19, 25)]
     assert rates == pytest.approx([0.5, 1, 2, 2, 0.5, 0.02, 0])
+
+
+def test_a_cosine_follows_torchs_and_by_default_spans_the_run():
+    optimizer = {"learning_rate": 2, "schedule": {"shape": "cosine", "final_factor": 0.1}}
+    job = job_of({"optimizer.dense": optimizer, "trainer.max_steps": 20})
+    stock = torch.optim.SGD([torch.zeros(1)], 2)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(stock, 20, eta_min=0.2)
+    for step in range(20):
+        assert job.rates(step).dense == pytest.approx(schedule.get_last_lr()[0])
+        stock.step()
+        schedule.step()
+
+
+def test_the_floor_holds_under_plateaus():
+    job = job_of({"optimizer.dense": {"learning_rate": 1e-3, "schedule": {"min_rate": 1e-6}}})
+    rates = [job.rates(0, 0.1**cuts).dense for cuts in (0, 2, 3, 5)]
+    assert rates == pytest.approx([1e-3, 1e-5, 1e-6, 1e-6])
+
+
+@pytest.mark.parametrize(
+    ("settings", "interval"),
+    [
+        ({}, 8),
+        ({"trainer.max_steps": 3}, 1),
+        ({"trainer.epochs": 9}, 32),
+        ({"trainer.patience": 1}, 32),
+    ],
+)
+def test_a_short_run_is_evaluated_four_times_unless_evaluations_steer_it(settings, interval):
+    job = job_of({"data.max_rows": 8192, "trainer.global_batch_size": 256} | settings)
+    assert job.config.trainer.eval_every == interval

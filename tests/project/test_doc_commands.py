@@ -20,7 +20,9 @@ PROGRAMS = {
     "scripts/submit-job http://HEAD:8265": "train",
 }
 # A cluster, a download or tens of gigabytes. Only their keys and values are checked.
-ELSEWHERE = re.compile(r"HEAD|s3:|downloads|train .*experiment=(mlperf|garden|bars)\w*(?<!small)\b")
+ELSEWHERE = re.compile(
+    r"HEAD|s3:|downloads|train .*experiment=(mlperf|garden|bars|criteo_x4)\w*(?<!small)\b"
+)
 
 
 def commands():

@@ -33,6 +33,26 @@ def test_updates_equal_torch_optim(name):
     torch.testing.assert_close(list(ours.values()), theirs)
 
 
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_clipped_adam_with_decay_equals_torchs_adamw(monkeypatch, is_fused):
+    monkeypatch.setattr("ranking.torch_backend.optimizers.suits_kernels", lambda values: is_fused)
+    torch.manual_seed(0)
+    ours = nn.Parameter(torch.randn(40_001))  # several of a kernel's blocks
+    theirs = nn.Parameter(ours.detach().clone())
+    config = DenseOptimizerConfig(name="adam", epsilon=1e-3, l2=0.02, weight_decay=0.3)
+    optimizer = DenseOptimizer({"vector": ours}, config, torch.device("cpu"))
+    stock = torch.optim.AdamW([theirs], 0.1, eps=1e-3, weight_decay=0.3)
+    for step in range(1, 9):
+        gradient = torch.randn_like(ours) * 0.01 * step
+        optimizer.receive([gradient])
+        theirs.grad = gradient + 0.02 * theirs.detach()
+        norm = nn.utils.clip_grad_norm_([theirs], 1)
+        torch.testing.assert_close(optimizer.squared_norm().sqrt(), norm)
+        optimizer.step(StepScalars(torch.tensor(0.1), torch.tensor(step).double(), 1 / norm))
+        stock.step()
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_batch_norm_equals_torchs_on_the_rows_that_count():
     torch.manual_seed(0)
     ours, stock = BatchNorm(5), nn.BatchNorm1d(5)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from ranking import cli
 from ranking.core.checkpoint.placement import place_tables
+from ranking.core.config.declaration import model_names
 from ranking.core.features import MLPERF_BAG_SIZES, MLPERF_VOCAB_SIZES, Features
 from ranking.core.system.storage import Location
 from ranking.torch_backend.models import count_parameters
@@ -30,6 +31,8 @@ BASE = SMALL_MODEL | {
     "trainer.max_steps": 20,
     "trainer.eval_every": 12,
 }
+OTHER_MODELS = [name for name in model_names() if name not in ("dcn_v2", "dlrm", "finalmlp")]
+SGD = {"optimizer.embedding.name": "sgd", "optimizer.dense.name": "sgd", "optimizer.clip_norm": 1}
 FILES = {"features.num_dense": 1, "features.num_sparse": 3, "features.multi_hot_sizes": None}
 
 
@@ -76,6 +79,14 @@ def cases(tmp_path_factory):
             "optimizer.embedding": {"name": "adam", "l2": 0.01},
         },
         "a user's model": {"model._target_": "examples.attention_torch.Attention"},
+        "a user's loss and ids": {"model._target_": "tests.support.own_losses.InTorch"},
+        "clipped, averaged": {"optimizer.clip_norm": 0.05, "trainer.ema_decay": 0.8},
+        "clipped sgd with l2 and decay": {
+            "optimizer.clip_norm": 0.05,
+            "optimizer.embedding": {"name": "sgd", "l2": 0.01, "weight_decay": 0.01},
+        },
+        "gates on columns": {"model.name": "finalmlp", "model.gate_columns": [0, 1]},
+        **{name: {"model.name": name} | SGD for name in OTHER_MODELS},
         "all replicated": {"cluster.max_replicated_rows": 900},
         "none replicated": {"cluster.max_replicated_rows": 0},
         "workers without a shard": {
@@ -108,7 +119,7 @@ def runs(cases, tmp_path_factory):
     return dict(zip(settings, run_jobs(jobs, 3, folder), strict=True)), folder
 
 
-@pytest.mark.parametrize("case", range(11))
+@pytest.mark.parametrize("case", range(15 + len(OTHER_MODELS)))
 @pytest.mark.processes
 def test_three_workers_equal_one(tmp_path, cases, runs, case):
     (seen, folder), name = runs, list(cases)[case]
@@ -119,8 +130,9 @@ def test_three_workers_equal_one(tmp_path, cases, runs, case):
 
 
 @pytest.mark.processes
-def test_each_holds_only_its_share_and_sends_what_the_plan_says(runs):
-    seen, job = runs[0]["adagrad, mean"], job_of(BASE | {"cluster.num_workers": 3})
+@pytest.mark.parametrize("name", ["adagrad, mean", "clipped, averaged"])
+def test_each_holds_only_its_share_and_sends_what_the_plan_says(cases, runs, name):
+    seen, job = runs[0][name], job_of(cases[name] | {"cluster.num_workers": 3})
     budget = TableBudget(job.config, job.features)
     assert [rank["held"] for rank in seen] == budget.rows()
     assert sum(budget.rows()) == 1300 + 3 * 32
