@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import polars
+from fuxictr import metrics
 from fuxictr.features import FeatureMap
 from fuxictr.preprocess import FeatureProcessor, build_dataset
 from fuxictr.pytorch.dataloaders import RankDataLoader
@@ -23,9 +24,10 @@ from ranking.core.config.settings import Config
 
 
 def _restore_old_names() -> None:
-    """FuxiCTR uses two that NumPy and Polars have dropped."""
+    """FuxiCTR uses three that NumPy, Polars and scikit-learn have dropped."""
     vars(np)["Inf"] = np.inf
-    scan_csv = polars.scan_csv
+    scan_csv, log_loss = polars.scan_csv, metrics.log_loss
+    metrics.log_loss = lambda labels, scores, eps: log_loss(labels, np.clip(scores, eps, 1 - eps))
     polars.scan_csv = lambda dtypes, **rest: scan_csv(schema_overrides=dtypes, **rest)
 
 

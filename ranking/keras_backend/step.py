@@ -135,12 +135,9 @@ def _in_fp32(values: Any) -> Any:
     return tf.cast(values, tf.float32) if is_float else values
 
 
-@tf.autograph.experimental.do_not_convert
 def _by_row(ids: tf.Tensor, lengths: tf.Tensor | None) -> tf.Tensor:
     """The ids as a model gets them: [B, I], or [B, F, longest] padded with NO_ID."""
     if lengths is None:  # padding may index a table too
         return tf.where(tf.reduce_any(ids != NO_ID, axis=1, keepdims=True), ids, 0)
-    bags = tf.RaggedTensor.from_row_lengths(ids, tf.reshape(lengths, (-1,)), validate=False)
-    longest = tf.maximum(1, tf.reduce_max(lengths))
-    padded = bags.to_tensor(NO_ID, tf.stack([tf.size(lengths), longest]))
-    return tf.reshape(padded, (-1, lengths.shape[1], longest))
+    is_used = tf.sequence_mask(lengths, tf.maximum(1, tf.reduce_max(lengths)))
+    return tf.scatter_nd(tf.where(is_used), ids - NO_ID, tf.shape(is_used, tf.int64)) + NO_ID

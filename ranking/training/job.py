@@ -63,6 +63,7 @@ class Job:
     files: tuple[Location, ...] = ()
     # For repeating the run: where its code was found, and whether the data chose the tables' sizes.
     repeating: dict[str, Any] = field(default_factory=dict)
+    curve_every: int = 0  # steps between the evaluations that only give a short run its curve
 
     @property
     def features(self) -> Features:
@@ -152,6 +153,9 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
     steps = min(filter(None, (in_epochs, trainer.max_steps)), default=order.steps_per_epoch)
     key = "max_steps" if steps == trainer.max_steps else "epochs"
     refuse_beyond(MAX_STEPS, steps, f"trainer.{key} makes {{}} steps")
+    eval_every = min(max(100, -(-steps // 4)), max(10, order.steps_per_epoch))
+    if trainer.evals_per_epoch:
+        eval_every = -(-order.steps_per_epoch // trainer.evals_per_epoch)
     encoding = splits.encoding
     _check_model(config, encoding.features)
     _check_stopping(trainer, splits)
@@ -178,7 +182,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
         trainer=replace(
             trainer,
             global_batch_size=batch_size,
-            eval_every=_or(trainer.eval_every, _auto_eval_every(trainer, steps, order)),
+            eval_every=_or(trainer.eval_every, eval_every),
             checkpoint_every=_or(trainer.checkpoint_every, max(1000, steps // 20)),
         ),
     )
@@ -204,15 +208,15 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
         _eval_identity(splits),
         tuple(splits.files),
         {"code_folders": code_folders(config), "auto_sizes": config.features.vocab_sizes == "auto"},
+        _curve_every(trainer, steps, eval_every) if splits.eval else 0,
     )
 
 
-def _auto_eval_every(trainer: TrainerConfig, steps: int, order: Order) -> int:
-    if trainer.evals_per_epoch:
-        return -(-order.steps_per_epoch // trainer.evals_per_epoch)
-    # Evaluations a few steps apart draw a curve, but are too noisy to stop a run or cut its rate.
-    decides = trainer.target_auc or trainer.patience or trainer.plateau_factor < 1
-    return min(max(100 if decides else 1, -(-steps // 4)), max(10, order.steps_per_epoch))
+def _curve_every(trainer: TrainerConfig, steps: int, eval_every: int) -> int:
+    """Only where `auto` gives fewer than three points, and no rule reads the AUC."""
+    is_steered = trainer.target_auc or trainer.patience or trainer.plateau_factor < 1
+    is_free = trainer.eval_every == "auto" and not (trainer.evals_per_epoch or is_steered)
+    return -(-steps // 4) if is_free and steps <= 2 * eval_every else 0
 
 
 def _eval_identity(splits: Splits) -> str | None:

@@ -110,7 +110,8 @@ class Supervisor:
         is_last = self.step == self._job.total_steps
         evaluates, saves = self._is_due(trainer.eval_every), self._is_due(trainer.checkpoint_every)
         logs = self._is_due(trainer.log_every) or evaluates or saves or is_last
-        losses = [float(loss) for loss in self._losses] if logs else []
+        draws = self._is_due(self._job.curve_every) and not (evaluates or is_last)
+        losses = self._finite_losses() if logs or draws else []
         seconds = time.perf_counter() - self._since
         is_warm = self.step - self._first_step > _WARM_UP_STEPS
         for timing in (self._warm, self._recent) if is_warm else (self._cold,):
@@ -119,6 +120,8 @@ class Supervisor:
             self._log(losses)
         if trainer.profile_steps:
             self._profile(self.step - self._first_step - _WARM_UP_STEPS)
+        if draws:
+            self._draw_point()
         if logs and not is_last:
             is_best = evaluates and self._evaluate()
             needs_best = trainer.checkpoint_every or trainer.patience or self._job.test
@@ -183,10 +186,15 @@ class Supervisor:
     def _epoch(self) -> float:
         return self._job.order.rows_before(self.step) / self._job.order.rows
 
-    def _log(self, losses: Sequence[float]) -> None:
+    def _finite_losses(self) -> list[float]:
+        """Since the last line of history."""
+        losses = [float(loss) for loss in self._losses]
         for step, loss in enumerate(losses, self.step - len(losses) + 1):
             if not math.isfinite(loss):
                 raise self._saver.diverged(f"the loss is {loss}", step)
+        return losses
+
+    def _log(self, losses: Sequence[float]) -> None:
         rates = self._job.rates(self.step - 1, self._stopping.rate_factor)
         timing = self._recent if self._recent.rows else self._cold
         self._report(
@@ -218,9 +226,7 @@ class Supervisor:
         """Says whether the result is the best so far."""
         if self._job.eval is None:
             return False
-        self._swap_averages()
-        self._evaluation = evaluation = self._score(self._job.eval)
-        self._swap_averages(back=True)
+        self._evaluation = evaluation = self._score_average(self._job.eval)
         metrics, stopping = evaluation.metrics, self._stopping
         is_regular = self._is_due(self._trainer.eval_every)
         is_best = stopping.update(
@@ -230,6 +236,21 @@ class Supervisor:
             Evaluated(self.step, metrics, self._epoch(), stopping.seconds, evaluation.is_constant)
         )
         return is_best
+
+    def _draw_point(self) -> None:
+        """It counts for nothing: no checkpoint, and not the best step."""
+        assert self._job.eval is not None
+        found = self._score_average(self._job.eval)
+        self._report(
+            Evaluated(self.step, found.metrics, self._epoch(), self._seconds(), found.is_constant)
+        )
+
+    def _score_average(self, split: Split) -> Evaluation:
+        """With the weights themselves, where the run keeps no average."""
+        self._swap_averages()
+        evaluation = self._score(split)
+        self._swap_averages(back=True)
+        return evaluation
 
     def _swap_averages(self, back: bool = False) -> None:
         if self._trainer.ema_decay:

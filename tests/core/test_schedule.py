@@ -37,17 +37,3 @@ def test_the_floor_holds_under_plateaus():
     job = job_of({"optimizer.dense": {"learning_rate": 1e-3, "schedule": {"min_rate": 1e-6}}})
     rates = [job.rates(0, 0.1**cuts).dense for cuts in (0, 2, 3, 5)]
     assert rates == pytest.approx([1e-3, 1e-5, 1e-6, 1e-6])
-
-
-@pytest.mark.parametrize(
-    ("settings", "interval"),
-    [
-        ({}, 8),
-        ({"trainer.max_steps": 3}, 1),
-        ({"trainer.epochs": 9}, 32),
-        ({"trainer.patience": 1}, 32),
-    ],
-)
-def test_a_short_run_is_evaluated_four_times_unless_evaluations_steer_it(settings, interval):
-    job = job_of({"data.max_rows": 8192, "trainer.global_batch_size": 256} | settings)
-    assert job.config.trainer.eval_every == interval

@@ -10,7 +10,14 @@ import pytest
 from ranking import DataError, cli
 from ranking.data.scan import file_index
 from tests.support.paths import STORED
-from tests.support.runs import assert_same_batches, batches_of, history, saved_tensors, train
+from tests.support.runs import (
+    assert_same_batches,
+    batches_of,
+    history,
+    job_of,
+    saved_tensors,
+    train,
+)
 
 VERSIONS = sorted(STORED.glob("v[0-9]"))
 ENCODING = {
@@ -69,6 +76,38 @@ def test_a_stored_run_remembers_how_its_rows_were_spelled(tmp_path):
     then = json.loads((stored / "run" / "metrics.json").read_text())["eval"]
     now = json.loads((tmp_path / "now.json").read_text())
     assert (now["auc"], now["log_loss"]) == pytest.approx((then["auc"], then["log_loss"]), abs=1e-5)
+
+
+DRAWN = ENCODING | {"features.multi_hot_sizes": None, "features.missing_as_unseen": True}
+DRAWN |= {"data.split": "random", "data.test_fraction": 0.2}
+
+
+@pytest.mark.parametrize("framework", ["torch", "keras"])
+def test_a_stored_run_keeps_its_average_its_gates_and_its_drawn_rows(tmp_path, framework):
+    stored = Path(shutil.copytree(STORED / "v3-recipe", tmp_path / "stored"))
+    words = [f"model_dir={stored}/run", f"input={stored}/rows.tsv", f"output={stored}/now.csv"]
+    assert cli.main(["predict", *words, f"framework={framework}"]) == 0
+    now, then = (np.loadtxt(stored / name, skiprows=1) for name in ("now.csv", "predictions.csv"))
+    np.testing.assert_allclose(now, then, atol=1e-5)
+
+    before = json.loads((stored / "run" / "metrics.json").read_text())
+    model = {"name": "finalmlp", "embedding_dim": 2, "bottom_mlp": [], "top_mlp": [4]}
+    model |= {"second_mlp": [4], "gate_mlp": [], "fusion_heads": 2, "gate_columns": [1]}
+    settings = DRAWN | {"data.format": "tsv", "data.train": stored / "rows.tsv", "model": model}
+    settings |= {"features.dense_as": "both", "trainer.ema_decay": 0.8, "framework": framework}
+    again = train(stored / "run", settings | {"resume": True})
+    for part in ("eval", "test"):
+        assert again[part] == pytest.approx(before[part], abs=1e-5)
+
+
+def test_stored_shards_keep_their_drawn_test_rows():
+    stored = STORED / "v3-recipe"
+    raw = job_of(DRAWN | {"data.format": "tsv", "data.train": stored / "rows.tsv"})
+    prepared = job_of({"data.format": "parquet", "data.train": stored / "prepared"})
+    for part, rows in (("train", 175), ("eval", 25), ("test", 50)):
+        splits = getattr(raw, part), getattr(prepared, part)
+        assert [split.source.rows for split in splits] == [rows, rows]
+        assert_same_batches(*([split.take(np.arange(rows))] for split in splits))
 
 
 def test_a_newer_scan_is_refused(stored, monkeypatch):

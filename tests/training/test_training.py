@@ -296,3 +296,19 @@ def test_a_users_collate_fn_sees_training_and_evaluation_rows(tmp_path, framewor
     settings |= {"data.collate_fn": "tests.training.test_training.flip_labels"}
     metrics = train(tmp_path / "b", settings | {"data.train": logs.write_tsv(tmp_path / "r", rows)})
     assert metrics["eval"] == expected["eval"]
+
+
+def test_a_short_run_gets_a_curve_that_changes_nothing_else(tmp_path):
+    settings = SMALL_MODEL | {"data.max_rows": 1000, "data.test_fraction": 0.2}
+    drawn = train(tmp_path / "drawn", settings)
+    plain = train(tmp_path / "plain", settings | {"trainer.eval_every": 16})
+    steps = [
+        [line["step"] for line in history(tmp_path / run, "eval")] for run in ("drawn", "plain")
+    ]
+    assert steps == [[4, 8, 12, 16], [16]]
+    assert [drawn[key] for key in ("eval", "test", "best_step")] == [
+        plain["eval"],
+        plain["test"],
+        16,
+    ]
+    assert_same_weights(tmp_path / "drawn", tmp_path / "plain")
