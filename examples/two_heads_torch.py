@@ -20,5 +20,4 @@ class TwoHeads(nn.Module):
         self, outputs: dict[str, Tensor], labels: Tensor, mean: Callable[..., Tensor]
     ) -> Tensor:
         losses = binary_cross_entropy_with_logits(outputs["logits"], labels, reduction="none")
-        gap = outputs["gap"]
-        return mean(losses) + 0.1 * mean((gap - mean(gap)) ** 2)
+        return mean(losses) + 0.1 * mean(outputs["gap"] ** 2)

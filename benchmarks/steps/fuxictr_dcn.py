@@ -15,7 +15,7 @@ from benchmarks.steps.workload import Workload
 from ranking.core.config.settings import Config
 
 
-class DcnV2(BaseModel):  # type: ignore[misc]
+class DcnV2(BaseModel):
     def __init__(self, feature_map: Any, config: Config, folder: str) -> None:
         optimizer, model = config.optimizer, config.model
         settings = {"verbose": 0, "model_root": folder, "metrics": ["AUC", "logloss"]}

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ranking.core.errors import ConfigError
-
 # MLPerf DLRM-DCNv2's table and bag sizes.
 # fmt: off
 MLPERF_VOCAB_SIZES = (
@@ -33,18 +31,6 @@ class Features:
     def num_vectors(self) -> int:
         """One for each sparse feature, and one for the dense features together."""
         return self.num_sparse + 1 if self.num_dense else self.num_sparse
-
-    def positions(self, columns: tuple[int | str, ...], key: str) -> list[int]:
-        """Of sparse features that `key` gives by name, or by their number from 0."""
-        known: dict[int | str, int] = {name: at for at, name in enumerate(self.names)}
-        known.update({at: at for at in range(self.num_sparse)})
-        if unknown := [column for column in columns if column not in known]:
-            names = f", or one of {', '.join(self.names)}" if self.names else ""
-            raise ConfigError(
-                f"{key} has {unknown[0]!r}, which is no sparse feature. "
-                f"Give a number from 0 to {self.num_sparse - 1}{names}."
-            )
-        return [known[column] for column in columns]
 
     def used_columns(self, widths: int | tuple[int, ...]) -> list[int]:
         """The columns with values, where the vectors lie side by side, padded to the widest."""

@@ -14,10 +14,10 @@ Mean = Callable[[Any], Any]  # [B] -> the weighted mean over the real rows of al
 _LOSS = "loss(outputs, labels, mean)"
 
 
-def takes_ids(forward: Callable[..., Any]) -> bool:
-    """Of a network's bound `forward`, or `call`."""
+def takes_ids(forward: Callable[..., Any], *offered: str) -> bool:
+    """Of a network's bound `forward`, or `call`. `offered` is what its framework passes too."""
     signature = inspect.signature(forward)
-    further = {name: None for name in ("ids", "training") if name in signature.parameters}
+    further = {name: None for name in ("ids", *offered) if name in signature.parameters}
     try:
         signature.bind(None, None, **further)
     except TypeError as error:

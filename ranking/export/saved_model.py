@@ -7,6 +7,7 @@ import tensorflow as tf
 from ranking.core.network_contract import logits_in, takes_ids
 from ranking.export.signature import OUTPUT, bag_of, inputs_of
 from ranking.export.weights import load_weights
+from ranking.keras_backend.embeddings.bags import zeros_for_no_ids
 from ranking.scoring.run import TrainedRun
 
 
@@ -30,7 +31,9 @@ def write_saved_model(run: TrainedRun, folder: Path) -> None:
                 vector /= tf.maximum(tf.reduce_sum(weights, axis=1), 1)
             pooled.append(tf.pad(vector, [(0, 0), (0, widest - table.shape[1])]))
         dense = inputs["dense"] if features.num_dense else tf.zeros((tf.shape(ids)[0], 0))
-        further = {"ids": ids} if takes_ids(network.call) else {}
+        further = {}
+        if takes_ids(network.call, "training"):
+            further["ids"] = zeros_for_no_ids(ids) if features.bag_sizes else ids
         outputs = network(dense, tf.stack(pooled, axis=1), training=False, **further)
         return {OUTPUT: tf.sigmoid(tf.reshape(logits_in(outputs, None), (-1,)))}
 

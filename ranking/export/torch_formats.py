@@ -13,6 +13,7 @@ from ranking.core.network_contract import logits_in, takes_ids
 from ranking.export.signature import OUTPUT, bag_of, inputs_of
 from ranking.export.weights import load_weights
 from ranking.scoring.run import TrainedRun
+from ranking.torch_backend.embeddings.bags import zeros_for_no_ids
 
 ONNX_OPSET = 18
 _MOST_INLINE_BYTES = 1 << 30  # an ONNX file is one protocol buffer, which ends at 2 GiB
@@ -41,7 +42,11 @@ class _Serving(nn.Module):
                 vector = vector / weights.sum(dim=1).clamp(min=1)
             padding = widest - table.shape[1]
             pooled.append(functional.pad(vector, (0, padding)) if padding else vector)
-        further = {"ids": ids.long()} if self._takes_ids else {}
+        further = {}
+        if self._takes_ids:
+            further["ids"] = (
+                zeros_for_no_ids(ids.long()) if self._features.bag_sizes else ids.long()
+            )
         outputs = self.network(dense, torch.stack(pooled, dim=1), **further)
         return torch.sigmoid(logits_in(outputs, None).flatten())
 

@@ -6,7 +6,6 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from ranking.core.batch import NO_ID
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.core.kernels.hashing import key_of
@@ -19,6 +18,7 @@ from ranking.core.network_contract import (
 )
 from ranking.keras_backend.averaging import MovingAverage
 from ranking.keras_backend.collectives import sum_across_workers
+from ranking.keras_backend.embeddings.bags import by_row
 from ranking.keras_backend.embeddings.choice import choose_engine, uses_cpu_kernels
 from ranking.keras_backend.embeddings.reference import ReferenceEngine
 from ranking.keras_backend.losses import cross_entropy
@@ -45,7 +45,10 @@ class RankingModel(tf_keras.Model):
         self.network = build_network(config.model, features)
         dense_optimizer = Optimizer(config.optimizer.dense)
         dense_optimizer.build(self.network.trainable_variables)
-        self._takes_ids, self._decay = takes_ids(self.network.call), config.trainer.ema_decay
+        self._takes_ids, self._decay = (
+            takes_ids(self.network.call, "training"),
+            config.trainer.ema_decay,
+        )
         self.average = MovingAverage(self.network.variables, self._decay)
         # The real rows of all workers' shares of the coming batch.
         self.global_rows = tf.Variable(1.0, trainable=False)
@@ -118,7 +121,7 @@ class RankingModel(tf_keras.Model):
 
     def _outputs(self, features: dict[str, tf.Tensor], pooled: tf.Tensor, training: bool) -> Any:
         further = (
-            {"ids": _by_row(features["ids"], features.get("lengths"))} if self._takes_ids else {}
+            {"ids": by_row(features["ids"], features.get("lengths"))} if self._takes_ids else {}
         )
         outputs = self.network(features["dense"], pooled, training=training, **further)
         if isinstance(outputs, Mapping):
@@ -133,11 +136,3 @@ def _flat_logits(outputs: Any, rows: int | None) -> tf.Tensor:
 def _in_fp32(values: Any) -> Any:
     is_float = tf.is_tensor(values) and values.dtype.is_floating
     return tf.cast(values, tf.float32) if is_float else values
-
-
-def _by_row(ids: tf.Tensor, lengths: tf.Tensor | None) -> tf.Tensor:
-    """The ids as a model gets them: [B, I], or [B, F, longest] padded with NO_ID."""
-    if lengths is None:  # padding may index a table too
-        return tf.where(tf.reduce_any(ids != NO_ID, axis=1, keepdims=True), ids, 0)
-    is_used = tf.sequence_mask(lengths, tf.maximum(1, tf.reduce_max(lengths)))
-    return tf.scatter_nd(tf.where(is_used), ids - NO_ID, tf.shape(is_used, tf.int64)) + NO_ID

@@ -1,5 +1,7 @@
 """Several outputs, `ids`, and `loss(outputs, labels, mean)`, in our models and in a user's."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -155,6 +157,17 @@ def test_a_wrong_forward_gets_a_message(tmp_path, monkeypatch, framework, forwar
     monkeypatch.setattr(f"{target}.{'forward' if framework == 'torch' else 'call'}", forward)
     with pytest.raises(ConfigError, match=message):
         train(tmp_path, SMALL | {"model._target_": target, "framework": framework})
+
+
+def test_only_keras_passes_training(tmp_path, monkeypatch, framework):
+    def forward(self, dense, embeddings, training):
+        return {"logits": embeddings[:, 0, 0], "other": dense[:, 0]}
+
+    target = own_losses.TARGETS[framework]
+    monkeypatch.setattr(f"{target}.{'forward' if framework == 'torch' else 'call'}", forward)
+    refused = pytest.raises(ConfigError, match="argument: 'training'")
+    with refused if framework == "torch" else nullcontext():
+        assert train(tmp_path, SMALL | {"model._target_": target, "framework": framework})["eval"]
 
 
 class IndexesInTorch(torch.nn.Module):

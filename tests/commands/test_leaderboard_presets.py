@@ -70,7 +70,9 @@ def test_a_frappe_preset_needs_only_its_files_and_finds_its_gates_by_name(tmp_pa
         lines = (f"{int(item < 8)},{city},{20 + user},{40 + item}\n" for city, user, item in rows)
         (tmp_path / f"{name}.csv").write_text("label,city,user,item\n" + "".join(lines))
     files = frappe_overrides(tmp_path)
-    assert run(tmp_path / "run", "frappe_x1/finalmlp", *files)["test"]["auc"] > 0.95
+    metrics = run(tmp_path / "run", "frappe_x1/finalmlp", *files)
+    assert metrics["test"]["auc"] > 0.95
+    assert metrics["embedding_parameters"] == 21 * 50
     tensors = saved_tensors(tmp_path / "run")
     assert [tensors[f"embeddings.{n}"].shape for n in range(3)] == [(21, 10), (21, 20), (21, 20)]
     assert len(history(tmp_path / "run", "eval")) == 3
@@ -80,6 +82,15 @@ def test_a_frappe_preset_needs_only_its_files_and_finds_its_gates_by_name(tmp_pa
     message = capsys.readouterr().err
     assert "model.gate_columns has 'usr', which is no sparse feature" in message
     assert "from 0 to 2, or one of city, user, item" in message
+
+
+def test_a_criteo_preset_takes_the_test_rows_of_a_folder(tmp_path):
+    (tmp_path / "x4").mkdir()
+    for name, rows in {"train": 600, "valid": 70, "test": 80}.items():
+        text = logs.as_text([logs.header(), *logs.raw_rows(rows, seed=rows)], ",")
+        (tmp_path / "x4" / f"{name}.csv").write_text(text)
+    metrics = run(tmp_path / "run", "criteo_x4/lr", f"data.train={tmp_path}/x4")
+    assert [metrics[part]["rows"] for part in ("train", "eval", "test")] == [3 * 600, 70, 80]
 
 
 def test_a_criteo_preset_splits_kaggles_file_as_bars_does(tmp_path):

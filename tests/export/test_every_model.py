@@ -66,10 +66,12 @@ def test_a_users_model_gets_its_ids_in_an_export(tmp_path, framework, format):
     train(tmp_path / "run", settings)
     job = job_of(settings)
     batch = job.eval.take(np.arange(11))
+    batch["ids"][0], batch["ids"][1, 1:] = -1, -1
+    given = np.vstack([0 * batch["ids"][:1], batch["ids"][1:]])
     pooled = oracle.pool(
         saved_tensors(tmp_path / "run"), oracle.bags_of(batch, job.features), "mean"
     )
-    expected = expit(own_losses.by_hand(pooled, batch["ids"])["logits"])
+    expected = expit(own_losses.by_hand(pooled, given)["logits"])
     np.testing.assert_allclose(
         exported_probabilities(tmp_path / "run", format, batch), expected, atol=1e-5
     )

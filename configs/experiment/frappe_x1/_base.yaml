@@ -1,5 +1,5 @@
 # @package _global_
-# Frappe_x1 as BARS trains it. Give data.train, data.eval and data.test: its three CSV files.
+# Frappe_x1 as BARS trains it. As data.train, give the folder or zip of its three CSV files.
 defaults:
   - /experiment/_bars
   - override /data: auto

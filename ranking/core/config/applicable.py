@@ -54,6 +54,6 @@ def _of_optimizer(optimizer: OptimizerSettings, prefix: str) -> dict[str, bool]:
     applies = {key: key in own for kind in OPTIMIZERS.values() for key in kind.settings}
     schedule = optimizer.schedule
     for key in ("shape", "decay_start", "decay_power", "final_factor"):
-        applies[f"schedule.{key}"] = schedule.decay_steps != 0
+        applies[f"schedule.{key}"] = schedule.decay_steps != 0 or schedule.shape == "cosine"
     applies["schedule.decay_power"] &= schedule.shape == "polynomial"
     return {f"{prefix}.{key}": value for key, value in applies.items()}

@@ -118,8 +118,16 @@ class ModelConfig:
         return tuple(2 * width if at in doubled else width for at, width in enumerate(widths))
 
     def columns(self, name: str, features: Features) -> list[int]:
-        """The sparse features that one of the model's own settings lists."""
-        return features.positions(self.setting(name), f"model.{name}")
+        """The sparse features that one of the model's own settings lists, by name or number."""
+        known: dict[int | str, int] = {column: at for at, column in enumerate(features.names)}
+        known.update({at: at for at in range(features.num_sparse)})
+        if unknown := [column for column in self.setting(name) if column not in known]:
+            names = f", or one of {', '.join(features.names)}" if features.names else ""
+            raise ConfigError(
+                f"model.{name} has {unknown[0]!r}, which is no sparse feature. "
+                f"Give a number from 0 to {features.num_sparse - 1}{names}."
+            )
+        return [known[column] for column in self.setting(name)]
 
 
 def checked_model(model: ModelConfig) -> ModelConfig:

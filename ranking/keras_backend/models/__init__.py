@@ -26,7 +26,11 @@ def build_network(config: ModelConfig, features: Features) -> layers.Layer:
     width = max(config.stored_widths(features))
     dense = tf.zeros((_TRIAL_ROWS, features.num_dense))
     bags = (sum(features.bag_sizes),) if features.bag_sizes else (features.num_sparse, 1)
-    further = {"ids": tf.zeros((_TRIAL_ROWS, *bags), tf.int32)} if takes_ids(network.call) else {}
+    further = (
+        {"ids": tf.zeros((_TRIAL_ROWS, *bags), tf.int32)}
+        if takes_ids(network.call, "training")
+        else {}
+    )
     outputs = network(dense, tf.zeros((_TRIAL_ROWS, features.num_sparse, width)), **further)
     logits_in(outputs, _TRIAL_ROWS)
     return network

@@ -39,8 +39,7 @@ class Bags:
     def by_row(self) -> Tensor:
         """The ids as a model gets them: int64 [B, I], or [B, F, longest] padded with NO_ID."""
         if self.is_fixed:
-            ids = self.ids.view(len(self.lengths), -1).long()
-            return ids * (ids != NO_ID).any(dim=1, keepdim=True)  # padding may index a table too
+            return zeros_for_no_ids(self.ids.view(len(self.lengths), -1).long())
         places = torch.arange(max(1, int(self.lengths.max())), device=self.ids.device)
         is_used = places < self.lengths[:, :, None]
         return places.new_full(is_used.shape, NO_ID).masked_scatter_(is_used, self.ids.long())
@@ -49,6 +48,11 @@ class Bags:
         """[B, F]: how many ids of each bag lie within their table, of `sizes` [F] rows."""
         present = (self.ids >= 0) & (self.ids < self.spread(sizes))
         return functional.pad(present.cumsum(0), (1, 0))[self.offsets].diff().view_as(self.lengths)
+
+
+def zeros_for_no_ids(ids: Tensor) -> Tensor:
+    """In the rows of [B, I] that have none, so that padding may index a model's own table."""
+    return ids * (ids != NO_ID).any(dim=1, keepdim=True)
 
 
 class FixedBags:
