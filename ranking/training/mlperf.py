@@ -138,7 +138,7 @@ class MlperfLog:
 def _description(job: Job) -> dict[str, Any]:
     config, cluster = job.config, job.config.cluster
     device = "GPU" if cluster.use_gpu else "CPU"
-    embedding, dense = (flatten(plain(group)) for group in vars(config.optimizer).values())
+    embedding, dense = (flatten(plain(config.optimizer)[part]) for part in ("embedding", "dense"))
 
     def of_optimizers(key: str) -> Any:
         """MLPerf has one optimizer, and we have two."""

@@ -109,7 +109,7 @@ def test_a_resume_repeats_its_own_dropout(run, tmp_path, framework):
 def test_its_settings_are_stored_shown_and_compared(run):
     assert stored_model(run).items() >= {"mixers": 3, "mix_dropout": 0, "output": "relu"}.items()
     report = (run / "report.html").read_text()
-    assert "<dt>mixers</dt><dd>3</dd>" in report
+    assert "<dt>mixers</dt><dd><mark>3</mark> <small>default 2</small></dd>" in report
     assert "top_mlp" not in report and "cross_layers" not in report
     with pytest.raises(ConfigError, match=r"model.output: was relu, is now linear"):
         train(run, TOY | {"model.output": "linear", "resume": True})

@@ -53,7 +53,9 @@ def test_pooling_and_updates_follow_the_formulas(
         np.testing.assert_allclose(embeddings.pool(tensors), pooled, atol=1e-4)
 
         grads = random.normal(size=pooled.shape).astype(np.float32)
-        embeddings.update(tensors, torch.from_numpy(grads), scalars(0.1))
+        embeddings.receive(tensors, torch.from_numpy(grads))
+        for engine in embeddings.engines:
+            engine.step(scalars(0.1))
         for feature, size in enumerate(sizes):
             gradient, name = np.zeros((size, width)), f"embeddings.{feature}"
             for row, bag in enumerate(row[feature] for row in bags):

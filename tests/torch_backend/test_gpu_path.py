@@ -110,9 +110,21 @@ class Recording(TorchDispatchMode):
                     old.data.copy_(new)
 
 
+A_PAPERS_RECIPE = {
+    "model.name": "finalnet",
+    "model.batch_norm": True,
+    "optimizer.embedding.weight_decay": 0.1,
+    "optimizer.clip_norm": 0.1,
+    "trainer.ema_decay": 0.5,
+}
+
+
 @pytest.mark.skipif(gpu_count() > 0, reason="the real thing is tested below")
-def test_a_replayed_step_equals_an_eager_one_and_never_waits_for_the_gpu(monkeypatch):
-    job, recording = job_of(SMALL), Recording()
+@pytest.mark.parametrize("recipe", [{}, A_PAPERS_RECIPE], ids=["plain", "a paper's recipe"])
+def test_a_replayed_step_equals_an_eager_one_and_never_waits_for_the_gpu(monkeypatch, recipe):
+    job, recording = job_of(SMALL | recipe), Recording()
+    for module in ("optimizers", "layers.batch_norm"):  # which a GPU's tensors never suit
+        monkeypatch.setattr(f"ranking.torch_backend.{module}.suits_kernels", lambda values: False)
     monkeypatch.setattr(torch_learner, "choose_engine", lambda *_: TritonEngine)
     eager, graphed = (
         torch_learner.TorchLearner(job.config, job.features, DEVICE) for _ in range(2)

@@ -14,6 +14,7 @@ import yaml
 
 import ranking
 from ranking import ConfigError, DataError, cli
+from ranking.core.config.declaration import declaration_of
 from ranking.data.scan import scan
 from ranking.data.splits.splits import open_splits
 from ranking.data.splits.warnings import split_warnings
@@ -227,7 +228,9 @@ def test_from_repeats_a_run_in_any_folder(data, tmp_path, monkeypatch, source, s
 
     assert cli.main(["train", "seed=9", f"--from={run}", "model=dlrm", "run_dir=changed"]) == 0
     expected = settings_of(run) | {"seed": 9}
-    expected["model"]["name"] = "dlrm"
+    of_the_first = declaration_of(expected["model"]["name"]).types
+    shared = {key: value for key, value in expected["model"].items() if key not in of_the_first}
+    expected["model"] = shared | {"name": "dlrm"}
     assert settings_of("changed") == expected
 
 
