@@ -56,13 +56,22 @@ def test_fused_batch_norm_equals_torchs_with_the_same_mask(rows, width, rate):
     stock.weight, stock.bias = ours.scale, ours.bias
     x, direction = (3 * torch.randn(rows, width) + 20).requires_grad_(), torch.randn(real, width)
     torch.manual_seed(1)
-    fused = ours.activated(x, rate)[:real]
+    fused = ours.activated(x.clone(), rate)[:real]
     torch.manual_seed(1)
     plain = stock(x[:real]).relu() * dropout(torch.ones(real, width), rate, True)
     torch.testing.assert_close(fused, plain, rtol=1e-4, atol=1e-4)
     grads = (torch.autograd.grad(y, [x, ours.scale, ours.bias], direction) for y in (fused, plain))
     torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(ours.eval().activated(x, rate), stock.eval()(x).relu())
+
+
+def test_a_second_backward_pass_through_the_overwritten_input_is_refused():
+    norm, x = BatchNorm(2), torch.randn(5, 2, requires_grad=True)
+    norm.counted = torch.ones(5)
+    loss = norm.activated(x * 2, 0).sum()
+    loss.backward(retain_graph=True)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 def test_a_value_that_is_no_number_is_not_hidden_by_the_fused_relu():

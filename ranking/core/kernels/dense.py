@@ -62,20 +62,15 @@ def activation_sums(
 
 @kernel(parallel=True)
 def activation_gradient(
-    grads: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
-    counted: np.ndarray,
-    terms: np.ndarray,
-    of_x: np.ndarray,
+    grads: np.ndarray, x: np.ndarray, y: np.ndarray, counted: np.ndarray, terms: np.ndarray
 ) -> None:
-    """g × factor where y > 0, less offset + slope × (x - mean) in the counted rows."""
+    """x becomes g × factor where y > 0, less offset + slope × (x - mean) in the counted rows."""
     factor, offset, slope, mean = terms[0], terms[1], terms[2], terms[3]
     for row in prange(len(x)):
-        of_row, values, results, target, share = grads[row], x[row], y[row], of_x[row], counted[row]
+        of_row, values, results, share = grads[row], x[row], y[row], counted[row]
         for at in range(len(values)):
             direct = of_row[at] * np.float32(results[at] > 0) * factor[at]
-            target[at] = direct - share * (offset[at] + slope[at] * (values[at] - mean[at]))
+            values[at] = direct - share * (offset[at] + slope[at] * (values[at] - mean[at]))
 
 
 @kernel(parallel=True)

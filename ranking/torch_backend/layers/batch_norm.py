@@ -37,7 +37,7 @@ class BatchNorm(nn.Module):
         return torch.addcmul(self.bias - mean * factor, x, factor).to(x.dtype)
 
     def activated(self, x: Tensor, rate: float) -> Tensor:
-        """dropout(ReLU(self(x)))."""
+        """dropout(ReLU(self(x))). The backward pass may overwrite x."""
         if self.training and suits_kernels(x):
             y: Tensor = _FusedActivation.apply(x.contiguous(), self.scale, self.bias, self, rate)
             return y
@@ -87,10 +87,12 @@ class _FusedActivation(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         x, y, counted, count, mean, inverse, factor = context.saved_tensors
-        grad, of_x = grads[0].contiguous(), torch.empty_like(x)
+        grad = grads[0].contiguous()
         own = torch.from_numpy(run_kernel(dense.activation_sums, grad, x, y, mean))
         own = own.float() * context.gain
         offset, slope = context.norm.summed(own) * factor / count.clamp(min=1)
         terms = torch.stack([factor * context.gain, offset, slope * inverse.square(), mean])
-        run_kernel(dense.activation_gradient, grad, x, y, counted, terms, of_x)
-        return of_x, own[1] * inverse, own[0], None, None
+        run_kernel(dense.activation_gradient, grad, x, y, counted, terms)
+        # Writing over x takes a third of the time of writing to memory that is not in the cache.
+        torch.autograd.graph.increment_version(x)  # so whatever still needs x raises
+        return x.detach(), own[1] * inverse, own[0], None, None
