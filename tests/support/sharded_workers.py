@@ -53,7 +53,7 @@ def main(folder, workers, rank):
         all_to_all(received, sent, received_sizes, sent_sizes)
 
     def noted_all_reduce(tensor):
-        witness.sent.append(2 * len(tensor) * (workers - 1) // workers * tensor.element_size())
+        witness.sent.append(2 * tensor.numel() * (workers - 1) // workers * tensor.element_size())
         all_reduce(tensor)
 
     def noted_step(self, *arguments):
