@@ -92,7 +92,7 @@ class _FusedActivation(torch.autograd.Function):
         own = own.float() * context.gain
         offset, slope = context.norm.summed(own) * factor / count.clamp(min=1)
         terms = torch.stack([factor * context.gain, offset, slope * inverse.square(), mean])
-        run_kernel(dense.activation_gradient, grad, x, y, counted, terms)
         # Writing over x takes a third of the time of writing to memory that is not in the cache.
+        run_kernel(dense.activation_gradient, grad, x, y, counted, terms)
         torch.autograd.graph.increment_version(x)  # so whatever still needs x raises
         return x.detach(), own[1] * inverse, own[0], None, None
