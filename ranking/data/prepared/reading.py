@@ -13,7 +13,8 @@ from ranking.data.encoding.differences import Change, encoding_differences
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.formats.detection import open_reader
 from ranking.data.prepared.manifest import Manifest
-from ranking.data.scan.file_index import FileIndex, IndexedFile
+from ranking.data.scan.file_index import FileIndex
+from ranking.data.scan.indexed_file import IndexedFile
 from ranking.data.scan.paths import PathsLike, find_files, in_natural_order, is_glob
 from ranking.data.scan.scan import Scan, scan_files
 from ranking.data.scan.snapshot import FileSnapshot

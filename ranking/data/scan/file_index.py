@@ -19,12 +19,11 @@ from ranking.core.features import offsets_of
 from ranking.core.system.storage import Location
 from ranking.data.formats.reader import Piece, Reader
 from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault, FramingError
-from ranking.data.rows import RawRows
 from ranking.data.scan.profile import ValueProfile
 from ranking.data.scan.statistics import Statistics
 
 FORMAT_VERSION = 2
-_ROWS_PER_MARK = 512
+ROWS_PER_MARK = 512
 # Twice a spreadsheet's rows. A few MB of gzip can hold billions.
 _MAX_BLANK_LINES, _BLANK_LINES_PER_ROW = 2**21, 100
 _MANY_BAD_ROWS, _SHARE_OF_A_LAYOUT_FAULT = 8, 1 / 3
@@ -94,69 +93,6 @@ class FileIndex:
             return None
 
 
-@dataclass(frozen=True)
-class IndexedFile:
-    """A file as a source of rows."""
-
-    file: Location
-    reader: Reader
-    index: FileIndex
-
-    @property
-    def rows(self) -> int:
-        return self.index.statistics.rows
-
-    def read(self, start: int, stop: int) -> RawRows:
-        if not self.index.statistics.is_complete:
-            return self._read_and_check(start, stop)
-        first, before = divmod(start, _ROWS_PER_MARK)
-        ends = [first, -(-stop // _ROWS_PER_MARK)]
-        data = self._fetch(*self.index.marks[ends, 0].tolist())
-        # Records can be passed over unread only where every one of them is a row.
-        skip = before if self.index.findings.records == self.rows else 0
-        wanted = before - skip + stop - start
-        checks_rows = bool(len(self.index.checksums)) and not isinstance(data, np.ndarray)
-        if checks_rows:
-            skip, wanted = 0, min(ends[1] * _ROWS_PER_MARK, self.rows) - first * _ROWS_PER_MARK
-        decoded = self.reader.decode(data, skip, wanted)
-        is_same = len(decoded.rows) == wanted and decoded.bad_rows <= self.index.findings.bad_rows
-        if is_same and len(self.index.checksums):
-            initial, final = self.index.checksums[ends].tolist()
-            streams = vars(decoded.rows).values() if checks_rows else [data]
-            is_same = list(map(_crc, streams, initial)) == final
-        if not is_same:
-            cause = f" ({decoded.faults[0].cause})" if decoded.faults else ""
-            raise DataError(
-                f"{self.file} has changed since it was scanned, near row {start + 1}{cause}.\n"
-                "Restore it, or touch it to have it scanned anew. To mend a prepared shard, "
-                "repeat the prepare command."
-            )
-        if wanted == stop - start:
-            return decoded.rows
-        return decoded.rows.slice(before - skip, before - skip + stop - start)
-
-    def _read_and_check(self, start: int, stop: int) -> RawRows:
-        """Where no scan has seen the rows."""
-        decoded = self.reader.decode(self._fetch(start, stop))
-        if decoded.faults:
-            fault = decoded.faults[0]
-            place = self.reader.place(start + fault.record, start + fault.offset)
-            raise _bad_row(self.file, place, fault, decoded)
-        return decoded.rows
-
-    def _fetch(self, start: int, stop: int) -> Any:
-        try:
-            return self.reader.fetch(start, stop, self.index.seek_points)
-        except OSError as error:
-            raise DataError(f"cannot read {self.file} any more: {error}") from None
-
-    def click_marks(self) -> tuple[np.ndarray, np.ndarray]:
-        if not self.index.statistics.is_complete:
-            raise ValueError(f"the clicks of {self.file} were not counted: it needs a full scan")
-        rows = np.minimum(np.arange(len(self.index.marks)) * _ROWS_PER_MARK, self.rows)
-        return rows, self.index.marks[:, 1]
-
-
 def index_file(
     file: Location,
     reader: Reader,
@@ -201,7 +137,7 @@ def index_file(
                 if len(decoded.rows) >= room:
                     _, decoded, summary = decode(piece, room)
                 _note_faults(file, reader, piece, decoded, findings, skip_bad_rows)
-                marked = slice(-statistics.rows % _ROWS_PER_MARK, None, _ROWS_PER_MARK)
+                marked = slice(-statistics.rows % ROWS_PER_MARK, None, ROWS_PER_MARK)
                 clicks = statistics.clicks + offsets_of(decoded.rows.label > 0)[:-1]
                 marks.append(np.stack([piece.start + decoded.offsets[marked], clicks[marked]], 1))
                 if isinstance(piece.data, np.ndarray):
@@ -236,7 +172,7 @@ class _Checksums:
     def add(self, stretches: Iterable[list[np.ndarray]]) -> None:
         """There is a mark between each two."""
         for streams in stretches:
-            self._running = list(map(_crc, streams, self._running or repeat(0)))
+            self._running = list(map(crc_of, streams, self._running or repeat(0)))
             self._at_marks.append(self._running)
         self._at_marks.pop()
 
@@ -244,11 +180,11 @@ class _Checksums:
         return np.array([*self._at_marks, self._running] if self._at_marks else [], np.int64)
 
 
-def _crc(values: np.ndarray, initial: int) -> int:
+def crc_of(values: np.ndarray, initial: int) -> int:
     return crc32(values.ravel().view(np.uint8).data, initial)
 
 
-def _bad_row(file: Location, place: str, fault: Fault, among: Decoded) -> DataError:
+def bad_row_error(file: Location, place: str, fault: Fault, among: Decoded) -> DataError:
     remedy = "To leave such rows out, add data.on_bad_rows=skip."
     rows = len(among.rows) + among.bad_rows
     if among.bad_rows >= max(_MANY_BAD_ROWS, _SHARE_OF_A_LAYOUT_FAULT * rows):
@@ -274,7 +210,7 @@ def _note_faults(
     for fault in decoded.faults[: MAX_LISTED_FAULTS - len(findings.faults)]:
         place = reader.place(findings.records + fault.record, piece.start + fault.offset)
         if not skip:
-            raise _bad_row(file, place, fault, decoded)
+            raise bad_row_error(file, place, fault, decoded)
         findings.faults.append(f"{place}: {fault.cause}")
     if decoded.rewritten_tokens and not findings.rewritten_tokens:
         findings.first_rewritten = reader.place(findings.records + decoded.first_rewritten, 0)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ranking.data.formats.columns.roles import listed
-from ranking.data.scan.file_index import IndexedFile
+from ranking.data.scan.indexed_file import IndexedFile
 from ranking.data.scan.scan import Scan
 from ranking.data.scan.statistics import Statistics
 

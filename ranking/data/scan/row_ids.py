@@ -10,7 +10,7 @@ from ranking.core.errors import DataError
 from ranking.data.formats.arrow_cells import is_text
 from ranking.data.formats.reader import IdColumnError, IdsApart, IdsInRecords
 from ranking.data.formats.record_file import RecordFile
-from ranking.data.scan.file_index import IndexedFile
+from ranking.data.scan.indexed_file import IndexedFile
 from ranking.data.scan.scan import Scan
 
 _MARKS_AT_ONCE = 32

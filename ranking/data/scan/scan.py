@@ -15,7 +15,8 @@ from ranking.data.formats.columnar.npy_days import parts_of
 from ranking.data.formats.columns.tokens_or_ids import check_decided, refuse_tokens_for_ids
 from ranking.data.formats.detection import open_reader
 from ranking.data.formats.reader import Detected, EmptyFileError, Reader, ReadSettings, SelfIndexed
-from ranking.data.scan.file_index import FileIndex, IndexedFile, index_file
+from ranking.data.scan.file_index import FileIndex, index_file
+from ranking.data.scan.indexed_file import IndexedFile
 from ranking.data.scan.profile import ValueProfile
 from ranking.data.scan.snapshot import FileSnapshot, size_and_time
 from ranking.data.scan.statistics import Statistics
