@@ -14,6 +14,7 @@ data:
   on_bad_rows: fail
   shuffle: true
   lanes: 64
+  block_rows: auto
   label_column: null
   weight_column: null
   id_column: null

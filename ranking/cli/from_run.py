@@ -70,7 +70,9 @@ def _settings_of(run: str) -> Config:
     from ranking.core.checkpoint.files import Checkpoints
     from ranking.core.config.users_code import code_notice, named_code, search_also
     from ranking.core.system.storage import Location
+    from ranking.data.loading.order import block_rows_for
     from ranking.data.splits.stored_run import scan_reports
+    from ranking.training.resuming import stored_block_rows
     from ranking.training.stored_config import holds_run, read_config
 
     folder = Location.of(run)
@@ -81,6 +83,13 @@ def _settings_of(run: str) -> Config:
     notes = checkpoint.manifest.get("repeating", {}) if checkpoint else {}
     if notes.get("auto_sizes"):  # given sizes would shorten the scan, on which the encoding rests
         config = replace(config, features=replace(config.features, vocab_sizes="auto"))
+    if checkpoint:
+        rows, block_rows = (
+            checkpoint.manifest["run"]["data"]["training_rows"],
+            stored_block_rows(checkpoint),
+        )
+        if block_rows != block_rows_for(rows):  # else `auto` may follow other data
+            config = replace(config, data=replace(config.data, block_rows=block_rows))
     if named_code(config):
         messages.warn(code_notice(folder, config))
         for place in notes.get("code_folders", ()):

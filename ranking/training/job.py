@@ -26,7 +26,7 @@ from ranking.core.system.storage import Location
 from ranking.data.encoding.differences import encoding_differences
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.loading.feeds import Feed, LocalFeed
-from ranking.data.loading.order import Order
+from ranking.data.loading.order import Order, block_rows_for
 from ranking.data.loading.preprocess import Preprocess, load_preprocess
 from ranking.data.loading.split import Split
 from ranking.data.loading.steps import Steps
@@ -115,6 +115,7 @@ class Job:
                 "training_rows": self.order.rows,
                 "shuffle": config.data.shuffle,
                 "lanes": self.order.lanes,
+                "block_rows": self.order.block_rows,
                 "negative_sample_rate": config.data.negative_sample_rate,
                 "class_weights": plain(config.data.class_weights),
                 **self.data_identity,
@@ -148,7 +149,8 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             f"cluster.num_workers is {config.cluster.num_workers}, but a batch has only {lanes} "
             "lanes to share out. Raise data.lanes and trainer.global_batch_size to that or more."
         )
-    order = Order(rows, batch_size, lanes, config.seed if config.data.shuffle else None)
+    block_rows = _or(config.data.block_rows, block_rows_for(rows))
+    order = Order(rows, batch_size, lanes, config.seed if config.data.shuffle else None, block_rows)
     in_epochs = trainer.epochs and trainer.epochs * order.steps_per_epoch
     steps = min(filter(None, (in_epochs, trainer.max_steps)), default=order.steps_per_epoch)
     key = "max_steps" if steps == trainer.max_steps else "epochs"

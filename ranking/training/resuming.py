@@ -26,6 +26,8 @@ def resumed(job: Job, splits: Splits) -> tuple[Job, Checkpoint | None]:
     checkpoint = job.checkpoints.latest()
     if checkpoint is None:
         return job, None
+    if job.config.data.block_rows == "auto":
+        job = replace(job, order=replace(job.order, block_rows=stored_block_rows(checkpoint)))
     _check_same_run(checkpoint, job)
     if checkpoint.step > job.total_steps:
         raise ConfigError(
@@ -37,8 +39,14 @@ def resumed(job: Job, splits: Splits) -> tuple[Job, Checkpoint | None]:
     return job, checkpoint
 
 
+def stored_block_rows(checkpoint: Checkpoint) -> int:
+    """Before version 4, no order had blocks."""
+    return int(checkpoint.manifest["run"]["data"].get("block_rows", 0))
+
+
 def _check_same_run(checkpoint: Checkpoint, job: Job) -> None:
     before, now = dict(checkpoint.manifest["run"]), job.identity()
+    before["data"] = before["data"] | {"block_rows": stored_block_rows(checkpoint)}
     if "objective" not in before:  # version 1 has it only in config.yaml
         stored_config = read_config(job.run_dir) if holds_run(job.run_dir) else job.config
         before["objective"] = objective_of(stored_config)

@@ -19,7 +19,7 @@ from ranking.core.errors import ConfigError, DataError, DivergedError
 from ranking.core.system.outputs import delete_ours
 from ranking.core.system.storage import Location
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 _OWN_FILE = re.compile(r"manifest\.json|(part-\d{3,}-\d{5,}|_vocabulary)\.safetensors")
 

@@ -24,6 +24,7 @@ def _conditions(config: Config) -> dict[str, bool]:
     is_synthetic, is_torch = data.format == "synthetic", config.framework == "torch"
     has_hidden_model = is_synthetic and data.synthetic.labels == "hidden_model"
     return {
+        "data.block_rows": data.shuffle and data.block_rows != "auto",
         "data.encoded": not is_synthetic,
         "data.on_bad_rows": not is_synthetic,
         "data.delimiter": data.delimiter != "auto",

@@ -52,6 +52,7 @@ class DataConfig:
     on_bad_rows: Literal["fail", "skip"] = "fail"
     shuffle: bool = True
     lanes: Size = 64
+    block_rows: Auto | Count = "auto"
     label_column: Column | None = None
     weight_column: Column | None = None
     id_column: Column | None = None

@@ -10,6 +10,14 @@ from ranking.core.kernels.hashing import key_of, permutation
 
 # Changing this changes every stored run's order.
 _CHUNK_ROWS = 2048
+# Up to here, all the rows can wait in memory for their turn, where reading by chunks is slow.
+SMALL_DATA_ROWS = 1 << 22
+# Each block has one Parquet row group that is decoded twice, and these hold up to a million rows.
+_BLOCK_ROWS = 1 << 23
+
+
+def block_rows_for(rows: int) -> int:
+    return _BLOCK_ROWS if rows > SMALL_DATA_ROWS else 0
 
 
 @dataclass(frozen=True)
@@ -20,12 +28,16 @@ class Order:
     stretch for each lane, from a random start. A lane visits the chunks of its stretch in random
     order, and each chunk's rows in random order. So every batch draws evenly on the whole data,
     however it is sorted, while reads stay contiguous.
+
+    With `block_rows`, a lane visits blocks of that size in random order, and each block's chunks
+    as they are stored.
     """
 
     rows: int
     batch_size: int
     lanes: int
     seed: int | None  # None: not shuffled
+    block_rows: int = 0
 
     @property
     def steps_per_epoch(self) -> int:
@@ -85,14 +97,29 @@ class Order:
         share = len(self.slots_of(range(lane, lane + 1)))
         chunk_rows = share * self.steps_per_chunk
         whole_chunks = len(stretch) // chunk_rows
-        chunks = permutation(key_of(str(self.seed), "chunks", epoch, lane), whole_chunks)
         turns = range(first // self.steps_per_chunk, (stop - 1) // self.steps_per_chunk + 1)
+        chunks = self._chunks(epoch, lane, whole_chunks, chunk_rows, np.array(turns))
         numbers = np.full((len(turns), chunk_rows), PADDING, np.int64)
-        for visited, turn in zip(numbers, turns, strict=True):
-            index = int(chunks[turn]) if turn < whole_chunks else turn  # a short chunk comes last
+        for visited, turn, index in zip(numbers, turns, chunks.tolist(), strict=True):
             chunk = stretch[index * chunk_rows : (index + 1) * chunk_rows]
             within = permutation(key_of(str(self.seed), "rows", epoch, lane, turn), len(chunk))
             rows = chunk.start + within
             visited[: len(chunk)] = rows % self.rows if chunk.stop > self.rows else rows
         skipped = first % self.steps_per_chunk
         return numbers.reshape(-1, share)[skipped : skipped + stop - first]
+
+    def _chunks(
+        self, epoch: int, lane: int, whole_chunks: int, chunk_rows: int, turns: np.ndarray
+    ) -> np.ndarray:
+        """Which chunk of its stretch a lane visits at each turn. A short one comes last."""
+        key, per_block = key_of(str(self.seed), "chunks", epoch, lane), 1
+        # Or the lanes would move in step through files that are each sorted, such as days.
+        start = 0
+        if self.block_rows and whole_chunks:
+            per_block = -(-self.block_rows // chunk_rows)
+            start = key_of(str(self.seed), "start", epoch, lane) % whole_chunks
+        whole_blocks = whole_chunks // per_block
+        blocks = np.append(permutation(key, whole_blocks), whole_blocks)
+        chunks = blocks[np.minimum(turns // per_block, whole_blocks)] * per_block
+        chunks += start + turns % per_block
+        return np.where(turns < whole_chunks, chunks % max(1, whole_chunks), turns)
