@@ -25,6 +25,8 @@ class KerasLearner:
         self._strategy = tf.distribute.get_strategy()
         self._is_users = bool(config.model._target_)
         self._is_on_cpu = not (config.cluster.use_gpu or tf.distribute.has_strategy())
+        if config.cluster.use_gpu:  # TF32, which is on by default, keeps 10 of fp32's 23 bits
+            tf.config.experimental.enable_tensor_float_32_execution(is_bf16)
         policy = tf_keras.mixed_precision.global_policy()
         tf_keras.mixed_precision.set_global_policy("mixed_bfloat16" if is_bf16 else "float32")
         try:
@@ -51,11 +53,11 @@ class KerasLearner:
 
     def set_steps_done(self, steps: int) -> None:
         self.model.optimizer.iterations.assign(steps)
-        self.model.embedding_optimizer.iterations.assign(steps)
+        self.model.embeddings.optimizer.iterations.assign(steps)
 
     def prepare_step(self, global_rows: int, rates: Rates) -> None:
         model, settings = self.model, (global_rows, rates.dense, rates.embedding)
-        rate_variables = model.optimizer.learning_rate, model.embedding_optimizer.learning_rate
+        rate_variables = model.optimizer.learning_rate, model.embeddings.optimizer.learning_rate
         for variable, value, before in zip(
             (model.global_rows, *rate_variables), settings, self._settings, strict=True
         ):

@@ -1,7 +1,7 @@
 """Optimizers with Torch's formulas. Keras's own put epsilon elsewhere and do not merge ids."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 from tf_keras import optimizers
@@ -15,9 +15,30 @@ Update: TypeAlias = tuple[Gradient, tf.Variable]
 _OWNER = "the Keras backend"
 
 
+class _Rows(NamedTuple):
+    """Distinct rows of a variable, which a formula can take for all of it.
+
+    On a CPU, TensorFlow's sparse updates wait for one row after another, and take twice as long.
+    """
+
+    variable: tf.Variable
+    rows: tf.Tensor
+
+    def assign_add(self, change: tf.Tensor) -> tf.Tensor:
+        return self._assign(tf.gather(self.variable, self.rows) + change)
+
+    def assign_sub(self, change: tf.Tensor) -> tf.Tensor:
+        return self._assign(tf.gather(self.variable, self.rows) - change)
+
+    def _assign(self, values: tf.Tensor) -> tf.Tensor:
+        self.variable.scatter_update(tf.IndexedSlices(values, self.rows))
+        return values
+
+
 class Optimizer(optimizers.Optimizer):
     def __init__(self, config: OptimizerSettings) -> None:
-        super().__init__(name=config.name, jit_compile=False)
+        # With its default decay, of 0, Keras would rewrite each variable in each step.
+        super().__init__(name=config.name, weight_decay=None, jit_compile=False)
         self.settings: Any = config
         self._learning_rate = self._build_learning_rate(0.0)
 
@@ -42,38 +63,36 @@ class Optimizer(optimizers.Optimizer):
         return {} if index is None else dict(self._slot_values[index])
 
     def aggregate_gradients(self, grads_and_vars: Iterable[Update]) -> list[Update]:
-        """Summed over the workers, each row once, and with the penalty."""
+        """Summed over the workers, and with the penalty."""
         summed = super().aggregate_gradients(grads_and_vars)
-        return [(self._completed(gradient, variable), variable) for gradient, variable in summed]
+        return [(self.penalized(gradient, variable), variable) for gradient, variable in summed]
+
+    def penalized(self, gradient: Gradient, variable: tf.Variable) -> Gradient:
+        """A table's gradient stays sparse, unless its other rows move too."""
+        is_table = isinstance(self.settings, EmbeddingOptimizerConfig)
+        if is_table and not self.settings.updates_all_rows:
+            return gradient
+        whole, l2 = tf.convert_to_tensor(gradient), self.settings.l2
+        return whole + l2 * variable if l2 else whole
+
+    def apply_to_tables(self, updates: Iterable[Update]) -> None:
+        """Each row comes once. `apply_gradients` would merge them again, and needs mirrors."""
+        for gradient, table in updates:
+            self.update_step(gradient, table)
+        self.iterations.assign_add(1)
 
     def update_step(self, gradient: Gradient, variable: tf.Variable) -> None:
+        slots = self.slots(variable)
         if isinstance(gradient, tf.IndexedSlices):
-            self._update_rows(gradient, variable)
-        else:
-            self._update_all(gradient, variable)
-
-    def _completed(self, gradient: Gradient, variable: tf.Variable) -> Gradient:
-        is_table = isinstance(self.settings, EmbeddingOptimizerConfig)
-        is_sparse = is_table and not self.settings.updates_all_rows
-        if not (is_sparse and isinstance(gradient, tf.IndexedSlices)):
-            whole, l2 = tf.convert_to_tensor(gradient), self.settings.l2
-            return whole + l2 * variable if l2 else whole
-        if tf.distribute.get_strategy().num_replicas_in_sync == 1:
-            return gradient
-        # The lookup merged each worker's duplicates, but not those between workers.
-        rows, places = tf.unique(gradient.indices)
-        sums = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
-        return tf.IndexedSlices(sums, rows, gradient.dense_shape)
-
-    def _update_all(self, gradient: tf.Tensor, variable: tf.Variable) -> None:
+            slots = {slot: _Rows(values, gradient.indices) for slot, values in slots.items()}
+            variable, gradient = _Rows(variable, gradient.indices), gradient.values
         directions = {
             "sgd": lambda gradient, slots: gradient,
             "adagrad": self._adagrad,
             "rowwise_adagrad": self._rowwise_adagrad,
             "adam": self._adam,
         }
-        direction = for_optimizer(directions, self.settings, _OWNER)
-        change = direction(gradient, self.slots(variable))
+        change = for_optimizer(directions, self.settings, _OWNER)(gradient, slots)
         if self.settings.weight_decay:
             change += self.settings.weight_decay * variable
         variable.assign_sub(self.learning_rate * change)
@@ -83,7 +102,8 @@ class Optimizer(optimizers.Optimizer):
         return gradient / (tf.sqrt(squares) + self.settings.epsilon)
 
     def _rowwise_adagrad(self, gradient: tf.Tensor, slots: dict[str, tf.Variable]) -> tf.Tensor:
-        squares = slots["accumulator"].assign_add(_mean_squares(gradient))
+        mean_squares = tf.reduce_mean(tf.square(gradient), axis=1, keepdims=True)
+        squares = slots["accumulator"].assign_add(mean_squares)
         return gradient / (tf.sqrt(squares) + self.settings.epsilon)
 
     def _adam(self, gradient: tf.Tensor, slots: dict[str, tf.Variable]) -> tf.Tensor:
@@ -98,43 +118,12 @@ class Optimizer(optimizers.Optimizer):
         )
         return mean / mean_weight / (tf.sqrt(variance / variance_weight) + settings.epsilon)
 
-    def _update_rows(self, gradient: tf.IndexedSlices, table: tf.Variable) -> None:
-        updates = {
-            "sgd": self._sgd_rows,
-            "adagrad": self._adagrad_rows,
-            "rowwise_adagrad": self._rowwise_adagrad_rows,
-        }
-        for_optimizer(updates, self.settings, _OWNER)(table, gradient.indices, gradient.values)
 
-    def _sgd_rows(self, table: tf.Variable, rows: tf.Tensor, sums: tf.Tensor) -> None:
-        table.scatter_sub(tf.IndexedSlices(self.learning_rate * sums, rows))
-
-    def _adagrad_rows(self, table: tf.Variable, rows: tf.Tensor, sums: tf.Tensor) -> None:
-        tf.raw_ops.ResourceSparseApplyAdagradV2(  # which has Torch's formula
-            var=table.handle,
-            accum=self.slots(table)["accumulator"].handle,
-            lr=self.learning_rate,
-            epsilon=self.settings.epsilon,
-            grad=sums,
-            indices=rows,
-        )
-
-    def _rowwise_adagrad_rows(self, table: tf.Variable, rows: tf.Tensor, sums: tf.Tensor) -> None:
-        accumulator = self.slots(table)["accumulator"]
-        squares = _mean_squares(sums) + tf.gather(accumulator, rows)
-        accumulator.scatter_update(tf.IndexedSlices(squares, rows))
-        self._sgd_rows(table, rows, sums / (tf.sqrt(squares) + self.settings.epsilon))
-
-
-def apply_clipped(parts: Sequence[tuple[Optimizer, list[Update]]], most: float) -> None:
-    """Steps each optimizer, with the norm of all their gradients together cut to `most`."""
-    summed = [(one, one.aggregate_gradients(updates)) for one, updates in parts if updates]
-    norm = tf.linalg.global_norm([gradient for _, updates in summed for gradient, _ in updates])
+def clipped(parts: Sequence[list[Update]], most: float) -> list[list[Update]]:
+    """With the norm of all their gradients together cut to `most`."""
+    norm = tf.linalg.global_norm([gradient for part in parts for gradient, _ in part])
     factor = tf.minimum(1.0, most / norm)
-    for one, updates in summed:
-        clipped = [(tf.scalar_mul(factor, gradient), variable) for gradient, variable in updates]
-        one.apply_gradients(clipped, skip_gradients_aggregation=True)
-
-
-def _mean_squares(gradient: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(tf.square(gradient), axis=1, keepdims=True)
+    return [
+        [(tf.scalar_mul(factor, gradient), variable) for gradient, variable in part]
+        for part in parts
+    ]

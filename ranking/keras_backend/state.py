@@ -40,18 +40,17 @@ def network_state(
     return state
 
 
-def table_tensor(variable: tf.Variable, strategy: tf.distribute.Strategy) -> StateTensor:
+def table_tensor(table: tf.Variable) -> StateTensor:
     """It copies only the rows that are asked for."""
-    local = _local(variable, strategy)
 
     def write(start: int, rows: np.ndarray) -> None:
         numbers = tf.range(start, start + len(rows), dtype=tf.int64)
-        local.scatter_update(tf.IndexedSlices(tf.constant(rows), numbers))
+        table.scatter_update(tf.IndexedSlices(tf.constant(rows), numbers))
 
     def read(start: int, stop: int) -> np.ndarray:
-        return np.asarray(local.sparse_read(tf.range(start, stop, dtype=tf.int64)))
+        return np.asarray(table.sparse_read(tf.range(start, stop, dtype=tf.int64)))
 
-    return StateTensor(tuple(local.shape), read, write)
+    return StateTensor(tuple(table.shape), read, write)
 
 
 def _ours(network: layers.Layer) -> Iterator[_Named]:

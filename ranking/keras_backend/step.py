@@ -17,13 +17,13 @@ from ranking.core.network_contract import (
     without_gradient,
 )
 from ranking.keras_backend.averaging import MovingAverage
-from ranking.keras_backend.collectives import sum_across_workers
+from ranking.keras_backend.collectives import bags_of_all_workers, sum_across_workers
 from ranking.keras_backend.embeddings.bags import by_row
 from ranking.keras_backend.embeddings.choice import choose_engine, uses_cpu_kernels
 from ranking.keras_backend.embeddings.reference import ReferenceEngine
 from ranking.keras_backend.losses import cross_entropy
 from ranking.keras_backend.models import build_network
-from ranking.keras_backend.optimizers import Optimizer, apply_clipped
+from ranking.keras_backend.optimizers import Optimizer, Update, clipped
 from ranking.keras_backend.step_context import Step, within
 
 
@@ -38,8 +38,7 @@ class RankingModel(tf_keras.Model):
         )
         self._dropout_key = key_of(config.seed, "dropout") >> 1
         self._uses_kernels = uses_cpu_kernels(config)
-        self.embedding_optimizer = Optimizer(config.optimizer.embedding)
-        self.embeddings = choose_engine(config, features, self.embedding_optimizer)
+        self.embeddings = choose_engine(config, features)
         if config.model._target_:  # its initial values are its own
             tf_keras.utils.set_random_seed(key_of(config.seed, "network") % 2**30)
         self.network = build_network(config.model, features)
@@ -71,38 +70,41 @@ class RankingModel(tf_keras.Model):
         workers, rank = context.num_replicas_in_sync, context.replica_id_in_sync_group
         key = self._dropout_key + self.optimizer.iterations * workers + tf.cast(rank, tf.int64)
         targets = labels[:, 0] * (1 - self._smoothing) + self._smoothing / 2
+        bags = features["ids"], features.get("lengths")
+        pooled = self.embeddings.pool(*bags)
         with tf.GradientTape() as tape, within(Step(weights, key, self._uses_kernels)):
-            bags = features["ids"], features.get("lengths")
-            pooled = self.embeddings.pool(*bags)
             tape.watch(pooled)
             outputs = self._outputs(features, pooled, training=True)
             loss = self._share_of_loss(outputs, targets, weights, workers)
             for penalty in self.network.losses:  # a user's model may have regularizers
                 loss += tf.cast(penalty, tf.float32) / workers
-        tables, dense = self.embeddings.gradient_sources(pooled), self.network.trainable_variables
-        grads = tape.gradient(loss, [*tables, *dense])
+        dense = self.network.trainable_variables
+        grads = tape.gradient(loss, [pooled, *dense])
         if all(gradient is None for gradient in grads):
             raise without_gradient()
-        grads = [
-            tf.zeros_like(s) if g is None else g
-            for g, s in zip(grads, [*tables, *dense], strict=True)
-        ]
-        of_tables, of_dense = (
-            grads[: len(tables)],
-            list(zip(grads[len(tables) :], dense, strict=True)),
+        of_pooled, *of_dense = (
+            tf.zeros_like(source) if gradient is None else gradient
+            for gradient, source in zip(grads, [pooled, *dense], strict=True)
         )
-        if self._clip_norm:  # the tables are then variables
-            sparse = self.embedding_optimizer, list(zip(of_tables, tables, strict=True))
-            apply_clipped([(self.optimizer, of_dense), sparse], self._clip_norm)
-        else:
-            self.optimizer.apply_gradients(of_dense)
-            self.embeddings.update(*bags, of_tables)
-        if self._decay:
-            assert isinstance(self.embeddings, ReferenceEngine)
-            for average in (self.average, self.embeddings.average):
-                average.update(self.embedding_optimizer.iterations)
+        self._update(list(zip(of_dense, dense, strict=True)), bags_of_all_workers(*bags, of_pooled))
         # `fit` sums these over the workers.
         return {"loss": loss, "waited": waited / workers}
+
+    def _update(
+        self, of_dense: list[Update], of_bags: tuple[tf.Tensor, tf.Tensor | None, tf.Tensor]
+    ) -> None:
+        engine, of_dense = self.embeddings, self.optimizer.aggregate_gradients(of_dense)
+        if self._clip_norm:
+            assert isinstance(engine, ReferenceEngine)
+            of_dense, of_tables = clipped([of_dense, engine.gradients(*of_bags)], self._clip_norm)
+            engine.optimizer.apply_to_tables(of_tables)
+        else:
+            engine.update(*of_bags)
+        self.optimizer.apply_gradients(of_dense, skip_gradients_aggregation=True)
+        if self._decay:
+            assert isinstance(engine, ReferenceEngine)
+            for average in (self.average, engine.average):
+                average.update(engine.optimizer.iterations)
 
     def _share_of_loss(
         self, outputs: Any, targets: tf.Tensor, weights: tf.Tensor, workers: int

@@ -4,10 +4,15 @@ import json
 import os
 import socket
 import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import TypeVar
 
 import psutil
 import tensorflow as tf
+
+_Built = TypeVar("_Built")
 
 
 def mirrored_strategy() -> tf.distribute.Strategy:
@@ -19,9 +24,29 @@ def mirrored_strategy() -> tf.distribute.Strategy:
     if host == "127.0.0.1" and hasattr(socket, "SO_BINDTODEVICE"):
         guard.start()
     try:
-        return tf.distribute.MultiWorkerMirroredStrategy()  # blocks until all have joined
+        # It blocks until all have joined.
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=_communication())
     finally:
         is_made.set()
+
+
+def unmirrored(build: Callable[[], _Built]) -> _Built:
+    """Calls `build` so that its variables are this worker's own, even in a strategy's scope.
+
+    A mirrored variable starts as one message to each worker, which protobuf limits to 2 GiB, and
+    a gather from it copies all of it.
+    """
+    if not tf.distribute.has_strategy():
+        return build()
+    with ThreadPoolExecutor(1) as thread:  # a scope holds only in the thread that entered it
+        return thread.submit(build).result()
+
+
+def _communication() -> tf.distribute.experimental.CommunicationOptions:
+    """Left to choose, TensorFlow sends even a GPU's tensors through the host and gRPC."""
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    kind = kinds.NCCL if tf.config.get_visible_devices("GPU") else kinds.RING
+    return tf.distribute.experimental.CommunicationOptions(implementation=kind)
 
 
 def _keep_on_loopback(port: int, is_made: threading.Event) -> None:

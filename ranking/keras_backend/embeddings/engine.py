@@ -5,10 +5,16 @@ from typing import Protocol
 import tensorflow as tf
 
 from ranking.core.checkpoint.state import State
+from ranking.keras_backend.optimizers import Optimizer
 
 
 class Engine(Protocol):
-    """It takes ids [B, I], or flat ids with `lengths` [B, F]."""
+    """It takes ids [B, I], or flat ids with `lengths` [B, F].
+
+    It knows of no other worker: each has a whole copy, which it updates with the global batch.
+    """
+
+    optimizer: Optimizer
 
     def pool(self, ids: tf.Tensor, lengths: tf.Tensor | None) -> tf.Tensor:
         """[B, F, E]. An id outside its table is passed over, and an empty bag gives zeros.
@@ -16,9 +22,7 @@ class Engine(Protocol):
         The vectors of narrow tables are padded with zeros.
         """
 
-    def gradient_sources(self, pooled: tf.Tensor) -> list[tf.Tensor | tf.Variable]:
-        """What `update` needs the gradients of."""
-
-    def update(self, ids: tf.Tensor, lengths: tf.Tensor | None, grads: list[tf.Tensor]) -> None: ...
+    def update(self, ids: tf.Tensor, lengths: tf.Tensor | None, grads: tf.Tensor) -> None:
+        """With the gradient of the pooled vectors."""
 
     def state(self) -> State: ...

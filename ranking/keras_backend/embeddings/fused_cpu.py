@@ -22,10 +22,10 @@ from ranking.keras_backend.threads import call_kernels, kernel_threads
 class CpuEngine:
     """Its tables are NumPy arrays. Of the Keras optimizer it takes only the learning rate."""
 
-    def __init__(self, config: Config, features: Features, optimizer: Optimizer) -> None:
+    def __init__(self, config: Config, features: Features) -> None:
         self._features, self._settings = features, config.optimizer.embedding
         self._rule = for_optimizer(embedding.RULES, self._settings, "the CPU kernels")
-        self._rate, self._is_mean = optimizer.learning_rate, config.model.pooling == "mean"
+        self.optimizer, self._is_mean = Optimizer(self._settings), config.model.pooling == "mean"
         widths = config.model.stored_widths(features)
         self._groups = group_by_width(features.vocab_sizes, widths)
         self._tables, self._slots = [], []
@@ -39,18 +39,9 @@ class CpuEngine:
         shape = None, self._features.num_sparse, self._groups[-1].width
         return call_kernels(self._pool, [ids] if lengths is None else [ids, lengths], [shape])[0]
 
-    def gradient_sources(self, pooled: tf.Tensor) -> list[tf.Tensor]:
-        return [pooled]
-
-    def update(self, ids: tf.Tensor, lengths: tf.Tensor | None, grads: list[tf.Tensor]) -> None:
-        """Each worker applies the whole global batch to its own copy."""
-        context, (of_pooled,) = tf.distribute.get_replica_context(), grads
-        if context.num_replicas_in_sync > 1:
-            ids = context.all_gather(tf.identity(ids), axis=0)  # which gives it a device
-            with tf.control_dependencies([ids]):  # so that all workers gather in one order
-                of_pooled = context.all_gather(tf.identity(of_pooled), axis=0)
+    def update(self, ids: tf.Tensor, lengths: tf.Tensor | None, grads: tf.Tensor) -> None:
         bags = [ids] if lengths is None else [ids, lengths]
-        call_kernels(self._update, [of_pooled, self._rate.read_value(), *bags], [])
+        call_kernels(self._update, [grads, self.optimizer.learning_rate.read_value(), *bags], [])
 
     def state(self) -> State:
         state: State = {}
