@@ -57,7 +57,7 @@ def _check_possible(run: TrainedRun, format: str) -> None:
         )
     for module in _MODULES[format]:
         if importlib.util.find_spec(module) is None:
-            package = "criteo-ranking[export]" if module.startswith("onnx") else "it"
+            package = "onnx and onnxscript" if module.startswith("onnx") else "it"
             raise ConfigError(f"format={format} needs {module}. Install {package}.")
     shapes = run.checkpoint.manifest["shapes"]
     size = 4 * sum(math.prod(shape) for name, shape in shapes.items() if ":" not in name)

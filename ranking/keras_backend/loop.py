@@ -107,7 +107,7 @@ def _choose_gpu() -> bool:
     if not gpus:
         raise ConfigError(
             "cluster.use_gpu=true, but TensorFlow finds no GPU. "
-            "Install criteo-ranking[gpu], or set cluster.use_gpu=false."
+            "Run `scripts/setup gpu-keras` in a clone, or set cluster.use_gpu=false."
         )
     tf.config.set_visible_devices(gpus[0], "GPU")
     details = tf.config.experimental.get_device_details(gpus[0])

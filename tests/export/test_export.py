@@ -170,7 +170,7 @@ def test_only_an_earlier_export_is_replaced_and_only_by_a_whole_one(
         patch.setattr("ranking.export.torch_formats.write_torch", fail)
         assert "no room" in refusal(1, out) + refusal(1, tmp_path / "new")
         patch.setattr(importlib.util, "find_spec", lambda name: name != "onnxscript" or None)
-        assert "criteo-ranking[export]" in refusal(2, out, "onnx")
+        assert "Install onnx and onnxscript" in refusal(2, out, "onnx")
     assert list(tmp_path.iterdir()) == [out]
     assert {file.name: file.read_bytes() for file in out.iterdir()} == before
     assert command("export", run, format="torch", output=out) == 0
