@@ -17,8 +17,9 @@ class Metrics:
     def add(self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         """Counts real rows, each argument [N]; the caller leaves padding out."""
         logits, labels, weights = (np.asarray(a, np.float64) for a in (logits, labels, weights))
-        losses = np.logaddexp(0, np.where(labels > 0, -logits, logits))
-        probabilities = np.exp(-np.logaddexp(0, -logits))
+        odds = np.exp(-np.abs(logits))  # of the less likely label, so they cannot overflow
+        losses = np.log1p(odds) + np.maximum(logits * (1 - 2 * (labels > 0)), 0)
+        probabilities = np.maximum(odds, logits >= 0) / (1 + odds)
         weighted = [(weights * values).sum() for values in (1, labels, probabilities, losses)]
         self._sums += [len(logits), *weighted]
         self._scores.add(logits, labels, weights)

@@ -1,7 +1,9 @@
 """Scores a worker's share of some labelled rows, and merges that with the other workers'."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from ranking.results.scores import Scores
 from ranking.training.learner import Learner
 
 _LEAST_SPREAD = 1e-6  # of logits that differ by more than rounding
-_MOST_KEPT_BYTES = 128 << 20
+_MOST_UNCOUNTED = 1024  # batches, whose few columns wait while the scores are being sorted
 
 
 @dataclass(frozen=True)
@@ -29,51 +31,65 @@ class Evaluation:
         return Scores.of(learner.gather(self.kept))
 
 
-class BatchCache:
-    """Spares later evaluations the start of a reading job, if the rows are few."""
+@dataclass
+class _Tally:
+    stride: int | None
+    metrics: Metrics = field(default_factory=Metrics)
+    kept: list[np.ndarray] = field(default_factory=lambda: [np.empty((0, 4))])
+    lowest: float = np.inf
+    highest: float = -np.inf
 
-    def __init__(self) -> None:
-        self._kept: list[Batch] | None = None
-
-    def replay_or_read(self, reading: Iterable[Batch]) -> Iterator[Batch]:
-        if self._kept is not None:
-            yield from self._kept
+    def add(
+        self, row: np.ndarray, label: np.ndarray, weight: np.ndarray, logits: np.ndarray
+    ) -> None:
+        self.lowest = logits.min(initial=self.lowest)
+        self.highest = logits.max(initial=self.highest)
+        if not self.is_finite:
             return
-        kept, size = [], 0
-        for batch in reading:
-            size += sum(column.nbytes for column in batch.values())
-            if size <= _MOST_KEPT_BYTES:  # as copies, which hold no block in Ray's store
-                kept.append({name: column.copy() for name, column in batch.items()})
-            yield batch
-        self._kept = kept if size <= _MOST_KEPT_BYTES else None
+        self.metrics.add(logits, label, weight)
+        if self.stride:
+            at = np.flatnonzero(row % self.stride == 0)
+            self.kept.append(np.column_stack([row[at], label[at], weight[at], logits[at]]))
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(self.lowest > -np.inf and self.highest < np.inf)
 
 
 def evaluate(
     learner: Learner, batches: Iterable[Batch], encoding: Encoding, stride: int | None = None
 ) -> Evaluation:
-    metrics, unknown_ids, kept = Metrics(), 0, [np.empty((0, 4))]
-    lowest, highest = np.inf, -np.inf
-    for batch in batches:
-        real = batch["row"] != PADDING
-        logits = learner.predict(batch)[real]
-        row, label, weight = (batch[name][real] for name in ("row", "label", "weight"))
-        lowest, highest = logits.min(initial=lowest), logits.max(initial=highest)
-        metrics.add(np.nan_to_num(logits), label, weight)
-        unknown_ids += count_unknown_ids(batch, real, encoding)
-        if stride:
-            kept.append(np.column_stack([row, label, weight, logits])[row % stride == 0])
-    is_finite = lowest > -np.inf and highest < np.inf
-    own = [is_finite, unknown_ids, *((lowest, highest) if is_finite else (0, 0))]
+    """Threads count beside the forward passes, in the batches' order."""
+    tally, unknown_ids = _Tally(stride), 0
+    uncounted: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(1) as id_counter, ThreadPoolExecutor(1) as counter:
+        for batch in batches:
+            real = batch["row"] != PADDING
+            unknown = id_counter.submit(count_unknown_ids, batch, real, encoding)
+            logits = learner.predict(batch)[real]
+            row, label, weight = (batch[name][real] for name in ("row", "label", "weight"))
+            uncounted.append(counter.submit(tally.add, row, label, weight, logits))
+            unknown_ids += unknown.result()
+            if len(uncounted) > _MOST_UNCOUNTED:
+                uncounted.popleft().result()
+        for counting in uncounted:
+            counting.result()
+    is_finite = tally.is_finite
+    own = [is_finite, unknown_ids, *((tally.lowest, tally.highest) if is_finite else (0, 0))]
     workers = learner.gather(np.array([own], np.float64))
     if not workers[:, 0].all():
         raise DivergedError("a prediction is not finite")
-    result = metrics.merged(learner.gather).result() | {"unknown_ids": int(workers[:, 1].sum())}
+    result = tally.metrics.merged(learner.gather).result()
+    result["unknown_ids"] = int(workers[:, 1].sum())
     spread = workers[:, 3].max() - workers[:, 2].min()
-    return Evaluation(result, bool(result["rows"] > 1 and spread < _LEAST_SPREAD), np.vstack(kept))
+    is_constant = bool(result["rows"] > 1 and spread < _LEAST_SPREAD)
+    return Evaluation(result, is_constant, np.vstack(tally.kept))
 
 
 def count_unknown_ids(batch: Batch, real: np.ndarray, encoding: Encoding) -> int:
-    ids = batch["ids"] if "lengths" in batch else batch["ids"][real]
+    ids = batch["ids"]
+    if ids.min(initial=0) > NO_ID:  # the usual case, and much the quickest
+        return 0
     if encoding.expansion and encoding.bag_sizes:
         ids = ids[:, offsets_of(encoding.bag_sizes)[:-1]]  # the rest of a bag follows its first id
-    return int(np.count_nonzero(ids == NO_ID))
+    return int(np.count_nonzero((ids if "lengths" in batch else ids[real]) == NO_ID))

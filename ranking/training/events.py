@@ -81,7 +81,7 @@ class Evaluated(StepEvent):
 
 @dataclass(frozen=True)
 class Saved(StepEvent):
-    pass
+    """That step's checkpoint is complete. Training may have gone on meanwhile."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A config with every `auto` settled against the data: all that a worker needs."""
+"""A config with its `auto` values settled against the data: all that a worker needs."""
 
 import math
 from collections.abc import Callable
@@ -76,6 +76,16 @@ class Job:
     def rates(self, step: int, factor: float = 1.0) -> Rates:
         both = self.config.optimizer.embedding, self.config.optimizer.dense
         return Rates(*(learning_rate(one, step, self.order.batch_size, factor) for one in both))
+
+    @property
+    def save_every(self) -> int:
+        """Steps between saves, or with `auto` between the chances of one."""
+        trainer, twentieth = self.config.trainer, self.total_steps // 20
+        if trainer.checkpoint_every != "auto":
+            return trainer.checkpoint_every
+        # An evaluation may ask for a save too, so one that is about to come is waited for.
+        to_evaluation = -twentieth % int(trainer.eval_every or 1)
+        return max(1000, twentieth + (to_evaluation if to_evaluation <= twentieth // 10 else 0))
 
     @property
     def eval_batch_size(self) -> int:
@@ -185,7 +195,6 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             trainer,
             global_batch_size=batch_size,
             eval_every=_or(trainer.eval_every, eval_every),
-            checkpoint_every=_or(trainer.checkpoint_every, max(1000, steps // 20)),
         ),
     )
     identity: dict[str, Any] = (

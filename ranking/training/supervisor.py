@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from typing import Any, SupportsFloat
 
@@ -11,17 +11,19 @@ import numpy as np
 
 from ranking.core.checkpoint.initial import initialize
 from ranking.core.checkpoint.state import swap_averages
-from ranking.core.errors import DivergedError, StoppedError
+from ranking.core.errors import DivergedError, RankingError, StoppedError
 from ranking.core.schedule import Rates
 from ranking.data.loading.split import Split
 from ranking.data.scan.snapshot import FileSnapshot
 from ranking.results.scores import SCORES_FILE, Scores
 from ranking.training.early_stopping import EarlyStopping
-from ranking.training.evaluation import BatchCache, Evaluation, evaluate
+from ranking.training.eval_rows import EvalRows
+from ranking.training.evaluation import Evaluation, evaluate
 from ranking.training.events import (
     Evaluated,
     Evaluating,
     Finished,
+    Message,
     Reporter,
     Saved,
     Started,
@@ -63,7 +65,7 @@ class Supervisor:
     ) -> None:
         self._job, self._worker, self._learner, self._reporter = job, worker, learner, reporter
         self._trainer, self._tracer, self._tracing = job.config.trainer, tracer, ExitStack()
-        snapshot = FileSnapshot.of(job.files if worker.rank == 0 else ())
+        data_files = FileSnapshot.of(job.files if worker.rank == 0 else ())
         checkpoint = job.checkpoints.latest()
         if checkpoint:
             checkpoint.load(learner.state())
@@ -73,7 +75,7 @@ class Supervisor:
                 job.initial_weights.load_model(learner.state())
         notes = checkpoint.manifest if checkpoint else {}
         self.step = self._first_step = notes.get("step", 0)
-        self._saver = Saver(job, worker.rank, learner, notes.get("step"), snapshot)
+        self._saver = Saver(job, worker, learner, notes.get("step"), data_files, self._on_saved)
         self._stopping = EarlyStopping(**notes.get("standing", {}))
         self._has_new_eval_rows = bool(checkpoint) and notes.get("eval_rows") != job.eval_rows
         if self._has_new_eval_rows:
@@ -82,7 +84,7 @@ class Supervisor:
         self._cold, self._recent = _Timing(), _Timing()
         self._losses: list[SupportsFloat] = []
         self._evaluation: Evaluation | None = None  # of this very step
-        self._eval_batches = BatchCache()
+        self._eval_rows = EvalRows(job, job.eval, worker, learner) if job.eval else None
         self._report(Started(self.step, self.is_over, self._has_new_eval_rows))
         self._since = time.perf_counter()
         self._began = self._since - notes.get("seconds", 0.0)
@@ -90,8 +92,15 @@ class Supervisor:
     def __enter__(self) -> "Supervisor":
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._tracing.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        eval_rows = closing(self._eval_rows) if self._eval_rows else nullcontext()
+        with eval_rows, closing(self._saver), self._tracing:
+            # With others, there is no telling whether they would still answer.
+            if isinstance(error, Exception) and self._worker.count == 1:
+                try:
+                    self._saver.wait()
+                except RankingError as failure:
+                    self._report(Message("warning", str(failure)))
 
     @property
     def is_over(self) -> bool:
@@ -108,7 +117,7 @@ class Supervisor:
         self._evaluation = None
         self._losses.append(loss)
         is_last = self.step == self._job.total_steps
-        evaluates, saves = self._is_due(trainer.eval_every), self._is_due(trainer.checkpoint_every)
+        evaluates, saves = self._is_due(trainer.eval_every), self._is_due(self._job.save_every)
         logs = self._is_due(trainer.log_every) or evaluates or saves or is_last
         draws = self._is_due(self._job.curve_every) and not (evaluates or is_last)
         losses = self._finite_losses() if logs or draws else []
@@ -122,16 +131,18 @@ class Supervisor:
             self._profile(self.step - self._first_step - _WARM_UP_STEPS)
         if draws:
             self._draw_point()
+        if self._eval_rows and self.step - self._first_step == _WARM_UP_STEPS:
+            self._eval_rows.read_ahead()
+        self._saver.poll(self.step)
         if logs and not is_last:
             is_best = evaluates and self._evaluate()
-            needs_best = trainer.checkpoint_every or trainer.patience or self._job.test
-            stops = self._should_stop() and not self.is_over
-            if saves or stops or (is_best and needs_best):
-                self._save()
-            if stops:
+            if self._should_stop() and not self.is_over:
+                self._saver.save(self.step, self._notes())
                 raise StoppedError(
                     f"stopped and saved at step {self.step}.\n{how_to_resume(self._job.run_dir)}"
                 )
+            if not self.is_over and self._should_save(saves, is_best):
+                self._saver.save_beside_training(self.step, self._notes())
         self._since = time.perf_counter()
 
     def finish(self) -> None:
@@ -139,8 +150,9 @@ class Supervisor:
         self._tracing.close()
         if self._evaluation is None:
             self._evaluate()
+        self._saver.wait()
         if self._saver.saved_step != self.step:
-            self._save()
+            self._saver.save(self.step, self._notes())
         elif self._has_new_eval_rows:
             self._saver.amend(self.step, self._notes())
         evaluation, described_step, best = self._evaluation, self.step, job.checkpoints.best()
@@ -179,7 +191,7 @@ class Supervisor:
     def _seconds(self) -> float:
         return float(time.perf_counter() - self._began)
 
-    def _report(self, event: StepEvent) -> None:
+    def _report(self, event: StepEvent | Message) -> None:
         if self._worker.rank == 0:
             self._reporter.report(event)
 
@@ -222,6 +234,14 @@ class Supervisor:
         is_asked = self._worker.rank == 0 and self._reporter.stop_requested()
         return bool(self._learner.gather(np.array([[float(is_asked)]])).any())
 
+    def _should_save(self, is_due: bool, is_best: bool) -> bool:
+        trainer = self._trainer
+        if is_best and (trainer.patience or self._job.test):  # `finish` may load it
+            return True
+        if not (trainer.checkpoint_every and (is_due or is_best)):
+            return False
+        return trainer.checkpoint_every != "auto" or self._saver.is_worth_saving()
+
     def _evaluate(self) -> bool:
         """Says whether the result is the best so far."""
         if self._job.eval is None:
@@ -258,18 +278,16 @@ class Supervisor:
 
     def _score(self, split: Split) -> Evaluation:
         self._report(Evaluating(self.step))
-        batches = self._job.eval_feed(self._worker, split).batches()
-        if split is self._job.eval:
-            batches = self._eval_batches.replay_or_read(batches)
+        kept = self._eval_rows if split is self._job.eval else None
+        feed = kept or self._job.eval_feed(self._worker, split)
         try:
             stride = Scores.stride(split.source.rows)
-            return evaluate(self._learner, batches, split.encoding, stride)
+            return evaluate(self._learner, feed.batches(), split.encoding, stride)
         except DivergedError as error:
             raise self._saver.diverged(error, self.step) from None
 
-    def _save(self) -> None:
-        self._saver.save(self.step, self._notes())
-        self._report(Saved(self.step))
+    def _on_saved(self, step: int) -> None:
+        self._report(Saved(step))
 
     def _notes(self) -> dict[str, Any]:
         return {

@@ -73,6 +73,16 @@ def test_auc_of_millions_of_scores_is_near_exact_in_bounded_memory(
     assert counts.auc() == pytest.approx(roc_auc_score(labels, logits), abs=1e-6)
 
 
+def test_scores_that_differ_only_in_their_last_bits_are_told_apart():
+    random = np.random.default_rng(0)
+    ranks = random.integers(0, 300, 5000)
+    labels = (random.random(5000) < ranks / 300).astype(float)
+    for scores in (1 + ranks * 2.0**-52, (ranks - 300) * 2.0**-52 - 1, (ranks - 150) * 5e-324):
+        counts = ScoreCounts()
+        counts.add(np.where((scores == 0) & (labels > 0), -0.0, scores), labels, np.ones(5000))
+        assert counts.auc() == pytest.approx(roc_auc_score(labels, ranks), abs=1e-12)
+
+
 def test_one_class_has_a_loss_but_no_auc():
     metrics = Metrics()
     metrics.add(np.array([0.0, 1000.0]), np.zeros(2), np.ones(2))

@@ -5,25 +5,25 @@ A folder without a manifest is an unfinished save and is never read.
 
 import json
 import re
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 
+from ranking.core.checkpoint.part import Entry, Part
 from ranking.core.checkpoint.state import AVERAGE, PIECE_BYTES, State, weights_of
-from ranking.core.errors import ConfigError, DataError, DivergedError
+from ranking.core.errors import ConfigError, DataError
+from ranking.core.system.checksum import crc32
 from ranking.core.system.outputs import delete_ours
 from ranking.core.system.storage import Location
 
 FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 _OWN_FILE = re.compile(r"manifest\.json|(part-\d{3,}-\d{5,}|_vocabulary)\.safetensors")
-
-Entry = dict[str, Any]  # what the manifest says of one file
+_WRITERS = 4  # so that a disk or an object store is kept busy
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Checkpoint:
         if not file.exists():
             raise _damaged(file, "it is missing")
         content = file.read_bytes()
-        if zlib.crc32(content) != checksum:
+        if crc32(content) != checksum:
             raise _damaged(file, "its checksum is wrong")
         return content
 
@@ -137,13 +137,16 @@ class Checkpoints:
         ]
         return max(scored, key=lambda checkpoint: checkpoint.manifest["auc"], default=None)
 
-    def write_share(self, step: int, state: State, rank: int) -> list[Entry]:
-        """Writes this worker's shards; rank 0 also what all hold. Refuses values not finite."""
-        own = {name: t for name, t in state.items() if rank == 0 or t.shard is not None}
-        return [
-            _write(self.folder(step) / f"part-{rank:03d}-{number:05d}.safetensors", pieces)
-            for number, pieces in enumerate(_pack(own))
-        ]
+    def write_share(self, step: int, parts: Iterable[Part], rank: int) -> list[Entry]:
+        """Takes each part only once a writer is free for it. Refuses values not finite."""
+        writes: list[Future[Entry]] = []
+        with ThreadPoolExecutor(_WRITERS) as writers:
+            for number, part in enumerate(parts):
+                file = self.folder(step) / f"part-{rank:03d}-{number:05d}.safetensors"
+                writes.append(writers.submit(part.write, file))
+                if len(writes) >= _WRITERS:
+                    writes[-_WRITERS].result()
+        return [write.result() for write in writes]
 
     def commit(
         self,
@@ -165,7 +168,7 @@ class Checkpoints:
             **description,
             "shapes": shapes,
             "files": files,
-            "attachments": {name: zlib.crc32(content) for name, content in attachments.items()},
+            "attachments": {name: crc32(content) for name, content in attachments.items()},
         }
         _write_manifest(folder, manifest)
 
@@ -191,6 +194,22 @@ class Checkpoints:
         return [folder for folder in self._folders() if (folder / MANIFEST).exists()]
 
 
+def copy_parts(state: State) -> Iterator[Part]:
+    """Groups ranges of rows into files of bounded size, and copies each when it is asked for."""
+    rows: dict[str, range] = {}
+    size = 0
+    for name, tensor in state.items():
+        for start, stop in tensor.pieces():
+            added = (stop - start) * tensor.row_bytes
+            if rows and (name in rows or size + added > PIECE_BYTES):
+                yield Part(state, rows)
+                rows, size = {}, 0
+            rows[name] = range(start, stop)
+            size += added
+    if rows:
+        yield Part(state, rows)
+
+
 def _delete(folder: Location) -> None:
     (folder / MANIFEST).delete()  # first, so that a kill leaves no half of a checkpoint
     delete_ours(folder, _is_own)
@@ -206,43 +225,7 @@ def _write_manifest(folder: Location, fields: dict[str, Any]) -> None:
 
 
 def _checksum(manifest: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
-
-
-@dataclass(frozen=True)
-class _Piece:
-    shape: tuple[int, ...]  # of the whole tensor
-    start: int
-    rows: np.ndarray
-
-
-def _pack(state: State) -> Iterator[dict[str, _Piece]]:
-    """Groups ranges of rows into files of bounded size."""
-    pieces: dict[str, _Piece] = {}
-    size = 0
-    for name, tensor in state.items():
-        for start, stop in tensor.pieces():
-            rows = np.ascontiguousarray(tensor.read(start, stop))
-            if not np.isfinite(rows).all():
-                raise DivergedError(f"{name} is not finite")
-            if pieces and (name in pieces or size + rows.nbytes > PIECE_BYTES):
-                yield pieces
-                pieces, size = {}, 0
-            pieces[name] = _Piece(tensor.shape, start, rows)
-            size += rows.nbytes
-    if pieces:
-        yield pieces
-
-
-def _write(file: Location, pieces: dict[str, _Piece]) -> Entry:
-    content = safetensors.numpy.save({name: piece.rows for name, piece in pieces.items()})
-    file.write_bytes(content)
-    return {
-        "name": file.name,
-        "crc32": zlib.crc32(content),
-        "rows": {name: [p.start, p.start + len(p.rows)] for name, p in pieces.items()},
-        "shapes": {name: list(piece.shape) for name, piece in pieces.items()},
-    }
+    return crc32(json.dumps(manifest, sort_keys=True).encode())
 
 
 def _damaged(file: Location, cause: str) -> DataError:

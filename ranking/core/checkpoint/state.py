@@ -45,11 +45,18 @@ class StateTensor:
     def held(self) -> range:
         return range(self.shape[0]) if self.shard is None else self.shard
 
-    def pieces(self) -> Iterator[tuple[int, int]]:
-        """Ranges of the held rows that are small enough to copy."""
-        rows = max(1, PIECE_BYTES // max(1, 4 * math.prod(self.shape[1:])))
-        for start in self.held[::rows]:
-            yield start, min(start + rows, self.held.stop)
+    @property
+    def row_bytes(self) -> int:
+        return 4 * math.prod(self.shape[1:])
+
+    def pieces(
+        self, rows: range | None = None, size: int | None = None
+    ) -> Iterator[tuple[int, int]]:
+        """Ranges of `rows`, by default all that are held, that are small enough to copy."""
+        rows = self.held if rows is None else rows
+        count = max(1, (size or PIECE_BYTES) // max(1, self.row_bytes))
+        for start in rows[::count]:
+            yield start, min(start + count, rows.stop)
 
 
 State: TypeAlias = dict[str, StateTensor]
@@ -57,6 +64,15 @@ State: TypeAlias = dict[str, StateTensor]
 
 def weights_of(state: State) -> State:
     return {name: tensor for name, tensor in state.items() if ":" not in name}
+
+
+def share_to_save(state: State, rank: int) -> State:
+    """A worker's shards, and for the first also what all hold."""
+    return {name: tensor for name, tensor in state.items() if rank == 0 or tensor.shard is not None}
+
+
+def held_bytes(state: State) -> int:
+    return sum(len(tensor.held) * tensor.row_bytes for tensor in state.values())
 
 
 def swap_averages(state: State, back: bool = False) -> None:
