@@ -2,7 +2,7 @@
 
 from ranking.training.memory import GIB
 
-# Of one core. `scripts/benchmark rehearsal` measures them.
+# Of one core. `scripts/benchmark saving` measures them.
 SNAPSHOT_SECONDS_PER_GIB = 0.4
 WRITE_SECONDS_PER_GIB = 0.8
 
