@@ -9,7 +9,7 @@ import ray
 from ray import cloudpickle
 
 from ranking.core.errors import ConfigError
-from ranking.core.system.storage import Location
+from ranking.core.system.storage import Location, looked_up
 from ranking.ray_runtime.task_errors import original
 
 _CACHE_KEY = "data.cache_dir"
@@ -80,12 +80,38 @@ class SharedFiles:
     def _worth_checking(self) -> dict[Location, str]:
         """One remote file for each key shows that a node has the route and the credentials."""
         chosen, remote_keys = {}, set()
-        for file, key in self.read.items():
+        # Many sidecars may not be there, and the cache's listing says so for all.
+        cached = looked_up([file for file, key in self.read.items() if key == _CACHE_KEY])
+        others = {file: key for file, key in self.read.items() if key != _CACHE_KEY}
+        for file, key in (others | dict.fromkeys(cached, _CACHE_KEY)).items():
             if (file.is_local or key not in remote_keys) and file.info().is_file:
                 chosen[file] = key
                 if not file.is_local:
                     remote_keys.add(key)
         return chosen
+
+
+def fetch_from(node_id: str, sizes: Mapping[Location, int | None]) -> bool:
+    """Copies what a task has left in its node's cache to the driver's. False if that is lost."""
+    node = {"NodeID": node_id}
+    for file, size in sizes.items():
+        if size is None or file.info().size == size:
+            continue
+        draft = file.draft()
+        try:
+            for start in range(0, size or 1, _COPY_BYTES):
+                _append(draft, _await(_on(node, _piece_of, file, start), node))
+            draft.move_to(file)
+        except (_NodeLostError, ray.exceptions.RayError):
+            return False
+        except OSError as error:
+            raise ConfigError(
+                f"cannot write to {file.parent}: {error}.\nSet {_CACHE_KEY} to a folder with room "
+                "that all nodes share."
+            ) from None
+        finally:
+            draft.delete()
+    return True
 
 
 def _locations_in(holder: Any) -> list[Location]:
@@ -121,7 +147,7 @@ def _sizes(files: list[Location]) -> list[int | str | None]:
     sizes: list[int | str | None] = []
     for file in files:
         try:
-            sizes.append(file.info().size)
+            sizes.append(file.afresh().info().size)
         except OSError as error:
             sizes.append(str(error))
     return sizes
@@ -136,6 +162,11 @@ def _copy(file: Location, node: Any) -> None:
         _await(_on(node, Location.move_to, draft, file), node)
     except OSError as error:
         raise _unshared(_CACHE_KEY, file, node, str(original(error))) from None
+
+
+def _piece_of(file: Location, start: int) -> bytes:
+    with file.open() as stream:
+        return bytes(stream.read_at(min(_COPY_BYTES, stream.size() - start), start))
 
 
 def _append(file: Location, piece: bytes) -> None:

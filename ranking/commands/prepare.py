@@ -1,15 +1,12 @@
 """Turns raw logs into encoded shards and a manifest."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import replace
 
-import pyarrow as pa
-
+from ranking.cluster.cluster_tasks import ClusterTasks, LateConnection
 from ranking.cluster.connection import connected
 from ranking.cluster.resources import runs_here
-from ranking.console.logs import new_log, redirected_to
 from ranking.console.terminal import Terminal, open_terminal
 from ranking.core.config.beyond_limits import refuse_beyond
 from ranking.core.config.formats import FORMATS
@@ -24,14 +21,11 @@ from ranking.data.encoding.differences import Change, encoding_differences
 from ranking.data.loading.split import Split
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.prepared.writing import SplitWriter
-from ranking.data.scan.scan import cache_location
 from ranking.data.splits.earlier_run import EarlierRun
 from ranking.data.splits.split_keys import split_keys
 from ranking.data.splits.splits import Splits, open_splits
 from ranking.data.tasks import RunTasks, cut, tasks_in_threads
 from ranking.training.summary import introduce_data
-
-Task = Callable[[Any], pa.Table]
 
 
 def prepare(config: PrepareConfig) -> None:
@@ -47,19 +41,20 @@ def prepare(config: PrepareConfig) -> None:
 
     with ExitStack() as stack:
         terminal = stack.enter_context(open_terminal())
-        runner = _TaskRunner(config, terminal, stack, runs_here(config))
-        splits = open_splits(config, terminal.status, runner.count, as_before)
+        cluster = _cluster_for(config, terminal, stack)
+        splits = open_splits(config, terminal.status, cluster, as_before)
         _check_shard_count(config, splits)
         splits = splits.ready(config.data.cache_dir)
         introduce_data(splits, terminal)
         manifest, parts = _plan(config, splits, root, earlier)
         stack.enter_context(locked(root, "output"))
+        run = replace(cluster, written={"output": root}).run if cluster else tasks_in_threads
         try:
             manifest = _begin(manifest, splits)
             for name, split in parts.items():
                 seed = config.seed if config.data.shuffle and name == "train" else None
                 writer = SplitWriter(manifest, name, split, seed)
-                _write(writer, runner.write, terminal, splits.check_unchanged)
+                _write(writer, run, terminal, splits.check_unchanged)
             _finish(manifest)
         except OSError as error:
             raise RankingError(
@@ -71,47 +66,20 @@ def prepare(config: PrepareConfig) -> None:
         terminal.say(f"Train with data={config.format} data.train={root}")
 
 
-@dataclass
-class _TaskRunner:
-    """Starts Ray at the first task, so that mistakes are refused before."""
+def _cluster_for(
+    config: PrepareConfig, terminal: Terminal, stack: ExitStack
+) -> ClusterTasks | None:
+    """It starts Ray at the first task, so that mistakes are refused before."""
+    is_private = runs_here(config)
 
-    config: PrepareConfig
-    terminal: Terminal
-    stack: ExitStack
-    runs_here: bool
-    is_connected: bool = False
+    def connect() -> AbstractContextManager[None]:
+        terminal.status("Starting Ray" if is_private else "Joining the cluster")
+        return connected(config.cluster)
 
-    def count(self, task: Task, arguments: Sequence[Any]) -> Iterator[pa.Table]:
-        """For a vocabulary, whose tasks pass their counts on through the cache."""
-        cache_dir = self.config.data.cache_dir
-        if cache_dir is None and not self.runs_here:  # other nodes have another default
-            return tasks_in_threads(task, arguments)
-        return self._run(task, arguments, {"data.cache_dir": cache_location(cache_dir)})
-
-    def write(self, task: Task, arguments: Sequence[Any]) -> Iterator[pa.Table]:
-        return self._run(task, arguments, {"output": Location.of(self.config.output or "")})
-
-    def _run(
-        self, task: Task, arguments: Sequence[Any], written: dict[str, Location]
-    ) -> Iterator[pa.Table]:
-        if not (arguments and self.config.cluster.num_workers):
-            return tasks_in_threads(task, arguments)
-        self._connect()
-        from ranking.cluster.capacity import wait_for_room
-        from ranking.cluster.shared_files import SharedFiles
-        from ranking.data.loading.ray_tasks import tasks_on_ray
-
-        wait_for_room(replace(self.config.cluster, num_workers=1, use_gpu=False), self.terminal.say)
-        files = SharedFiles.of({"input": task}, written, self.config.data.cache_dir)
-        return tasks_on_ray(task, arguments, files.reach_nodes(self.terminal.status))
-
-    def _connect(self) -> None:
-        if self.is_connected:
-            return
-        self.terminal.status("Starting Ray")
-        self.stack.enter_context(redirected_to(new_log("prepare"), with_stdout=True))
-        self.stack.enter_context(connected(self.config.cluster))
-        self.is_connected = True
+    if not config.cluster.num_workers:
+        return None
+    connection = stack.enter_context(closing(LateConnection("prepare", connect)))
+    return ClusterTasks(config, connection, terminal, is_private, "input")
 
 
 def _check_shard_count(config: PrepareConfig, splits: Splits) -> None:
@@ -199,7 +167,7 @@ def _write(
         ("Writing", writer.write, unwritten, len(writer.shards)),
     ):
         finished = total - len(numbers)
-        for result in run(task, numbers):
+        for result in run(task, numbers) if numbers else ():
             finished += len(result)
             terminal.status(f"{title} {writer.name}: {finished:,} of {total:,} parts")
     writer.spill_folder.delete()

@@ -1,11 +1,13 @@
 """Trains, evaluates, and leaves a run folder."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
+from ranking.cluster.cluster_tasks import ClusterTasks, LateConnection
 from ranking.cluster.connection import check_address
 from ranking.cluster.job_size import check_job_size
-from ranking.cluster.resources import check_machine, workers_here
+from ranking.cluster.resources import check_machine, runs_here, workers_here
 from ranking.cluster.shared_ray import SharedRay
 from ranking.cluster.worker import run_worker
 from ranking.cluster.workload import training_workload
@@ -47,7 +49,7 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
         check_address(config.cluster)  # before a scan that may take long
     folder = RunFolder(config)
     with open_terminal() as terminal:
-        splits = open_splits(config, terminal.status)
+        splits = _open_splits(config, terminal, ray)
         # Judged first, as getting ready may write gigabytes.
         draft = plan_job(config, splits, folder.location)
         check_job_size(draft, splits, workers_here(config, ray.is_private))
@@ -58,6 +60,15 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
         for caveat in caveats(metrics):
             terminal.warn(caveat)
     return metrics
+
+
+def _open_splits(config: Config, terminal: Terminal, ray: SharedRay) -> Splits:
+    if runs_here(config, ray.is_private):  # where threads do as well as Ray
+        return open_splits(config, terminal.status)
+    connect = partial(ray.connected, config, terminal.status)
+    with closing(LateConnection("scan", connect)) as connection:
+        cluster = ClusterTasks(config, connection, terminal, is_private=False, key="data.train")
+        return open_splits(config, terminal.status, cluster)
 
 
 def _train_in(

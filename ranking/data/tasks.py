@@ -1,13 +1,14 @@
 """Work on a whole data set, as tasks that threads or Ray can run."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
 from ranking.core.system.machine import usable_cores
+from ranking.core.system.storage import Location
 
 RunTasks = Callable[[Callable[[Any], pa.Table], Sequence[Any]], Iterator[pa.Table]]
 _Result = TypeVar("_Result")
@@ -15,8 +16,33 @@ _Result = TypeVar("_Result")
 _MAX_THREADS = 8  # each task holds a block in memory
 
 
-def tasks_in_threads(task: Callable[[Any], _Result], arguments: Sequence[Any]) -> Iterator[_Result]:
-    threads = min(usable_cores(), _MAX_THREADS)
+class Cluster(Protocol):
+    """Other machines, for a pass through much data. They are joined at the first `run`."""
+
+    @property
+    def shares_cache(self) -> bool:
+        """Whether a task reads what a task on another node has written there."""
+
+    def reading(self, key: str) -> "Cluster":
+        """For the files of this setting, which an error names if a node cannot reach them."""
+
+    def run(
+        self,
+        task: Callable[[Any], _Result],
+        arguments: Sequence[Any],
+        leaves: Callable[[Any], list[Location]] = ...,
+    ) -> Generator[_Result, None, None]:
+        """Results and errors come in order. A task may be run twice.
+
+        `leaves` gives the files that an argument's task may write to the cache. They are in this
+        machine's when its result comes.
+        """
+
+
+def tasks_in_threads(
+    task: Callable[[Any], _Result], arguments: Iterable[Any], threads: int | None = None
+) -> Iterator[_Result]:
+    threads = threads or min(usable_cores(), _MAX_THREADS)
     running: deque[Future[_Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for argument in arguments:

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from ranking import cli
 from tests.support import logs
 from tests.support.nodes import HEAD, S3_ACCESS, Network, wait_until, why_no_namespaces
 from tests.support.paths import ROOT
@@ -61,6 +62,11 @@ from ranking.core.system import lock
 
 if "LEASE_SECONDS" in os.environ:
     lock._LEASE_SECONDS = float(os.environ["LEASE_SECONDS"])
+if "HOLD_SCAN" in os.environ:
+    from tests.support import scans
+
+    scans.make_all_work_large(setattr)
+    scans.hold_scan_until_told()
 for words in json.loads(sys.argv[1]):
     status = cli.main(words)
     print("status", status)
@@ -250,6 +256,36 @@ def test_a_joined_driver_ships_its_code_holds_its_folder_and_takes_its_workers_a
     settings = (cluster.download("joined") / "config.yaml").read_text()
     assert f"s3://bucket/joined{options}" in settings
     assert secret not in settings + first.output() + output
+
+
+@pytest.mark.processes
+def test_nodes_scan_and_count_as_the_driver_would_though_one_is_lost(cluster, tmp_path):
+    head, second, parts = cluster.head, cluster.second, cluster.head.disk / "parts"
+    parts.mkdir()
+    for number in range(5):
+        rows = logs.raw_rows(700, number, num_dense=2, num_sparse=3)
+        (parts / f"day_{number}.gz").write_bytes(gzip.compress(logs.as_text(rows).encode()))
+    cluster.on_s3("fs.copy_files('parts', 'bucket/parts', destination_filesystem=s3)")
+    keys = ["features.num_dense=2", "features.num_sparse=3", "features.min_count=2", "format=tsv"]
+    here = [f"input={parts}", f"output={tmp_path}", "cluster.num_workers=0"]
+    assert cli.main(["prepare", *keys, *here]) == 0
+
+    (second.disk / "may-scan-one").touch()
+    there = ["prepare", *keys, "input=s3://bucket/parts", "output=s3://bucket/from-parts"]
+    job = cluster.join(there, HOLD_SCAN="1", XDG_CACHE_HOME=f"{head.home}/new")
+    try:
+        wait_until(lambda: job.has_ended() or (second.disk / "held").exists(), explain=job.output)
+        # So one file's seek points are lost before the driver has them, and one task with them.
+        assert len(list(second.disk.glob("new/*/scans/*"))) == 1, job.output()
+        second.kill()
+    finally:
+        cluster.add_second_node()
+    for node in (head, cluster.second):
+        (node.disk / "may-scan").touch()
+    job.finish()
+    written = cluster.download("from-parts")
+    for name in ("manifest.json", "_vocabulary.safetensors", "train/part-00000.tsv"):
+        assert (written / name).read_bytes() == (tmp_path / name).read_bytes()
 
 
 @pytest.fixture(scope="module")

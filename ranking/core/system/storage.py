@@ -6,8 +6,13 @@ import os
 import posixpath
 import re
 import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote_to_bytes
 
 import pyarrow as pa
@@ -15,6 +20,10 @@ from pyarrow import fs
 
 from ranking.core.errors import ConfigError
 from ranking.core.redaction import redacted
+from ranking.core.system.listing import Listing, Request
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 REQUESTS_AT_ONCE = 32  # when many files are looked up or fetched
 
@@ -40,6 +49,8 @@ class Location:
     options: str = ""  # the URI's "?name=value&...", without any secret
     authority: str = ""  # such as "host:8020" or "container@account", without any password
     bucket: str = ""  # the start of `path` that the authority gives
+    # Only from `looked_up`. It then answers for this file, and for those derived from it.
+    listing: Listing | None = field(default=None, compare=False, repr=False)
 
     @staticmethod
     def of(path: str | os.PathLike[str]) -> Location:
@@ -72,6 +83,10 @@ class Location:
         rest = self.path.removeprefix(self.bucket).lstrip("/")
         rest = _NEEDS_ESCAPE.sub(lambda match: quote(match[0]), rest)
         return f"{self.scheme}://{self.authority}{'/' if rest else ''}{rest}{self.options}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A task is sent what is known of its own files, and not of the others."""
+        return vars(self) | {"listing": self.listing and self.listing.about(self.path)}
 
     def __truediv__(self, name: str) -> Location:
         return self.at(posixpath.join(self.path, name))
@@ -106,7 +121,18 @@ class Location:
         """What else `open` may read."""
         return []
 
+    def afresh(self) -> Location:
+        """It asks the store each time, whatever a listing has said."""
+        return replace(self, listing=None) if self.listing else self
+
+    def list_tree(self) -> None:
+        """Adds all that lies under this folder to its listing, if it has one."""
+        if self.listing:
+            self.listing.add(self.filesystem, Request(self.path, is_recursive=True))
+
     def info(self) -> fs.FileInfo:
+        if self.listing:
+            return self.listing.info(self.filesystem, self.path)
         return self.filesystem.get_file_info(self.path)
 
     def exists(self) -> bool:
@@ -117,8 +143,10 @@ class Location:
 
     def children(self) -> list[Location]:
         """What this folder holds, by name; nothing if it does not exist."""
-        listing = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return [self.at(path) for path in sorted(info.path for info in listing)]
+        if self.listing:
+            return list(map(self.at, self.listing.children(self.filesystem, self.path)))
+        infos = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return [self.at(path) for path in sorted(info.path for info in infos)]
 
     def open(self) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.path)
@@ -179,3 +207,47 @@ class Location:
             self.filesystem.delete_dir(self.path)
         elif self.exists():
             self.filesystem.delete_file(self.path)
+
+
+def looked_up(files: Sequence[Location]) -> list[Location]:
+    """The same files. Those in an object store know what it says of them now, and keep to that.
+
+    Files that one request has listed, or that are many in one folder, are listed together.
+    """
+    listings: dict[tuple[str, ...], Listing] = {}
+    folders: Counter[tuple[Location, Request, bool]] = Counter()
+    found = list(files)
+    for at, file in enumerate(files):
+        if file.is_local or file.stored_in is not file or not file._is_object:
+            continue
+        listing = listings.setdefault((file.scheme, file.authority, file.options), Listing())
+        found[at] = replace(file, listing=listing)
+        earlier = file.listing.request_for(file.path) if file.listing else None
+        request = earlier or Request(posixpath.dirname(file.path), is_recursive=False)
+        folders[found[at].at(request.folder), request, earlier is not None] += 1
+
+    def add(folder: Location, request: Request) -> None:
+        assert folder.listing
+        with suppress(OSError):  # a user who may read files need not be allowed to list them
+            folder.listing.add(folder.filesystem, request)
+
+    # A folder that was never listed may hold millions of other files.
+    worth_listing = [
+        (folder, request)
+        for (folder, request, was_listed), count in folders.items()
+        if count > (1 if was_listed else REQUESTS_AT_ONCE)
+    ]
+    at_once(lambda each: add(*each), worth_listing)
+    unknown = [file for file in found if file.listing and not file.listing.knows(file.path)]
+    with suppress(OSError):  # which whatever reads the file reports
+        at_once(Location.info, unknown)
+    return found
+
+
+def at_once(ask: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """For work that mostly waits for a store."""
+    items = list(items)
+    if len(items) < 2:
+        return list(map(ask, items))
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(ask, items))

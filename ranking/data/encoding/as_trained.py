@@ -10,6 +10,7 @@ from ranking.data.encoding.seen_ids import SeenIds
 from ranking.data.encoding.token_rule import rule_for_new_rows
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.scan.scan import Scan, scan_files
+from ranking.data.tasks import Cluster
 
 
 def settings_as_trained(encoding: Encoding, asked: ReadSettings) -> ReadSettings:
@@ -33,9 +34,12 @@ def scan_as_trained(
     *,
     seen_ids: SeenIds | None,
     headers_only: bool = True,
+    cluster: Cluster | None = None,
 ) -> Scan:
     """Refuses files of another kind than those of training."""
     settings = settings_as_trained(encoding, asked)
-    scan = scan_files(files, settings, cache, max_rows, on_file, headers_only=headers_only)
+    scan = scan_files(
+        files, settings, cache, max_rows, on_file, headers_only=headers_only, cluster=cluster
+    )
     check_files(encoding, scan, seen_ids, is_vouched=asked.encoded is not None)
     return scan

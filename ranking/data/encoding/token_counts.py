@@ -23,10 +23,11 @@ from ranking.data.rows import MISSING, RawRows, Source
 from ranking.data.scan.profile import positions_where
 from ranking.data.scan.statistics import Statistics
 from ranking.data.spill import read_spill, write_spill
-from ranking.data.tasks import RunTasks, cut, done
+from ranking.data.tasks import Cluster, RunTasks, cut, done, tasks_in_threads
 
 _BLOCK_TOKENS = 4_000_000
 _PARTITION_TOKENS = 1_000_000
+_CLUSTER_BLOCKS = 16  # fewer are counted here in about the time that joining a cluster takes
 _SCHEMA = pa.schema({"feature": pa.int32(), "token": pa.int64(), "count": pa.int64()})
 
 
@@ -36,10 +37,12 @@ def build_vocabulary(
     features: FeaturesConfig,
     cache: Location,
     run: RunTasks,
+    cluster: Cluster | None = None,
 ) -> Vocabulary:
     """Of `source`, the first rows of the scan behind `statistics`.
 
-    Where more tokens qualify than a table has room for, the most frequent are kept.
+    Where more tokens qualify than a table has room for, the most frequent are kept. `run` gets
+    the tasks that are not worth a `cluster`.
     """
     min_count, missing_as_unseen = features.min_count or 1, features.missing_as_unseen
     reserved = first_id(missing_as_unseen)
@@ -69,7 +72,16 @@ def build_vocabulary(
     counter = _Counter(source, blocks, partitions, min_count, folder, marked)
     kept = _SCHEMA.empty_table()
     try:
-        for _ in run(counter.count_block, range(len(blocks))):
+        numbers = range(len(blocks))
+        if cluster is None or len(blocks) < _CLUSTER_BLOCKS:
+            spilled = run(counter.count_and_spill, numbers)
+        elif cluster.shares_cache:
+            run = cluster.run
+            spilled = run(counter.count_and_spill, numbers)
+        else:  # the nodes read and count, and this machine keeps their counts and sums them
+            counted = enumerate(cluster.run(counter.count, numbers))
+            spilled = tasks_in_threads(lambda each: counter.spill(*each), counted)
+        for _ in spilled:
             pass
         for frequent in run(counter.sum_partition, range(partitions)):
             kept = _most_frequent(pa.concat_tables([kept, frequent]), room)
@@ -97,7 +109,10 @@ class _Counter:
     folder: Location
     minus_one_is_missing: tuple[int, ...] | None  # None: the dense features are not counted
 
-    def count_block(self, index: int) -> pa.Table:
+    def count_and_spill(self, index: int) -> pa.Table:
+        return self.spill(index, self.count(index))
+
+    def count(self, index: int) -> pa.Table:
         counted = []
         for part in cut(self.blocks[index], 16_384):
             rows = self.source.read(part.start, part.stop)
@@ -108,7 +123,9 @@ class _Counter:
             )
             if self.minus_one_is_missing is not None:
                 counted.append(_bucket_counts(rows, self.minus_one_is_missing))
-        table = _summed(counted)
+        return _summed(counted)
+
+    def spill(self, index: int, table: pa.Table) -> pa.Table:
         scattered = table["token"].to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         partition = (scattered >> np.uint64(32)).astype(np.int64) % self.partitions
         write_spill(self.folder / str(index), table, partition, self.partitions)

@@ -2,25 +2,31 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
+
+import numpy as np
 
 from ranking.core.config.settings import FeaturesConfig
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.features import per_feature
-from ranking.core.system.storage import Location
+from ranking.core.features import offsets_of, per_feature
+from ranking.core.system.storage import REQUESTS_AT_ONCE, Location, looked_up
 from ranking.data.encoding.choice import with_expansion
 from ranking.data.encoding.differences import Change, encoding_differences
 from ranking.data.encoding.encoding import Encoding
+from ranking.data.formats.columnar.npy_days import one_file_a_day
 from ranking.data.formats.detection import open_reader
+from ranking.data.formats.reader import Reader
+from ranking.data.prepared.known_readers import KnownReaders
 from ranking.data.prepared.manifest import Manifest
 from ranking.data.scan.file_index import FileIndex
 from ranking.data.scan.indexed_file import IndexedFile
-from ranking.data.scan.paths import PathsLike, find_files, in_natural_order, is_glob
+from ranking.data.scan.paths import Finder, PathsLike, in_natural_order, is_glob, locate
 from ranking.data.scan.scan import Scan, scan_files
 from ranking.data.scan.snapshot import FileSnapshot
 from ranking.data.scan.split_names import by_split
+from ranking.data.tasks import tasks_in_threads
 
 _SPLITS = ("train", "eval", "test")
+_FEW_SHARDS = 8  # which are opened in about the time of one
 
 
 @dataclass(frozen=True)
@@ -33,26 +39,32 @@ class Shard:
     def file(self) -> Location:
         return self.manifest.shard(self.split, self.number)
 
-    def open(self, cache: Location) -> IndexedFile:
-        manifest, entry = self.manifest, self.manifest.scan_of(self.split, self.number)
+    @property
+    def scan_file(self) -> Location:
+        return self.manifest.scan_of(self.split, self.number)
+
+    def open(
+        self, file: Location, entry: Location, cache: Location, reader: Reader | None
+    ) -> IndexedFile:
+        """`file` and `entry` are the shard and its scan, as they were looked up."""
+        manifest, size = self.manifest, file.info().size
         remedy = "Copy the folder again, or repeat the prepare command to mend it."
-        size = self.file.info().size
         expected = (manifest.shard_bytes or {})[self.split][self.number]
         if size != expected:
             found = "is missing" if size is None else f"has {size:,} bytes of {expected:,}"
-            raise DataError(f"{self.file} {found}.\n{remedy}")
+            raise DataError(f"{file} {found}.\n{remedy}")
         index = FileIndex.read(entry) if entry.exists() else None
         if index is None:
             raise DataError(f"{entry} is missing or damaged.\n{remedy}")
         if not len(index.checksums):  # version 1 stored none, so it is scanned once
-            (scanned,) = scan_files([self.file], manifest.read_settings(), cache).files
-            if scanned.index.statistics.digest != index.statistics.digest:
-                raise DataError(f"{self.file} has changed since it was prepared.\n{remedy}")
-            return scanned
+            scan = scan_files([file], manifest.read_settings(), cache)
+            if scan.statistics.digest != index.statistics.digest:
+                raise DataError(f"{file} has changed since it was prepared.\n{remedy}")
+            (scanned,) = scan.files
+            return replace(scanned, index=replace(scanned.index, statistics=scan.statistics))
         # Shards can be read in place, so the reader needs no sidecar.
-        return IndexedFile(
-            self.file, open_reader(self.file, manifest.read_settings(), entry), index
-        )
+        reader = reader or open_reader(file, manifest.read_settings(), entry)
+        return IndexedFile(file, reader, index)
 
 
 @dataclass(frozen=True)
@@ -88,22 +100,18 @@ class Input:
 
     @staticmethod
     def find(paths: PathsLike, key: str, cache_dir: str | None) -> "Input":
-        found = Input(key, [], {})
-        for path in [paths] if isinstance(paths, str | PathLike) else paths:
-            location = Location.of(path)
+        found, finder = Input(key, [], {}), Finder(key, cache_dir)
+        for path, location in locate(paths, key):
             shards = _whole_splits(location)
-            files = [shard.file for shard in shards] or find_files(path, key, cache_dir)
+            files = [shard.file for shard in shards]
+            files = files or one_file_a_day(finder.required(path, location))
             shards = shards or _among(files)
             if len(shards) < len(files):  # a prepared folder inside the raw data's own
                 prepared = {shard.file for shard in shards}
                 files, shards = [file for file in files if file not in prepared], []
             is_prepared = bool(shards)
-            found.paths.append(
-                _PathFiles(str(path), by_split(files), is_glob(location), is_prepared)
-            )
+            found.paths.append(_PathFiles(path, by_split(files), is_glob(location), is_prepared))
             found.shards.update({shard.file: shard for shard in shards})
-        if not found.paths:
-            raise ConfigError(f"{key} is an empty list. Give a file, folder or glob.")
         return found
 
     def standing_for(self, splits: Sequence[str]) -> tuple[list[Location], list[Shard]]:
@@ -159,13 +167,30 @@ def _check_alike(shards: Sequence[Shard], key: str) -> None:
 
 def scan_of_shards(shards: Sequence[Shard], cache: Location, max_rows: int | None) -> Scan:
     """Of as many as hold `max_rows`."""
-    files, rows, snapshot = [], 0, FileSnapshot.of(shard.file for shard in shards)
-    for shard in shards:
-        files.append(shard.open(cache))
-        rows += files[-1].rows
-        if max_rows and rows >= max_rows:
-            break
-    return Scan(tuple(files), (), snapshot)
+    if max_rows:
+        rows = offsets_of(tuple(s.manifest.shards[s.split][s.number] for s in shards))
+        shards = shards[: int(np.searchsorted(rows, max_rows))]
+    files = looked_up([shard.file for shard in shards])
+    entries = looked_up([shard.scan_file for shard in shards])
+    snapshot = FileSnapshot.of(files)
+    manifests = {shard.manifest.root: shard.manifest for shard in shards}.values()
+    versions = [(str(file), snapshot.by_file[file]) for file in files]
+    known = KnownReaders(cache, repr((versions, [each.read_settings() for each in manifests])))
+    readers = known.read(files, entries) if len(files) > _FEW_SHARDS else []
+
+    def open_one(at: int) -> IndexedFile:
+        return shards[at].open(files[at], entries[at], cache, readers[at] if readers else None)
+
+    opened, statistics = [], None
+    threads = None if files[0].is_local else REQUESTS_AT_ONCE
+    for file in tasks_in_threads(open_one, range(len(shards)), threads):
+        own = file.index.statistics
+        statistics = statistics.then(own) if statistics else own
+        opened.append(replace(file, index=file.index.without_sketches()))
+    if len(files) > _FEW_SHARDS and not readers:
+        known.write([file.reader for file in opened], files, entries)
+    assert statistics
+    return Scan(tuple(opened), (), snapshot, statistics)
 
 
 def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
@@ -215,6 +240,7 @@ def _whole_splits(folder: Location) -> list[Shard]:
         manifest = Manifest.find(folder.parent)
     if manifest is None:
         return []
+    manifest.root.list_tree()
     counts = {split: len(manifest.shards.get(split, ())) for split in splits}
     return [Shard(manifest, split, n) for split, count in counts.items() for n in range(count)]
 

@@ -3,7 +3,6 @@
 import json
 import re
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.system.storage import REQUESTS_AT_ONCE, Location
+from ranking.core.system.storage import Location, at_once
 
 LOG = "_delta_log"
 EXPORT = "Write its rows to a new folder as plain Parquet, and give that"
@@ -93,5 +92,4 @@ def _copy_log(log: Location, target: Path) -> None:
     names = [name for name, version in versions.items() if version >= first]
     names += [f"_sidecars/{file.name}" for file in (log / "_sidecars").children()]
     (target / "_sidecars").mkdir(parents=True)
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        list(pool.map(lambda name: (target / name).write_bytes((log / name).read_bytes()), names))
+    at_once(lambda name: (target / name).write_bytes((log / name).read_bytes()), names)

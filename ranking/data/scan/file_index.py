@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -19,16 +19,19 @@ from ranking.core.features import offsets_of
 from ranking.core.system.storage import Location
 from ranking.data.formats.reader import Piece, Reader
 from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault, FramingError
+from ranking.data.scan.packed import pack, unpack
 from ranking.data.scan.profile import ValueProfile
-from ranking.data.scan.statistics import Statistics
+from ranking.data.scan.statistics import NO_SKETCHES, Statistics
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ROWS_PER_MARK = 512
 # Twice a spreadsheet's rows. A few MB of gzip can hold billions.
 _MAX_BLANK_LINES, _BLANK_LINES_PER_ROW = 2**21, 100
 _MANY_BAD_ROWS, _SHARE_OF_A_LAYOUT_FAULT = 8, 1 / 3
-_NO_PROFILE = ValueProfile()  # one for all files, which is then pickled once
+# One of each for all files, which is then pickled once.
+_NO_PROFILE, _NO_STATISTICS = ValueProfile(), Statistics(0, 0, 0, *9 * (NO_SKETCHES,))
 _ARRAYS = ("marks", "seek_points", "checksums")
+_RISING = ("marks", "seek_points", "row_sample")
 
 
 @dataclass
@@ -51,46 +54,69 @@ class FileIndex:
     profile: ValueProfile = field(default_factory=ValueProfile)
 
     def without_sketches(self) -> "FileIndex":
-        return replace(self, statistics=self.statistics.without_sketches(), profile=_NO_PROFILE)
+        return replace(self, statistics=self.statistics.without_sketches())
+
+    def for_reading(self) -> "FileIndex":
+        """Without what only describes the values, which no task needs."""
+        rows, is_complete = self.statistics.rows, self.statistics.is_complete
+        statistics = replace(_NO_STATISTICS, rows=rows, is_complete=is_complete)
+        return replace(self, statistics=statistics, profile=_NO_PROFILE)
 
     def to_bytes(self) -> bytes:
-        values = vars(self.statistics)
-        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-        scalars = {name: value for name, value in values.items() if name not in arrays}
-        notes = json.dumps(
-            {
-                "format_version": FORMAT_VERSION,
-                "statistics": scalars,
-                "findings": vars(self.findings),
-                "looks": vars(self.profile),
-            }
-        )
-        stored: dict[str, Any] = {name: getattr(self, name) for name in _ARRAYS} | arrays
-        content = io.BytesIO()
-        np.savez(content, notes=np.frombuffer(notes.encode(), np.uint8), **stored)
-        return content.getvalue()
+        return indexes_to_bytes([self], None)
 
     @staticmethod
     def read(file: Location) -> "FileIndex | None":
         """None if it is damaged."""
-        content = file.read_bytes()
-        try:
-            arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
-            notes = json.loads(arrays.pop("notes").tobytes())
-            if (version := notes.get("format_version", 1)) > FORMAT_VERSION:
-                raise DataError(
-                    f"{file} has scan format {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade criteo-ranking, or use another data.cache_dir."
-                )
-            own = {name: arrays.pop(name) for name in _ARRAYS if name in arrays}
-            return FileIndex(
-                Statistics(**notes["statistics"], **arrays),
-                Findings(**notes["findings"]),
-                profile=ValueProfile.from_description(notes.get("looks", {})),
-                **own,
+        found = read_indexes(file)
+        return found[0][0] if found and found[0] else None
+
+
+def indexes_to_bytes(indexes: Sequence[FileIndex], notes: Any) -> bytes:
+    """`notes` is anything that JSON can hold."""
+    facts, records = [], []
+    for index in indexes:
+        values = vars(index.statistics)
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        scalars = {name: value for name, value in values.items() if name not in arrays}
+        arrays["row_sample"] = (sample := arrays["row_sample"])[np.argsort(sample[:, 0])]
+        records.append({name: getattr(index, name) for name in _ARRAYS} | arrays)
+        findings, looks = vars(index.findings), vars(index.profile)
+        facts.append({"statistics": scalars, "findings": findings, "looks": looks})
+    version = json.dumps({"format_version": FORMAT_VERSION}).encode()
+    stored: dict[str, Any] = pack([facts, notes], records, _RISING)
+    content = io.BytesIO()
+    np.savez(content, notes=np.frombuffer(version, np.uint8), **stored)
+    return content.getvalue()
+
+
+def read_indexes(file: Location) -> tuple[list[FileIndex], Any] | None:
+    """With their notes. None if the file is damaged."""
+    content = file.read_bytes()
+    try:
+        arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+        heading = json.loads(arrays.pop("notes").tobytes())
+        if (version := heading.get("format_version", 1)) > FORMAT_VERSION:
+            raise DataError(
+                f"{file} has scan format {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade criteo-ranking, or use another data.cache_dir."
             )
-        except (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile):
-            return None
+        if version < 3:  # of one file, and not packed
+            return [_index_of(heading, arrays)], None
+        (facts, notes), records = unpack(arrays)
+        return list(map(_index_of, facts, records)), notes
+    except (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile):
+        return None
+
+
+def _index_of(facts: dict[str, Any], arrays: dict[str, Any]) -> FileIndex:
+    own = {name: arrays.pop(name) for name in _ARRAYS if name in arrays}
+    return FileIndex(
+        Statistics(**facts["statistics"], **arrays),
+        Findings(**facts["findings"]),
+        profile=ValueProfile.from_description(facts.get("looks", {})),
+        **own,
+    )
 
 
 def index_file(

@@ -1,6 +1,8 @@
 """Facts about rows, gathered in pieces and merged in constant memory."""
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +16,7 @@ from ranking.data.rows import MISSING, RawRows
 _SKETCH_BITS = 12  # HyperLogLog's error is about 1.6% at this size
 _DIGEST_BASE = 0x100000001B3
 SAMPLED_ROWS = 2048
+NO_SKETCHES, _NO_HASHES = np.empty(0, np.uint8), np.empty(0, np.int64)
 _trailing_zeros: Any = numbers.trailing_zeros  # Numba annotates it as the compiler calls it
 
 
@@ -93,7 +96,7 @@ class Statistics:
             token_max=np.maximum(self.token_max, later.token_max),
             bag_min=np.minimum(self.bag_min, later.bag_min),
             bag_max=np.maximum(self.bag_max, later.bag_max),
-            sketches=np.maximum(self.sketches, later.sketches),
+            sketches=merged_sketches(self.sketches, later.sketches),
             is_complete=self.is_complete and later.is_complete,
             dense_minus_ones=self.dense_minus_ones + later.dense_minus_ones,
             row_sample=_lowest(
@@ -107,7 +110,7 @@ class Statistics:
         return replace(self, rows=rows, digest=digest, is_complete=False)
 
     def without_sketches(self) -> "Statistics":
-        return replace(self, sketches=np.empty(0, np.uint8), row_sample=self.row_sample[:0].copy())
+        return replace(self, sketches=NO_SKETCHES, row_sample=self.row_sample[:0].copy())
 
     @property
     def has_lower_than_minus_one(self) -> np.ndarray:
@@ -125,6 +128,24 @@ class Statistics:
                 estimate = size * math.log(size / unused)
             estimates.append(round(estimate))
         return estimates
+
+
+def merged_sketches(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Either may be NO_SKETCHES."""
+    return np.maximum(one, other) if one.size and other.size else one if one.size else other
+
+
+def sharing_sketches(parts: Sequence[Statistics]) -> tuple[np.ndarray, list[Statistics]]:
+    """The sketches of all, and each without its own or any row that a sample of all would lack.
+
+    Whatever includes all of them, in any order, still comes to the same.
+    """
+    hashes = np.sort(np.concatenate([_NO_HASHES, *(part.row_sample[:, 0] for part in parts)]))
+    highest = hashes[:SAMPLED_ROWS].max(initial=-(2**63))
+    return functools.reduce(merged_sketches, (part.sketches for part in parts), NO_SKETCHES), [
+        replace(p, sketches=NO_SKETCHES, row_sample=p.row_sample[p.row_sample[:, 0] <= highest])
+        for p in parts
+    ]
 
 
 def _lowest(sample: np.ndarray) -> np.ndarray:

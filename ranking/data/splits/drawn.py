@@ -1,7 +1,7 @@
 """The parts of a source that lots pick out, read in place and in the order of the files."""
 
 import hashlib
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from ranking.data.scan.scan import Scan
 from ranking.data.scan.statistics import Statistics
 from ranking.data.sources import Thinned
 from ranking.data.splits.lots import EVAL, TEST, TRAIN, Lots
-from ranking.data.tasks import cut, tasks_in_threads
+from ranking.data.tasks import Cluster, cut, tasks_in_threads
 
 _MARKS_AT_ONCE = 2048
-_BLOCK_ROWS = 16_384
+_BLOCK_ROWS, _TASK_ROWS = 16_384, 262_144
+_CLUSTER_ROWS = 10_000_000  # fewer are read here in about the time that joining a cluster takes
 
 
 class Drawn(Thinned):
@@ -47,7 +48,9 @@ def draw_parts(source: Source, lots: Lots) -> list[Source]:
     return [Drawn(source, lots, part, kept[part]) for part in (TRAIN, EVAL, TEST)]
 
 
-def training_statistics(train: Source, drawn_by: str, scan: Scan, cache: Location) -> Statistics:
+def training_statistics(
+    train: Source, drawn_by: str, scan: Scan, cache: Location, cluster: Cluster | None
+) -> Statistics:
     """Of the training rows alone, which takes a pass through them the first time."""
     whole, encoded = scan.statistics, scan.detected.encoded
     # The digest is blind to the ways in which a value can be missing.
@@ -57,11 +60,9 @@ def training_statistics(train: Source, drawn_by: str, scan: Scan, cache: Locatio
     if entry.exists() and (index := FileIndex.read(entry)):
         return index.statistics
 
-    def summarize(block: range) -> Statistics:
-        return Statistics.of(train.read(block.start, block.stop), encoded)
-
-    blocks = cut(range(train.rows), _BLOCK_ROWS)
-    statistics = reduce(Statistics.then, tasks_in_threads(summarize, blocks))
+    run = cluster.run if cluster and train.rows >= _CLUSTER_ROWS else tasks_in_threads
+    parts = run(partial(_summarize, train, encoded), cut(range(train.rows), _TASK_ROWS))
+    statistics = reduce(Statistics.then, parts)
     nothing = np.empty(0, np.int64)
     try:
         entry.write_bytes(FileIndex(statistics, Findings(), nothing, nothing).to_bytes())
@@ -70,3 +71,8 @@ def training_statistics(train: Source, drawn_by: str, scan: Scan, cache: Locatio
             f"cannot write to {cache}: {error}.\nSet data.cache_dir to a writable folder with room."
         ) from None
     return statistics
+
+
+def _summarize(source: Source, encoded: bool, rows: range) -> Statistics:
+    blocks = (source.read(block.start, block.stop) for block in cut(rows, _BLOCK_ROWS))
+    return reduce(Statistics.then, (Statistics.of(block, encoded) for block in blocks))

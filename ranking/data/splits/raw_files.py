@@ -27,7 +27,7 @@ from ranking.data.scan.statistics import Statistics
 from ranking.data.splits.drawn import training_statistics
 from ranking.data.splits.earlier_run import EarlierRun, mismatch_error, with_names
 from ranking.data.splits.hold_out import Parts
-from ranking.data.tasks import RunTasks
+from ranking.data.tasks import Cluster, tasks_in_threads
 
 Status = Callable[[str], None]
 
@@ -66,6 +66,7 @@ class RawFiles:
     data: DataConfig
     features: FeaturesConfig
     status: Status
+    cluster: Cluster | None = None
 
     def scan_anew(self, files: list[Location], earlier: EarlierRun) -> Scan:
         """Of training files, from which `choose_encoding` is to settle the encoding."""
@@ -75,7 +76,13 @@ class RawFiles:
         def scan_by(rule: TokenRule) -> Scan:
             settings, most = replace(asked, encoded=encoded, rule=rule), self.data.max_rows
             return scan_files(
-                files, settings, self._cache, most, progress, headers_only=self._headers_only
+                files,
+                settings,
+                self._cache,
+                most,
+                progress,
+                headers_only=self._headers_only,
+                cluster=self.cluster,
             )
 
         scan = scan_by(earlier.rule)
@@ -84,9 +91,7 @@ class RawFiles:
         has_numbers = any(profile.many_number_features for profile in scan.profiles)
         return scan_by(rule) if rule == "hex_values" and has_numbers else scan
 
-    def choose_encoding(
-        self, scan: Scan, parts: Parts, earlier: EarlierRun, run: RunTasks
-    ) -> Encoding:
+    def choose_encoding(self, scan: Scan, parts: Parts, earlier: EarlierRun) -> Encoding:
         features, vocabulary = self.features, None
         source, statistics = parts.train, self._statistics(scan, parts)
         rule = rule_to_store(earlier.rule, (file.reader.detected.format for file in scan.files))
@@ -94,7 +99,9 @@ class RawFiles:
             features = for_numbering(features, statistics, source)
         if features.min_count:
             self.status("Counting tokens")
-            vocabulary = build_vocabulary(source, statistics, features, self._cache, run)
+            vocabulary = build_vocabulary(
+                source, statistics, features, self._cache, tasks_in_threads, self.cluster
+            )
         encoding = choose_encoding(features, statistics, scan.detected.encoded, vocabulary, rule)
         columns = with_names(scan.detected.columns, earlier.columns)
         encoding = replace(encoding, origin=replace(Origin.of(scan), columns=columns))
@@ -139,7 +146,7 @@ class RawFiles:
             return scan.statistics
         self.status("Scanning the training rows")
         whole = scan.statistics
-        own = training_statistics(parts.train, parts.drawn_by, scan, self._cache)
+        own = training_statistics(parts.train, parts.drawn_by, scan, self._cache, self.cluster)
         # The held-out rows of these files must fit the tables and the bags too.
         return replace(own, token_max=whole.token_max, bag_min=whole.bag_min, bag_max=whole.bag_max)
 
@@ -174,6 +181,7 @@ class RawFiles:
             scan_progress(self.status),
             seen_ids=seen_ids,
             headers_only=self._headers_only,
+            cluster=self.cluster,
         )
 
     def _with_schemas_bags(self, encoding: Encoding, columns: Columns) -> Encoding:

@@ -29,7 +29,7 @@ from ranking.data.splits.own_test_files import explaining_name, has_labels
 from ranking.data.splits.raw_files import RawFiles, Status, read_settings
 from ranking.data.splits.split_keys import check_something_is_drawn, for_shards
 from ranking.data.splits.synthetic import synthetic_splits
-from ranking.data.tasks import RunTasks, tasks_in_threads
+from ranking.data.tasks import Cluster
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,10 @@ class Splits:
 def open_splits(
     config: Config | PrepareConfig,
     status: Status = lambda text: None,
-    run: RunTasks = tasks_in_threads,
+    cluster: Cluster | None = None,
     earlier: EarlierRun | None = None,
 ) -> Splits:
-    """`run` is used only to count tokens for a vocabulary."""
+    """`cluster` scans, and counts tokens for a vocabulary, where that is much work."""
     data = config.data
     if earlier is None:
         earlier = EarlierRun.of(config) if isinstance(config, Config) else EarlierRun()
@@ -93,7 +93,7 @@ def open_splits(
         train, held_out, test = synthetic_splits(data, config.features, earlier.rule)
         splits = Splits(train.encoding, train, held_out, test=test)
     else:
-        opener = _FileOpener(data, config.features, earlier, status, run)
+        opener = _FileOpener(data, config.features, earlier, status, cluster)
         splits = opener.open("data.train" if isinstance(config, Config) else "input")
     source = splits.train.source
     if data.negative_sample_rate < 1:
@@ -110,7 +110,7 @@ class _FileOpener:
     features: FeaturesConfig
     earlier: EarlierRun
     status: Status
-    run: RunTasks
+    cluster: Cluster | None
 
     def open(self, key: str) -> Splits:
         data = self.data
@@ -135,14 +135,19 @@ class _FileOpener:
         else:
             splits = self._from_raw_files(files, bool(eval_files))
         if eval_files:
-            split, scan = self._open_held_out(splits, eval_files, eval_shards, data.max_eval_rows)
+            opener = self._reading("data.eval") if data.eval else self
+            split, scan = opener._open_held_out(splits, eval_files, eval_shards, data.max_eval_rows)
             splits = replace(splits, eval=split, eval_scan=scan)
         if test_files:
-            split, scan = self._open_held_out(splits, test_files, test_shards, None)
+            opener = self._reading("data.test")
+            split, scan = opener._open_held_out(splits, test_files, test_shards, None)
             splits = replace(splits, test=split, test_scan=scan)
         elif is_training and not (data.test_fraction or splits.test):
             splits = self._with_own_test(splits, *given.held_out("test", files + eval_files))
         return splits
+
+    def _reading(self, key: str) -> "_FileOpener":
+        return replace(self, cluster=self.cluster and self.cluster.reading(key))
 
     def _named(self, paths: PathsLike | None, split: str) -> tuple[list[Location], list[Shard]]:
         if paths is None:
@@ -174,7 +179,7 @@ class _FileOpener:
     def _from_raw_files(self, files: list[Location], has_eval_files: bool) -> Splits:
         earlier = self.earlier
         features = earlier.with_feature_counts(self.features)
-        raw = RawFiles(*with_file_columns(self.data, features, files), self.status)
+        raw = RawFiles(*with_file_columns(self.data, features, files), self.status, self.cluster)
         if earlier.encoding:
             scan = raw.scan_for_encoding(files, earlier.encoding, earlier.weights)
             parts = hold_out(scan, self.data, has_eval_files)
@@ -182,7 +187,7 @@ class _FileOpener:
         else:
             scan = raw.scan_anew(files, earlier)
             parts = hold_out(scan, self.data, has_eval_files)
-            encoding = raw.choose_encoding(scan, parts, earlier, self.run)
+            encoding = raw.choose_encoding(scan, parts, earlier)
         return _of_parts(parts, scan, encoding, _for_files(encoding, scan))
 
     def _open_held_out(
@@ -195,7 +200,8 @@ class _FileOpener:
             refuse_differences(manifest.differences_from(encoding), manifest, "the training data")
             return split_of(scan, manifest.reading(encoding), max_rows), scan
         seen_ids = SeenIds.in_rows(encoding, splits.train.source, splits.train.encoding)
-        scan = RawFiles(self.data, self._counted_as(encoding), self.status).scan_held_out(
+        raw = RawFiles(self.data, self._counted_as(encoding), self.status, self.cluster)
+        scan = raw.scan_held_out(
             files, max_rows, encoding, seen_ids, are_keys_for_them=splits.is_prepared
         )
         return split_of(scan, encoding, max_rows), scan

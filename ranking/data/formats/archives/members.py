@@ -130,7 +130,8 @@ def as_folder(file: Location, cache: Location) -> Member | None:
     archive = _Archive(file, info.mtime_ns, None if is_plain_zip else packing, sidecar)
     if is_plain_zip and any(map(_OF_ANOTHER_FORMAT.fullmatch, _listing(archive).contents.sizes)):
         return None
-    return Member(**{each.name: getattr(file, each.name) for each in fields(file)}, archive=archive)
+    place = {each.name: getattr(file.afresh(), each.name) for each in fields(file)}
+    return Member(**place, archive=archive)
 
 
 def _digest(*identity: object) -> str:
