@@ -23,20 +23,14 @@ def _config(width: int, kernels: Any) -> Config:
     return replace(config, trainer=replace(config.trainer, embedding_kernels=kernels))
 
 
-def _beside_the_peers(width: int) -> Case:
-    fused, reference = (partial(generated, _config(width, kind)) for kind in ("fused", "reference"))
+def _beside_the_peers(prefix: str, width: int, kernels: str, must: float, aim: float) -> Case:
+    work = partial(generated, _config(width, kernels))
+    trainers = {"ours": _OURS, **_PEERS}
     return Case(
-        f"keras_step.width_{width}",
-        f"dlrm, 214 ids, width {width}",
-        (
-            contender("ours", _OURS, fused),
-            contender("ours, reference", _OURS, reference),
-            *(contender(name, trainer, fused) for name, trainer in _PEERS.items()),
-        ),
-        (
-            Target(tuple(_PEERS), must=1.3, aim=2),
-            Target(tuple(_PEERS), must=1, aim=1.3, ours="ours, reference"),
-        ),
+        f"keras_step.{prefix}_{width}",
+        f"dlrm, 214 ids, width {width}, the {kernels} path",
+        tuple(contender(name, trainer, work) for name, trainer in trainers.items()),
+        (Target(tuple(_PEERS), must, aim),),
         tolerance=2e-3,
     )
 
@@ -56,4 +50,8 @@ def _on_larger_tables() -> Case:
     )
 
 
-CASES = [_beside_the_peers(16), _beside_the_peers(64), _on_larger_tables()]
+CASES = [
+    *(_beside_the_peers("width", width, "fused", must=1.3, aim=2) for width in (16, 64)),
+    *(_beside_the_peers("reference", width, "reference", must=1, aim=1.3) for width in (16, 64)),
+    _on_larger_tables(),
+]
