@@ -8,6 +8,7 @@ hydra:
   help:
     template: |
       Says what a run would hold and exchange: parameters, table placement, and each worker's memory.
+      Also the cores, disk bandwidth and checkpoint time that would keep its GPUs busy.
 
         ranking plan OVERRIDES                  those of train
           output=F.json                         also write the figures

@@ -1,8 +1,11 @@
-"""Says what a run would hold and exchange, and allocates none of it."""
+"""Says what a run would hold, exchange and need of its machines, and allocates none of it."""
 
+from dataclasses import asdict
 from typing import Any
 
+from ranking.cluster.host_needs import RECORD_ROWS_PER_SECOND, HostNeeds, host_needs
 from ranking.cluster.job_size import check_job_fit, check_job_limits, count_dense_parameters
+from ranking.cluster.reading_cost import measure_reading
 from ranking.cluster.resources import workers_here
 from ranking.console.terminal import Terminal, open_terminal
 from ranking.core.config.checks import checked_config
@@ -13,7 +16,7 @@ from ranking.core.system.storage import Location
 from ranking.data.splits.splits import open_splits
 from ranking.training.job import Job, plan_job
 from ranking.training.memory import GIB, TableBudget, memory_for_a_worker
-from ranking.training.step_memory import dense_need
+from ranking.training.step_memory import dense_need, ids_per_row
 from ranking.training.summary import describe_job
 
 _IS_PLAN = json_with(("embedding_parameters", "dense_parameters", "fits", "tables", "workers"))
@@ -35,8 +38,12 @@ def plan(settings: PlanConfig) -> dict[str, Any]:
             check_job_fit(job, splits, dense, workers_here(config))
         except ConfigError as error:
             refusal = f"train would refuse this: {error}"
-        facts = _facts(job, dense, fits=refusal is None)
+        terminal.status("Timing the reading of some rows")
+        ids = ids_per_row(job.train, splits.train_scan)
+        needs = host_needs(job, dense, ids, measure_reading(job, splits))
+        facts = _facts(job, dense, fits=refusal is None) | {"needs": asdict(needs)}
         _show(facts, job, terminal)
+        terminal.say(_describe_needs(needs))
         if refusal:
             terminal.warn(refusal)
     if target:
@@ -115,4 +122,35 @@ def _show(facts: dict[str, Any], job: Job, terminal: Terminal) -> None:
             )
             for rank, worker in enumerate(facts["workers"])
         ),
+    )
+
+
+def _describe_needs(needs: HostNeeds) -> str:
+    if needs.read_cpu_seconds_per_row is None:
+        cores = "unknown, as the rows are too few to time"
+    else:
+        cores = (
+            f"{needs.cpu_cores:,} cores: one a worker, and "
+            f"{needs.read_cpu_seconds_per_row * 1e6:,.2f} µs to read a row, by a sample here"
+        )
+    if needs.read_bytes_per_second is None:
+        storage = "unknown, as data.max_rows ends within the first file"
+    else:
+        storage = (
+            f"{needs.read_bytes_per_second / 1e6:,.0f} MB/s, "
+            f"at {needs.stored_bytes_per_row:,.0f} stored bytes a row"
+        )
+    size = f"{needs.checkpoint_bytes / GIB:,.2f} GiB"
+    return (
+        f"Assuming an H100 for each worker: {needs.rows_per_second:,.0f} rows a second in all, and "
+        f"{needs.training_seconds:,.1f} s of steps.\n"
+        f"That is MLPerf's record, {RECORD_ROWS_PER_SECOND:,} on each, scaled to this model and "
+        "batch. To keep that pace, all machines together need:\n"
+        f"  CPU     {cores}\n"
+        f"  Disk    {storage}\n"
+        f"  Memory  {needs.read_memory_bytes / GIB:,.2f} GiB for reading, "
+        f"and {size} for a snapshot to save from\n"
+        f"  Saving  {size} a checkpoint, holding training for {needs.snapshot_seconds:,.1f} s.\n"
+        f"          Without a snapshot it is {needs.checkpoint_seconds:,.1f} s, "
+        f"if storage takes {needs.write_bytes_per_second / 1e6:,.0f} MB/s"
     )

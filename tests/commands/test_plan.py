@@ -1,0 +1,97 @@
+"""What `plan` says that the machines need."""
+
+import itertools
+import json
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from ranking import cli
+from ranking.cluster import reading_cost
+from ranking.training.save_cost import SNAPSHOT_SECONDS_PER_GIB, WRITE_SECONDS_PER_GIB
+from tests.support import logs
+from tests.support.runs import SMALL_MODEL, saved_tensors, train
+
+MLPERF = {"experiment": "mlperf_dcn_v2", "cluster.num_workers": 8, "cluster.worker_memory_gib": 80}
+
+
+@pytest.fixture(autouse=True)
+def a_tenth_of_a_second_for_each_sample(monkeypatch):
+    clock = SimpleNamespace(process_time=itertools.count(step=0.1).__next__)
+    monkeypatch.setattr(reading_cost, "time", clock)
+
+
+def needs_of(tmp_path, settings):
+    words = [f"{key}={value}" for key, value in settings.items()]
+    assert cli.main(["plan", *words, f"output={tmp_path / 'plan.json'}"]) == 0
+    return json.loads((tmp_path / "plan.json").read_text())["needs"]
+
+
+def test_mlperfs_model_has_the_records_pace_and_no_bag_tables_are_made(tmp_path, capsys):
+    needs = needs_of(tmp_path, MLPERF | {"data.cache_dir": tmp_path / "cache"})
+    assert os.listdir(tmp_path) == ["plan.json"]
+    assert needs["rows_per_second"] == 8 * 1_730_000
+    seconds = 0.1 / 65_536 + 1e-6 + 214 * 3e-9
+    assert needs["read_cpu_seconds_per_row"] == pytest.approx(seconds)
+    assert needs["cpu_cores"] == 44 + 8  # 13.84 million rows a second at 3.17 µs
+    assert needs["checkpoint_bytes"] == 2 * 4 * 26_151_671_809
+    share = needs["checkpoint_bytes"] / 8 / 2**30
+    assert needs["snapshot_seconds"] == pytest.approx(share * SNAPSHOT_SECONDS_PER_GIB, rel=0.02)
+    writing = needs["checkpoint_seconds"] - needs["snapshot_seconds"]
+    assert writing == pytest.approx(share * WRITE_SECONDS_PER_GIB, rel=0.02)
+    assert needs["write_bytes_per_second"] * writing == pytest.approx(needs["checkpoint_bytes"])
+    shown = capsys.readouterr().out
+    assert all(text in shown for text in ("13,840,000 rows a second", "52 cores", "194.85 GiB"))
+
+
+@pytest.mark.parametrize(
+    ("change", "rate"),
+    [
+        ({"model.top_mlp": [8]}, 8 * 1_730_000),  # the lookups are still MLPerf's
+        ({"model.cross_rank": 1024}, 8 * 1_730_000 * 16_044_545 / (16_044_545 + 6 * 512 * 3456)),
+        ({"trainer.global_batch_size": 512}, 512_000),
+    ],
+)
+def test_the_pace_is_that_of_the_slowest_part(tmp_path, change, rate):
+    needs = needs_of(tmp_path, MLPERF | {"data.max_rows": 1000} | change)
+    assert needs["rows_per_second"] == pytest.approx(rate)
+
+
+@pytest.fixture
+def two_files(tmp_path):
+    (tmp_path / "rows").mkdir()
+    for name, count in (("a.tsv", 300), ("b.tsv", 100)):
+        rows = logs.encoded_rows(count, num_dense=2, num_sparse=3)
+        logs.write_tsv(tmp_path / "rows" / name, rows)
+    return SMALL_MODEL | {
+        "data.format": "tsv",
+        "data.train": tmp_path / "rows",
+        "features.num_dense": 2,
+        "features.num_sparse": 3,
+        "trainer.global_batch_size": 50,
+    }
+
+
+def test_the_disk_must_give_the_files_bytes_at_the_pace(tmp_path, two_files):
+    first, second = (file.stat().st_size for file in sorted((tmp_path / "rows").iterdir()))
+    whole = two_files | {"data.eval_fraction": 0}
+    needs = needs_of(tmp_path, whole)
+    assert needs["read_bytes_per_second"] == pytest.approx(50_000 * (first + second) / 400)
+    assert needs["cpu_cores"] is None  # of so few rows
+    assert needs["read_memory_bytes"] == 400 * (4 * (2 + 2 + 3) + 8)
+    drawn = needs_of(tmp_path, two_files | {"data.split": "random", "data.eval_rows": 200})
+    assert drawn["stored_bytes_per_row"] == pytest.approx((first + second) / 200)
+    cut = needs_of(tmp_path, whole | {"data.max_rows": 310})
+    assert cut["stored_bytes_per_row"] == pytest.approx(first / 300)
+    assert needs_of(tmp_path, whole | {"data.max_rows": 200})["read_bytes_per_second"] is None
+
+
+@pytest.mark.parametrize("optimizer", ["rowwise_adagrad", "adam"])
+def test_a_checkpoint_is_as_large_as_planned(tmp_path, two_files, optimizer):
+    settings = two_files | {"optimizer.embedding.name": optimizer, "trainer.ema_decay": 0.9}
+    train(tmp_path / "run", settings | {"trainer.max_steps": 1})
+    saved = sum(values.nbytes for values in saved_tensors(tmp_path / "run").values())
+    for workers in (0, 3):
+        spread = {"cluster.num_workers": workers, "cluster.max_replicated_rows": 0}
+        assert needs_of(tmp_path, settings | spread)["checkpoint_bytes"] == saved
