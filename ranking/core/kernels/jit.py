@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching
+from numba.core import caching, codegen
 
 from ranking.core.system.storage import user_cache_dir
 
@@ -22,6 +22,18 @@ _LOCATORS = f"{__name__}._Locator,InTreeCacheLocator,UserWideCacheLocator"
 # It may match more than the imports that a kernel can see, which only costs a compilation.
 # Parsing the modules would cost each process a tenth of a second or more.
 _IMPORT = re.compile(r"^ *(?:from (\S+) )?import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def _break_false_dependencies() -> None:
+    """On recent Intel cores a vector multiplication waits for its own target, so hashing takes six
+    times as long. LLVM avoids that only if it knows the model, which virtual machines may hide.
+    """
+    features = codegen.get_host_cpu_features()
+    if _NUMBA.CPU_FEATURES is None and "+avx512dq" in features.split(","):
+        _NUMBA.CPU_FEATURES = f"{features},+false-deps-mullq"
+
+
+_break_false_dependencies()
 
 
 def _sources(module: str) -> list[bytes]:
