@@ -66,6 +66,7 @@ class Case:
     targets: tuple[Target, ...]
     prepare: Callable[[Setting], object] = lambda setting: None  # makes data, before any starts
     unit: str = "rows"
+    per: str | None = None  # for counts: what `Timed.seconds` is, in place of time
     per_core: bool = False  # by CPU time on one core, and not by the wall clock on all
     tolerance: float = 1e-6  # relative and absolute, for floats; integers must be equal
     warm_ups: int = 1

@@ -42,7 +42,7 @@ class Result:
     name: str
     title: str
     unit: str
-    per_core: bool
+    per: str
     agreeing: list[str]
     largest_difference: float  # between their values
     rates: dict[str, Rates]
@@ -80,7 +80,8 @@ def compare(
                 measured[name].append(timed.amount / max(timed.seconds, 1e-9))
         rates = {name: Rates.of(measured[name], ask("figures")) for name, ask in asks.items()}
     ratios = [ratio_of(target, rates) for target in case.targets]
-    return Result(case.name, case.title, case.unit, case.per_core, agreeing, largest, rates, ratios)
+    per = case.per or ("second of CPU time, on one core" if case.per_core else "second")
+    return Result(case.name, case.title, case.unit, per, agreeing, largest, rates, ratios)
 
 
 def difference(

@@ -5,18 +5,22 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
+from operator import methodcaller
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 
 from benchmarks.case import Setting
 from ranking.core.features import MLPERF_BAG_SIZES, MLPERF_VOCAB_SIZES
 
 NUM_DENSE, NUM_SPARSE = 13, 26
 TABLE_SIZES = tuple(min(size, 1_000_000) for size in MLPERF_VOCAB_SIZES)
+HUGGING_FACE_GROUP_ROWS = 725_000
 FRAPPE_SIZES = (957, 4082, 7, 7, 2, 3, 2, 9, 80, 233)
 DENSE_KEYS = [f"dense-feature-{number}" for number in range(1, 14)]
 SPARSE_KEYS = [f"sparse-feature-{number}" for number in range(14, 40)]
@@ -33,12 +37,47 @@ def raw_tsv(setting: Setting, rows: int, part: int = 0) -> Path:
     """A label, 13 counts and 26 tokens of eight hex digits: about 240 bytes a row."""
 
     def write(file: BinaryIO) -> None:
-        for label, counts, ids in _pieces(rows, part):
-            columns = [pa.array(label)]
-            columns += [pa.array(column, from_pandas=True).cast(pa.int32()) for column in counts]
-            _write_text(file, columns + [_tokens(column, at) for at, column in enumerate(ids)])
+        for table in _raw_tables(rows, part):
+            _write_text(file, table.columns)
 
     return _kept(setting.folder / f"raw-{rows}-{part}.tsv", write)
+
+
+def raw_tsv_parts(setting: Setting, rows: int, files: int) -> Path:
+    """A folder with the lines of `raw_tsv`, shared equally among so many files."""
+    folder = setting.folder / f"raw-{rows}-in-{files}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with raw_tsv(setting, rows).open("rb") as lines:
+        for number in range(files):
+            text = list(islice(lines, rows // files))
+            _kept(folder / f"part-{number:05}.tsv", methodcaller("writelines", text))
+    return folder
+
+
+def raw_parquet(setting: Setting, rows: int, group_rows: int = HUGGING_FACE_GROUP_ROWS) -> Path:
+    """The same under Hugging Face's names, with Snappy and dictionaries, as Spark writes it."""
+
+    def write(file: BinaryIO) -> None:
+        pyarrow.parquet.write_table(pa.concat_tables(_raw_tables(rows)), file, group_rows)
+
+    return _kept(setting.folder / f"raw-{rows}-{group_rows}.parquet", write)
+
+
+def multi_hot_day(setting: Setting, rows: int) -> Path:
+    """A folder with one day in MLPerf's layout, of 214 ids a row."""
+    folder, random = setting.folder / f"mlperf-{rows}", np.random.default_rng(1)
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def write(file: BinaryIO) -> None:
+        label, counts, ids = (np.hstack(parts) for parts in zip(*_pieces(rows), strict=True))
+        np.save(folder / "day_0_labels.npy", label.astype(np.int32)[:, None])
+        np.save(folder / "day_0_dense.npy", np.ascontiguousarray(_logs(counts).T))
+        bags: dict[str, Any] = {
+            str(at): _bags(real, at, random).astype(np.int32) for at, real in enumerate(ids)
+        }
+        np.savez(file, **bags)
+
+    return _kept(folder / "day_0_sparse_multi_hot.npz", write).parent
 
 
 def frappe_shaped(setting: Setting) -> Path:
@@ -86,12 +125,9 @@ def multi_hot_tfrecord(setting: Setting, rows: int) -> Path:
         random = np.random.default_rng(1)
         for label, counts, ids in _pieces(rows):
             columns = {"label": label, **dict(zip(DENSE_KEYS, _logs(counts), strict=True))}
-            for key, real, size, bag in zip(
-                SPARSE_KEYS, ids, TABLE_SIZES, MLPERF_BAG_SIZES, strict=True
-            ):
-                bags = random.integers(0, size, (len(real), bag))
-                bags[:, 0] = np.maximum(real, 0)
-                columns[key] = pa.FixedSizeListArray.from_arrays(bags.ravel(), bag)
+            for feature, key in enumerate(SPARSE_KEYS):
+                bags = _bags(ids[feature], feature, random)
+                columns[key] = pa.FixedSizeListArray.from_arrays(bags.ravel(), bags.shape[1])
             file.write(encode_examples(pa.table(columns)))
 
     return _kept(setting.folder / f"multi-hot-{rows}.tfrecord", write)
@@ -113,6 +149,22 @@ def _pieces(rows: int, part: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray, 
         chance = 0.15 + np.where(ids[:, 5] > 0, 0.2, 0) + np.where(counts[:, 0] > 2, 0.1, 0)
         label = random.random(size) < chance
         yield label.astype(np.int64), counts.T, ids.T
+
+
+def _raw_tables(rows: int, part: int = 0) -> Iterator[pa.Table]:
+    for label, counts, ids in _pieces(rows, part):
+        columns = {"label": pa.array(label, pa.int32())}
+        for at, column in enumerate(counts):
+            columns[f"integer_feature_{at + 1}"] = pa.array(column, pa.int32(), from_pandas=True)
+        for at, column in enumerate(ids):
+            columns[f"categorical_feature_{at + 1}"] = _tokens(column, at)
+        yield pa.table(columns)
+
+
+def _bags(real: np.ndarray, feature: int, random: np.random.Generator) -> np.ndarray:
+    bags = random.integers(0, TABLE_SIZES[feature], (len(real), MLPERF_BAG_SIZES[feature]))
+    bags[:, 0] = np.maximum(real, 0)
+    return bags
 
 
 def _logs(counts: np.ndarray) -> np.ndarray:

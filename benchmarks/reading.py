@@ -33,8 +33,10 @@ def reading(batches: Batches, figures: Callable[[], Mapping[str, float]] = dict)
 
 
 @contextmanager
-def training_job(files: Sequence[Path]) -> Iterator[tuple["Job", Callable[[], dict[str, float]]]]:
-    """One shuffled epoch as `train.py` plans it, and a function that times the one-time scan."""
+def training_job(
+    files: Sequence[Path | str], shuffle: bool = True
+) -> Iterator[tuple["Job", Callable[[], dict[str, float]]]]:
+    """One epoch as `train.py` plans it, and a function that times the one-time scan."""
     from ranking.core.config.settings import Config, DataConfig, FeaturesConfig, TrainerConfig
     from ranking.core.system.storage import Location
     from ranking.data.splits.splits import open_splits
@@ -46,7 +48,11 @@ def training_job(files: Sequence[Path]) -> Iterator[tuple["Job", Callable[[], di
             cache = tempfile.mkdtemp(dir=folder)  # empty, so that the files are scanned
             config = Config(
                 data=DataConfig(
-                    format="auto", train=tuple(map(str, files)), eval_fraction=0, cache_dir=cache
+                    format="auto",
+                    train=tuple(map(str, files)),
+                    eval_fraction=0,
+                    shuffle=shuffle,
+                    cache_dir=cache,
                 ),
                 features=FeaturesConfig(vocab_sizes=TABLE_SIZES),
                 trainer=TrainerConfig(global_batch_size=BATCH_SIZE),
@@ -61,10 +67,10 @@ def training_job(files: Sequence[Path]) -> Iterator[tuple["Job", Callable[[], di
         yield plan(), scan_figures
 
 
-def ours_in_process(file: Path) -> Iterator[Work]:
+def ours_in_process(file: Path, shuffle: bool = True) -> Iterator[Work]:
     from ranking.training.job import Worker
 
-    with training_job([file]) as (job, scan_figures):
+    with training_job([file], shuffle) as (job, scan_figures):
         yield reading(lambda: job.train_feed(Worker(), 0).batches(), scan_figures)
 
 

@@ -14,11 +14,12 @@ def describe_machine(machine: Mapping[str, Any]) -> str:
 
 
 def describe_result(result: Result) -> str:
-    clock = "a second of CPU time, on one core" if result.per_core else "a second"
-    lines = [f"{result.name}: {result.title} ({result.unit} {clock})"]
+    lines = [f"{result.name}: {result.title} ({result.unit} a {result.per})"]
     rows = [("", "median", "spread", "runs", "ms each")]
     for name, rates in result.rates.items():
-        each = _number(1000 / rates.median) if rates.median < 1000 else ""
+        each = (
+            _number(1000 / rates.median) if rates.median < 1000 and "second" in result.per else ""
+        )
         rows.append(
             (name, _number(rates.median), f"{rates.spread:.0%}", str(len(rates.runs)), each)
         )

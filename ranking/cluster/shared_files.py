@@ -116,13 +116,18 @@ def fetch_from(node_id: str, sizes: Mapping[Location, int | None]) -> bool:
 
 def _locations_in(holder: Any) -> list[Location]:
     """What would travel with it to a task, so that no format need list its files."""
+    from ranking.data.sources import Joined
+
     found: list[Location] = []
 
     class Finder(cloudpickle.CloudPickler):
         def persistent_id(self, value: Any) -> int | None:
-            if not isinstance(value, Location):
+            if isinstance(value, Joined):  # whose own pickle hides its parts
+                found.extend(_locations_in(list(value.parts)))
+            elif isinstance(value, Location):
+                found.extend([value.stored_in, *value.cache_files])
+            else:
                 return None
-            found.extend([value.stored_in, *value.cache_files])
             return len(found)
 
     Finder(io.BytesIO(), protocol=5, buffer_callback=lambda buffer: None).dump(holder)

@@ -1,6 +1,7 @@
 """Trains, evaluates, and leaves a run folder."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from ranking.core.config.checks import checked_config
 from ranking.core.config.settings import Config
 from ranking.core.config.typed import plain
 from ranking.data.formats.synthetic import SyntheticRows
+from ranking.data.loading.reading import ready_for
 from ranking.data.scan.findings import scan_report
 from ranking.data.splits.splits import Splits, open_splits
 from ranking.data.splits.synthetic import attainable_aucs
@@ -75,7 +77,8 @@ def _train_in(
     folder: RunFolder, given: Config, job: Job, splits: Splits, terminal: Terminal, ray: SharedRay
 ) -> dict[str, Any]:
     """`given` is the job's config before its `auto` values were settled."""
-    job, checkpoint = resumed(job, splits)
+    job, checkpoint = resumed(job, splits)  # which settles the order
+    job = replace(job, train=ready_for(job.order, job.train, terminal.status))
     checksums = {name: scan.digest for name, scan in splits.scans.items()}
     recorder = Recorder(folder.location, job.config, checksums)
     first_step = checkpoint.step if checkpoint else 0

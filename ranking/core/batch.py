@@ -1,5 +1,6 @@
 """The one batch type, from the readers to both frameworks."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -23,15 +24,28 @@ NO_ID = -1
 PADDING = -1
 
 
+class Sliceable:
+    """A batch whose rows can be taken by `[start:stop]`, as views."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._id_offsets = offsets_of(batch["lengths"].sum(axis=1)) if "lengths" in batch else None
+
+    def __getitem__(self, rows: slice) -> Batch:
+        part = {name: column[rows] for name, column in self._batch.items()}
+        if self._id_offsets is not None:
+            first, last = self._id_offsets[[rows.start, rows.start + len(part["label"])]]
+            part["ids"] = self._batch["ids"][first:last]
+        return part
+
+
 def split_batch(batch: Batch, size: int) -> list[Batch]:
     """Cuts a batch into views of `size` rows."""
-    id_offsets = offsets_of(batch["lengths"].sum(axis=1)) if "lengths" in batch else None
-    rows = len(batch["label"])
-    parts = []
-    for start in range(0, rows, size):
-        stop = min(start + size, rows)
-        part = {name: column[start:stop] for name, column in batch.items()}
-        if id_offsets is not None:
-            part["ids"] = batch["ids"][id_offsets[start] : id_offsets[stop]]
-        parts.append(part)
-    return parts
+    whole = Sliceable(batch)
+    return [whole[start : start + size] for start in range(0, len(batch["label"]), size)]
+
+
+def join_batches(parts: Sequence[Batch]) -> Batch:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -20,6 +21,9 @@ class RawRows:
     dense: np.ndarray  # float32 [N, D]; NaN where missing
     tokens: np.ndarray  # int64, bag after bag; tokens or encoded ids, MISSING for an empty cell
     lengths: np.ndarray  # int32 [N, F]
+    # [F], where a decoder has seen that none is missing, and has left them int32. It spares the
+    # check and the encoding a pass each, which is most of the work where bags are large.
+    highest_ids: np.ndarray | None = None
 
     @staticmethod
     def empty(rows: int, num_dense: int, num_sparse: int, tokens: int) -> "RawRows":
@@ -36,14 +40,18 @@ class RawRows:
     def join(parts: Sequence["RawRows"]) -> "RawRows":
         if len(parts) == 1:
             return parts[0]
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        columns = zip(*(part.arrays() for part in parts), strict=True)
         return RawRows(*(np.concatenate(column) for column in columns))
 
     def __len__(self) -> int:
         return len(self.label)
 
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        tokens = self.tokens.astype(np.int64, copy=False)
+        return self.label, self.weight, self.dense, tokens, self.lengths
+
     def _has_empty_bag(self) -> bool:
-        return bool(self.lengths.min(initial=1) == 0)  # quicker than `all`
+        return self.highest_ids is None and self.lengths.min(initial=1) == 0  # quicker than `all`
 
     def first(self, rows: int, tokens: int) -> "RawRows":
         """The part of the room that a decoder has filled."""
@@ -89,12 +97,47 @@ class RawRows:
         """Without the missing ones."""
         feature_of = feature_of_each(self.lengths)
         feature_of[self.tokens == MISSING] = -1
-        return [self.tokens[feature_of == at] for at in range(self.lengths.shape[1])]
+        tokens = self.tokens.astype(np.int64, copy=False)
+        return [tokens[feature_of == at] for at in range(self.lengths.shape[1])]
+
+
+@dataclass(frozen=True)
+class Grain:
+    """How a source is best read."""
+
+    # Few enough to stay in the processor's cache from pass to pass, and still two whole chunks.
+    read_rows: int = 4096
+    gap_rows: int = 256  # decoding so few unwanted rows costs less than another read
+    is_remote: bool = False
+    # Rising row numbers from 0 to the end, where a little of the span between two costs about as
+    # much as all of it: a Parquet row group, or what is worth a request.
+    seams: np.ndarray | None = None
+
+    def with_seams(self, seams: np.ndarray, rows: int) -> "Grain":
+        """Those that lie within so many rows, and leave spans of a whole read or more."""
+        least, kept = self.read_rows, [0]
+        for seam in seams[seams <= rows - least].tolist():
+            if seam >= kept[-1] + least:
+                kept.append(seam)
+        return replace(self, seams=np.array([*kept, rows]))
+
+    def cut(self, rows: int, size: int) -> list[range]:
+        """Tasks of about `size` rows, or of a span if that is longer."""
+        edges = [*range(0, rows, size), rows]
+        if self.seams is not None:
+            edges = np.unique(self.seams[np.searchsorted(self.seams, edges)]).tolist()
+        return [range(start, stop) for start, stop in pairwise(edges)]
 
 
 class Source(Protocol):
     @property
     def rows(self) -> int: ...
+
+    @property
+    def grain(self) -> Grain: ...
+
+    def with_copies(self) -> "Source":
+        """Reading from copies in the cache, made now, of the files that have large row groups."""
 
     def read(self, start: int, stop: int) -> RawRows: ...
 

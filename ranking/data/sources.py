@@ -1,38 +1,73 @@
 """Sources made from other sources."""
 
+import copy
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ranking.core.features import offsets_of
 from ranking.core.kernels.hashing import key_of
-from ranking.data.rows import RawRows, Source
+from ranking.data.packed_list import PackedList
+from ranking.data.rows import Grain, RawRows, Source
+from ranking.data.tasks import tasks_in_threads
 
 _MARKS_PER_READ = 32
 
 
 class Joined:
-    """Several sources, one after the other."""
+    """Several sources, one after the other.
+
+    It travels to tasks with each part pickled apart, so that a task unpacks only those it reads.
+    """
 
     def __init__(self, parts: Sequence[Source]) -> None:
-        self._parts = [part for part in parts if part.rows]
-        self._firsts = offsets_of(tuple(part.rows for part in self._parts))
+        self.parts: Sequence[Source] = [part for part in parts if part.rows]
+        self._firsts = offsets_of(tuple(part.rows for part in self.parts))
         self.rows = int(self._firsts[-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "parts": self._packed,
+            "_firsts": self._firsts,
+            "rows": self.rows,
+            "grain": self.grain,
+        }
+
+    @functools.cached_property
+    def _packed(self) -> PackedList:
+        return self.parts if isinstance(self.parts, PackedList) else PackedList(self.parts)
+
+    @functools.cached_property
+    def grain(self) -> Grain:
+        grains = [part.grain for part in self.parts]
+        coarsest = max(grains, key=lambda grain: grain.read_rows, default=Grain())
+        if all(grain.seams is None for grain in grains):
+            return coarsest
+        seams = [
+            first + (np.arange(0, rows, coarsest.read_rows) if own.seams is None else own.seams)
+            for own, first, rows in zip(grains, self._firsts, np.diff(self._firsts), strict=False)
+        ]
+        return coarsest.with_seams(np.concatenate(seams), self.rows)
+
+    def with_copies(self) -> "Joined":
+        return Joined(list(tasks_in_threads(lambda part: part.with_copies(), self.parts)))
 
     def read(self, start: int, stop: int) -> RawRows:
         pieces = []
         while start < stop:
             index = int(np.searchsorted(self._firsts, start, "right")) - 1
             first, end = int(self._firsts[index]), min(stop, int(self._firsts[index + 1]))
-            pieces.append(self._parts[index].read(start - first, end - first))
+            pieces.append(self.parts[index].read(start - first, end - first))
             start = end
         return RawRows.join(pieces)
 
     def click_marks(self) -> tuple[np.ndarray, np.ndarray]:
         rows, clicks = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)]
-        for part in self._parts:
+        for part in self.parts:
             part_rows, part_clicks = part.click_marks()
             rows.append(part_rows[1:] + rows[-1][-1])
             clicks.append(part_clicks[1:] + clicks[-1][-1])
@@ -44,6 +79,16 @@ class Sliced:
     source: Source
     first: int
     rows: int
+
+    @functools.cached_property
+    def grain(self) -> Grain:
+        whole = self.source.grain
+        return (
+            whole if whole.seams is None else whole.with_seams(whole.seams - self.first, self.rows)
+        )
+
+    def with_copies(self) -> "Sliced":
+        return replace(self, source=self.source.with_copies())
 
     def read(self, start: int, stop: int) -> RawRows:
         return self.source.read(self.first + start, self.first + stop)
@@ -75,6 +120,20 @@ class Thinned(ABC):
         self._source, self._kept_rows, self._kept_clicks = source, kept_rows, kept_clicks
         self._mark_rows, self._mark_clicks = source.click_marks()
         self.rows = int(kept_rows[-1])
+
+    @functools.cached_property
+    def grain(self) -> Grain:
+        whole = self._source.grain
+        if whole.seams is None:
+            return whole
+        seams = self._kept_rows[np.searchsorted(self._mark_rows, whole.seams)]
+        return whole.with_seams(seams, self.rows)
+
+    def with_copies(self) -> "Thinned":
+        copied = copy.copy(self)
+        copied._source = self._source.with_copies()
+        vars(copied).pop("grain", None)
+        return copied
 
     @abstractmethod
     def _thin(self, rows: RawRows, non_clicks: int, clicks: int) -> RawRows:

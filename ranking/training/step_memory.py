@@ -10,6 +10,7 @@ from ranking.core.config.optimizers import kind_of
 from ranking.core.config.settings import Config
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
+from ranking.data.loading.reading import held_rows
 from ranking.data.loading.split import Split
 from ranking.data.loading.steps import Steps
 from ranking.data.scan.scan import Scan
@@ -73,13 +74,14 @@ def batch_need(
 
 
 def reading_need(config: Config, steps: Steps, ids: int) -> Need:
-    """On Ray other processes read, and beside a GPU the rows are in other memory."""
+    """On Ray other processes decode, and beside a GPU the rows are in other memory."""
     is_here = not (config.cluster.num_workers or config.cluster.use_gpu)
     rows = len(next(steps.blocks())) * steps.batch_size if is_here else 0
     per_row = 4 * (ids + steps.split.encoding.features.num_dense + 4)
+    held = 0 if config.cluster.use_gpu else held_rows(steps)
     return Need(
-        rows * per_row,
-        f"{rows:,} rows that are read ahead, of {ids:,} ids each",
+        rows * per_row + (held and held * steps.bytes_per_row),
+        f"{max(rows, held):,} rows that are read ahead, of {ids:,} ids each",
         "Lower data.lanes, or use smaller bags, by features.multi_hot_sizes or in the files",
     )
 

@@ -3,6 +3,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ranking.data.loading.ray_feed import RayFeed
+from ranking.data.rows import Grain
 from ranking.training.job import Worker
 from tests.support.runs import job_of
 
@@ -12,6 +13,7 @@ class NotingReads:
     source: object
     folder: Path
     rows: int
+    grain = Grain()
 
     def read(self, start, stop):
         (self.folder / str(start)).write_text(str(stop - start))

@@ -60,6 +60,19 @@ def _copy_bytes(typing: Any, source: Any, start: Any, target: Any, place: Any, s
     return (signature, build) if _is_bytes(source) and _is_bytes(target) else None
 
 
+def _copy_from_address(typing: Any, address: Any, target: Any, place: Any, size: Any) -> Any:
+    """As `copy_bytes`, for more sources than could be arguments. Only `target` is checked."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        origin, count = builder.inttoptr(arguments[0], _BYTE.as_pointer()), arguments[3]
+        destination = _address(context, builder, target, arguments[1], arguments[2], count)
+        cgutils.raw_memcpy(builder, destination, origin, count, 1)
+        return context.get_dummy_value()
+
+    signature = types.none(types.intp, target, types.intp, types.intp)
+    return (signature, build) if _is_bytes(target) else None
+
+
 def _comparison(operator: str) -> Any:
     def compare(typing: Any, data: Any, position: Any, byte: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -118,6 +131,7 @@ def _crc_word(typing: Any, crc: Any, word: Any) -> Any:
 
 load_word: Any = intrinsic(_load_word)
 copy_bytes: Any = intrinsic(_copy_bytes)
+copy_from_address: Any = intrinsic(_copy_from_address)
 # (data, position, byte): bit i says how byte `position + i` compares, for 64 bytes.
 bytes_equal: Any = _comparison("==")
 bytes_below: Any = _comparison("<")

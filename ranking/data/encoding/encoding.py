@@ -173,7 +173,8 @@ class Encoding:
     def ids_of(self, rows: RawRows) -> np.ndarray:
         """One for each token, before any expansion."""
         if self.reads_hex_as_numbers:
-            rows = replace(rows, tokens=to_tokens(pa.array(rows.tokens), encoded=False))
+            tokens = to_tokens(pa.array(rows.tokens), encoded=False)
+            rows = replace(rows, tokens=tokens, highest_ids=None)
         if self.vocabulary:
             return self.vocabulary.look_up(rows.tokens, rows.lengths)
         stored, hashed = self.unexpanded().bag_sizes, not self.encoded
@@ -182,7 +183,8 @@ class Encoding:
     @property
     def can_expand_late(self) -> bool:
         """Whether the bags follow from a batch alone, wherever that is."""
-        return self.expansion in ("hash", "random") and self.bag_sizes is not None
+        is_ready = self.expansion != "mlperf" or self.bag_tables is not None
+        return self.expansion is not None and self.bag_sizes is not None and is_ready
 
     @property
     def draws_each_epoch(self) -> bool:
@@ -195,7 +197,9 @@ class Encoding:
         features, batch = self.features, dict(batch)
         assert features.bag_sizes is not None
         sizes, draws = (features.vocab_sizes, features.bag_sizes), batch.pop(DRAW, batch["row"])
-        if self.can_expand_late:
+        if self.can_expand_late and self.bag_tables:
+            batch["ids"] = self.bag_tables.expand(batch["ids"])
+        elif self.can_expand_late:
             batch["ids"] = expand_bags(batch["ids"], draws, *sizes, self.expansion == "random")
         else:  # the stored bags are those of the first epoch
             batch["ids"] = redrawn_bags(batch["ids"], draws != batch["row"], draws, *sizes)

@@ -22,9 +22,12 @@ def table_rows(
     wraps: bool,
 ) -> np.ndarray:
     """int32, one for each token. An id beyond its table becomes NO_ID, unless it `wraps`."""
-    if bag_sizes and len(rows.tokens) == len(rows) * sum(bag_sizes) and not wraps:
-        return _to_ids_by_place(rows.tokens, *_places(vocab_sizes, bag_sizes), hashed)
-    return _to_ids(rows.tokens, rows.lengths, np.array(vocab_sizes, np.int64), hashed, wraps)
+    if rows.highest_ids is not None and not hashed and (rows.highest_ids < vocab_sizes).all():
+        return rows.tokens
+    tokens = rows.tokens.astype(np.int64, copy=False)
+    if bag_sizes and len(tokens) == len(rows) * sum(bag_sizes) and not wraps:
+        return _to_ids_by_place(tokens, *_places(vocab_sizes, bag_sizes), hashed)
+    return _to_ids(tokens, rows.lengths, np.array(vocab_sizes, np.int64), hashed, wraps)
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,5 +1,6 @@
 """MLPerf's own multi-hot expansion: for each id, further ids from a table of random numbers."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 from ranking.core.batch import NO_ID
 from ranking.core.errors import ConfigError
 from ranking.core.features import offsets_of
+from ranking.core.kernels.jit import kernel
 from ranking.core.system.storage import Location
 from ranking.data.formats.compression.content import writing_sidecar
 
@@ -48,12 +50,32 @@ class MlperfBags:
         return offsets_of(np.array(self.vocab_sizes) * (np.array(self.bag_sizes) - 1))
 
     def expand(self, ids: np.ndarray) -> np.ndarray:
-        """[N, F] -> [N, sum of the bag sizes]."""
-        tables = np.split(np.memmap(self.file.path, "<i4", "r"), self._firsts[1:-1])
-        bags = []
-        for real, table, rows, size in zip(
-            ids.T, tables, self.vocab_sizes, self.bag_sizes, strict=True
-        ):
-            others = np.where(real[:, None] == NO_ID, NO_ID, table.reshape(rows, size - 1)[real])
-            bags += [real[:, None], others]
-        return np.hstack(bags, dtype=np.int32)
+        """[N, F] -> [N, sum of the bag sizes]. Any further columns are bags of one."""
+        sizes = np.array(self.bag_sizes + (1,) * (ids.shape[1] - len(self.bag_sizes)))
+        ids = np.require(ids, np.int32, ["C", "W"])  # one array type, so one compilation
+        firsts = np.pad(self._firsts, (0, ids.shape[1]), "edge")
+        return np.asarray(_expand(ids, _mapped(self.file.path), firsts, sizes))
+
+
+@functools.lru_cache(maxsize=2)
+def _mapped(path: str) -> np.ndarray:
+    """Kept, as a new mapping faults in each page again."""
+    return np.asarray(np.memmap(path, "<i4", "r"))
+
+
+@kernel()
+def _expand(
+    ids: np.ndarray, table: np.ndarray, firsts: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    bags = np.empty((len(ids), sizes.sum()), np.int32)
+    for row in range(len(ids)):
+        place = 0
+        for feature in range(len(sizes)):
+            real, others = ids[row, feature], sizes[feature] - 1
+            bags[row, place] = real
+            bag, start = bags[row, place + 1 : place + 1 + others], firsts[feature] + real * others
+            drawn = table[start : start + others]
+            for at in range(others):
+                bag[at] = NO_ID if real == NO_ID else drawn[at]
+            place += 1 + others
+    return bags

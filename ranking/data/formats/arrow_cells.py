@@ -1,11 +1,15 @@
 """Arrow arrays as numbers and tokens, with the meaning that the same cells have in text."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ranking.core.kernels.intrinsics import WORD_BYTES, load_word
 from ranking.core.kernels.jit import kernel
 from ranking.data.formats.cells import (
+    IDS,
     INVALID,
     LIST_MARKS,
     NO_MARK,
@@ -15,11 +19,13 @@ from ranking.data.formats.cells import (
     parse_sparse,
     reading_of,
 )
+from ranking.data.formats.digits import NOT_DIGITS, decimal_value, hex_value
 from ranking.data.formats.records import NO_LIMIT
 from ranking.data.rows import MISSING
 
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
+_SAME_BYTES = ((pa.string(), pa.binary()), (pa.large_string(), pa.large_binary()))
 _POINT = ord(".")
 _SHOWN_BYTES = 40
 _MAX_HEX_DIGITS = 15
@@ -68,6 +74,8 @@ def is_date_or_time(kind: pa.DataType) -> bool:
 
 
 def _cast(chunk: pa.Array, plain: pa.DataType) -> pa.Array:
+    if (chunk.type, plain) in _SAME_BYTES:
+        return chunk.view(plain)
     if pa.types.is_dictionary(chunk.type) and is_date_or_time(chunk.type.value_type):
         chunk = chunk.dictionary_decode()
     if is_date_or_time(chunk.type):
@@ -111,13 +119,24 @@ def flattened(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return column.flatten(), np.where(present, counts, 0).astype(np.int32)
 
 
+def by_dictionary(
+    cells: pa.DictionaryArray, convert: Callable[[pa.Array], np.ndarray]
+) -> np.ndarray:
+    """What `convert` gives for the cells, though it sees each distinct value only once."""
+    values = convert(pa.concat_arrays([cells.dictionary, pa.nulls(1, cells.dictionary.type)]))
+    return np.asarray(_look_up(values, *_values(cells.indices)))
+
+
 def to_numbers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """float64 with NaN where missing, and the positions of text that is no number."""
     if is_text(cells.type):
         numbers, are_numbers = _parse_numbers(*text_buffers(cells), _present(cells))
         return numbers, np.flatnonzero(~are_numbers)
     values, present = _values(cells)
-    return np.where(present, values, np.float64("nan")), np.empty(0, np.int64)
+    numbers = values.astype(np.float64)
+    if cells.null_count:
+        _blank_absent(numbers, present)
+    return numbers, np.empty(0, np.int64)
 
 
 def to_labels(cells: pa.Array) -> np.ndarray:
@@ -249,11 +268,39 @@ def text_buffers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 def _parse_tokens(
     data: np.ndarray, edges: np.ndarray, present: np.ndarray, reading: int
 ) -> np.ndarray:
-    tokens = np.full(len(present), MISSING, np.int64)
+    """Up to eight plain digits are read without a branch, and then what is left one by one."""
+    tokens = np.empty(len(present), np.int64)
+    whole_words = np.searchsorted(edges[:-1], len(data) - WORD_BYTES, "right")
+    for cell in range(whole_words):
+        tokens[cell] = load_word(data, edges[cell])
+    tokens[whole_words:] = NOT_DIGITS  # whose bytes are no digits either
+    signs, stops = 0, edges[1:]
     for cell in range(len(present)):
-        if present[cell]:
-            tokens[cell] = parse_sparse(data, edges[cell], edges[cell + 1], reading)
+        word, size = np.uint64(tokens[cell]), stops[cell] - edges[cell]
+        value = decimal_value(word, size) if reading == IDS else hex_value(word, size)
+        is_there = present[cell] & (size > 0)
+        tokens[cell] = value if is_there else MISSING
+        signs |= value if is_there else 0
+    for cell in range(len(present) if signs < 0 else 0):
+        if tokens[cell] == NOT_DIGITS:
+            tokens[cell] = parse_sparse(data, edges[cell], stops[cell], reading)
     return tokens
+
+
+@kernel()
+def _look_up(values: np.ndarray, places: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """The last value stands for an absent one."""
+    found, last = np.empty(len(places), values.dtype), np.uint64(len(values) - 1)
+    for cell in range(len(places)):
+        absent = np.uint64(present[cell]) - np.uint64(1)  # all ones, or none
+        found[cell] = values[min(np.uint64(places[cell]) | absent, last)]
+    return found
+
+
+@kernel()
+def _blank_absent(numbers: np.ndarray, present: np.ndarray) -> None:
+    for cell in range(len(numbers)):
+        numbers[cell] = numbers[cell] if present[cell] else np.nan
 
 
 @kernel()

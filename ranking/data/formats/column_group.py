@@ -16,6 +16,7 @@ from ranking.data.formats.arrow_cells import (
     to_labels,
     to_numbers,
     to_tokens,
+    unwrapped,
 )
 from ranking.data.formats.cells import TokenRule
 
@@ -38,7 +39,7 @@ class ColumnGroup:
     def of_columns(batch: pa.RecordBatch, names: Sequence[str]) -> "ColumnGroup":
         arrays, counts = [], np.empty((len(batch), len(names)), np.int32)
         for column, name in enumerate(names):
-            values, counts[:, column] = flattened(batch[name])
+            values, counts[:, column] = flattened(unwrapped(batch[name]))
             arrays.append(values)
         sources = np.tile(np.arange(len(names), dtype=np.int32), (len(batch), 1))
         return ColumnGroup(names, counts, arrays, sources)

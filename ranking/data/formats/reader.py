@@ -1,5 +1,6 @@
 """What the scan needs of a format."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -104,6 +105,19 @@ class SelfIndexed(Protocol):
     @property
     def stated_rows(self) -> int | None:
         """The header's count, if bag sizes are fixed and `fetch` works without `pieces`."""
+
+
+class InGroups(ABC):
+    """A reader whose unit is the row, and which decodes a group of rows only from its start."""
+
+    @property
+    @abstractmethod
+    def group_edges(self) -> np.ndarray:
+        """The first row of each group, and then the number of rows."""
+
+    @abstractmethod
+    def with_copy(self, rows: int) -> Reader:
+        """A reader of the first `rows` in small groups, which may be of a copy in the cache."""
 
 
 @runtime_checkable

@@ -1,7 +1,7 @@
 """What decoding a run of records gives, in any format."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,17 @@ class Decoded:
     faults: list[Fault]  # the first MAX_LISTED_FAULTS of them
     rewritten_tokens: int = 0  # by a spreadsheet, or rounded as floats
     first_rewritten: int = 0  # record
+
+    def moved_on(self, rows: int) -> "Decoded":
+        """As if so many rows came first, in a format whose unit is the row."""
+        faults = [replace(f, record=f.record + rows, offset=f.offset + rows) for f in self.faults]
+        return replace(
+            self,
+            offsets=self.offsets + rows,
+            records=self.records + rows,
+            faults=faults,
+            first_rewritten=self.first_rewritten + rows,
+        )
 
     @staticmethod
     def join(parts: Sequence["Decoded"]) -> "Decoded":

@@ -101,12 +101,15 @@ class RowCheck:
         return np.where(labels == label_code(click), 1.0, np.where(are_others, 0.0, np.nan))
 
     def _flaws(self, rows: RawRows, undecoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        tokens = rows.tokens
+        if rows.highest_ids is not None and (rows.highest_ids < self.id_limits).all():
+            tokens = tokens[:0]
         flaws, places = _find_flaws(
             undecoded,
             np.ascontiguousarray(rows.label, np.float64),  # one array type, so one compilation
             np.ascontiguousarray(rows.weight, np.float64),
             np.ascontiguousarray(rows.dense),
-            rows.tokens,
+            tokens.astype(np.int64, copy=False),
             np.ascontiguousarray(rows.lengths),
             *_bounds(self.bag_sizes, self.empty_is_missing, self.id_limits if self.encoded else ()),
         )

@@ -10,7 +10,7 @@ import numpy as np
 from ranking.core.config.settings import SyntheticConfig
 from ranking.core.kernels.hashing import below, draw, key_of, normal, unit
 from ranking.core.kernels.jit import kernel
-from ranking.data.rows import MISSING, RawRows
+from ranking.data.rows import MISSING, Grain, RawRows
 
 # Standard deviations of the hidden logit's three parts, before missing values.
 _DENSE_EFFECT, _ID_EFFECT, _PAIR_EFFECT = 0.7, 1.3, 0.5
@@ -61,6 +61,13 @@ class SyntheticRows:
         marks = _BLOCK_CELLS // self._columns // _ROWS_PER_MARK
         size = min(_BLOCK_ROWS, max(1, marks) * _ROWS_PER_MARK)
         return ((start, min(start + size, self.rows)) for start in range(0, self.rows, size))
+
+    @property
+    def grain(self) -> Grain:
+        return Grain()
+
+    def with_copies(self) -> "SyntheticRows":
+        return self
 
     def read(self, start: int, stop: int) -> RawRows:
         return self.generate(start, stop)[0]

@@ -7,10 +7,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from ranking.core.features import offsets_of
 from ranking.data.formats.arrow_cells import is_list, is_text, shown
 from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.column_group import ColumnGroup
 from ranking.data.formats.columns.roles import Columns
+from ranking.data.formats.fixed_widths import (
+    IrregularError,
+    dense_of,
+    ids_side_by_side,
+    labels_of,
+    side_by_side,
+    tokens_of,
+    weights_of,
+)
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.formats.records import NO_LIMIT, Decoded
 from ranking.data.formats.row_check import ANY_COUNT, NOT_A_NUMBER, RowCheck, Unchecked
@@ -56,15 +66,65 @@ class TableLayout:
         )
 
     def decode(self, batch: pa.RecordBatch, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
-        """The columns must be of plain types. Offsets count rows."""
-        groups = [ColumnGroup.of_columns(batch.slice(skip), names) for names in self.names_by_role]
-        found = self.unchecked(groups, skip, np.arange(skip, len(batch)))
-        decoded = self.check.keep_good(found, limit)
+        """The columns must be of plain types, or dictionaries of them. Offsets count rows."""
+        try:
+            rows = self._regular_rows(batch.slice(skip, min(limit, len(batch))))
+            decoded = Decoded(rows, np.arange(skip, skip + len(rows)), skip + len(rows), 0, [])
+        except IrregularError:
+            rest = batch.slice(skip)
+            groups = [ColumnGroup.of_columns(rest, names) for names in self.names_by_role]
+            found = self.unchecked(groups, skip, np.arange(skip, len(batch)))
+            decoded = self.check.keep_good(found, limit)
         if self.has_one_sparse_list:
             return decoded
         kinds = [batch[name].type for name in self.names_by_role[-1]] if self.bag_features else []
         scalars = [at for at in self.bag_features if not holds_bags(kinds[at], self.columns)]
         return replace(decoded, rows=decoded.rows.with_empty_bags(scalars))
+
+    def decode_all(self, batches: Sequence[pa.RecordBatch], skip: int, limit: int) -> Decoded:
+        """As `decode`, of batches that follow one another."""
+        parts, first = [], 0
+        for batch in batches:
+            part = self.decode(batch, min(max(0, skip - first), len(batch)), limit)
+            parts.append(part.moved_on(first))
+            first, limit = first + len(batch), limit - len(part.rows)
+            if not limit:
+                break
+        return Decoded.join(parts)
+
+    def _regular_rows(self, batch: pa.RecordBatch) -> RawRows:
+        """Where all are good, and each column has as many values in every row."""
+        count, spelling = len(batch), self.columns.spelling
+        if not count or spelling.bag_separator or spelling.click is not None:
+            raise IrregularError
+        label, weight, dense, sparse = ([batch[n] for n in names] for names in self.names_by_role)
+        numbers = list(map(dense_of, dense))
+        tokens = [tokens_of(column, self.encoded, self.rule) for column in sparse]
+        sizes = tuple(matrix.shape[1] for matrix in tokens)
+        if self.has_one_sparse_list and sizes == (sum(self.bag_sizes),):
+            sizes = self.bag_sizes
+        widths = tuple(matrix.shape[1] for matrix in numbers)
+        if widths != self.columns.widths(self.num_dense) or len(sizes) != len(self.bag_sizes):
+            raise IrregularError
+        highest = None
+        if all(matrix.dtype == np.int32 for matrix in tokens):
+            joined, by_place = ids_side_by_side(tokens, count)
+            highest = np.maximum.reduceat(by_place, offsets_of(sizes)[:-1])
+        if highest is None or highest.max() >= 2**31:
+            joined, highest = side_by_side(tokens, count, np.int64), None
+        rows = RawRows(
+            labels_of(label[0]) if label else np.zeros(count),
+            weights_of(weight[0]) if weight else np.ones(count),
+            side_by_side(numbers, count, np.float32),
+            joined.ravel(),
+            np.tile(np.array(sizes, np.int32), (count, 1)),
+            highest,
+        )
+        if not self.check.passes(rows):
+            raise IrregularError
+        return replace(
+            rows, label=rows.label.astype(np.float32), weight=rows.weight.astype(np.float32)
+        )
 
     def unchecked(
         self, groups: Sequence[ColumnGroup], first_record: int, offsets: np.ndarray
@@ -110,6 +170,7 @@ class TableLayout:
 
 def holds_bags(kind: pa.DataType, columns: Columns) -> bool:
     """Of a sparse column's plain type."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return is_list(kind) or (is_text(kind) and columns.spelling.bag_separator is not None)
 
 

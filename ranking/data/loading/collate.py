@@ -1,13 +1,12 @@
 """The `collate_fn` for Ray Data's `iter_torch_batches`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from ray.data.collate_fn import ArrowBatchCollateFn
 
-from ranking.core.batch import Batch
 from ranking.data.loading.arrow import to_arrays
 from ranking.data.loading.preprocess import Preprocess, preprocessed
 from ranking.data.loading.to_torch import to_tensors
@@ -26,14 +25,3 @@ class Collate(ArrowBatchCollateFn):
 
     def __call__(self, batch: pa.Table | Mapping[str, np.ndarray]) -> Any:
         return to_tensors(preprocessed(to_arrays(batch), self._preprocess))
-
-
-class CompletingCollate(Collate):
-    """For the package's own feeds, whose batches `complete` finishes on the worker."""
-
-    def __init__(self, preprocess: Preprocess | None, complete: Callable[[Batch], Batch]) -> None:
-        super().__init__(preprocess)
-        self._complete = complete
-
-    def __call__(self, batch: pa.Table | Mapping[str, np.ndarray]) -> Any:
-        return super().__call__(self._complete(to_arrays(batch)))

@@ -11,13 +11,13 @@ from ranking.core.kernels.hashing import key_of, permutation
 # Changing this changes every stored run's order.
 _CHUNK_ROWS = 2048
 # Up to here, all the rows can wait in memory for their turn, where reading by chunks is slow.
-SMALL_DATA_ROWS = 1 << 22
+_SMALL_DATA_ROWS = 1 << 20
 # Each block has one Parquet row group that is decoded twice, and these hold up to a million rows.
 _BLOCK_ROWS = 1 << 23
 
 
 def block_rows_for(rows: int) -> int:
-    return _BLOCK_ROWS if rows > SMALL_DATA_ROWS else 0
+    return _BLOCK_ROWS if rows > _SMALL_DATA_ROWS else 0
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,22 @@ class Order:
             steps = steps[stop - first :]
         return np.vstack(parts)
 
+    def chunks(self, epoch: int, steps: range, lanes: range) -> np.ndarray:
+        """int64 [N, 3]: the turn, and the start and stop, of what shuffled steps of an epoch read.
+
+        A turn is `steps_per_chunk` steps. A chunk that runs past the last row is two ranges.
+        """
+        turns, stretches, found = self._turns(steps.start, steps.stop), self._stretches(epoch), []
+        for lane in lanes:
+            starts, stops = self._chunks(epoch, lane, stretches[lane], turns)
+            for shift in (0, self.rows):
+                edges = (np.array([starts, stops]) - shift).clip(0, self.rows)
+                found.append(np.column_stack([turns, *edges])[edges[0] < edges[1]])
+        return np.vstack(found)
+
+    def _turns(self, first: int, stop: int) -> np.ndarray:
+        return np.arange(first // self.steps_per_chunk, (stop - 1) // self.steps_per_chunk + 1)
+
     def _within_epoch(self, epoch: int, first: int, stop: int, lanes: range) -> np.ndarray:
         if self.seed is None:
             slots = self.slots_of(lanes)
@@ -94,32 +110,35 @@ class Order:
         return [range(start, start + n) for start, n in zip(starts, lengths, strict=True)]
 
     def _lane(self, epoch: int, lane: int, stretch: range, first: int, stop: int) -> np.ndarray:
-        share = len(self.slots_of(range(lane, lane + 1)))
-        chunk_rows = share * self.steps_per_chunk
-        whole_chunks = len(stretch) // chunk_rows
-        turns = range(first // self.steps_per_chunk, (stop - 1) // self.steps_per_chunk + 1)
-        chunks = self._chunks(epoch, lane, whole_chunks, chunk_rows, np.array(turns))
-        numbers = np.full((len(turns), chunk_rows), PADDING, np.int64)
-        for visited, turn, index in zip(numbers, turns, chunks.tolist(), strict=True):
-            chunk = stretch[index * chunk_rows : (index + 1) * chunk_rows]
-            within = permutation(key_of(str(self.seed), "rows", epoch, lane, turn), len(chunk))
-            rows = chunk.start + within
-            visited[: len(chunk)] = rows % self.rows if chunk.stop > self.rows else rows
+        share, turns = len(self.slots_of(range(lane, lane + 1))), self._turns(first, stop)
+        starts, stops = self._chunks(epoch, lane, stretch, turns)
+        numbers = np.full((len(turns), share * self.steps_per_chunk), PADDING, np.int64)
+        for visited, *chunk in zip(
+            numbers, turns.tolist(), starts.tolist(), stops.tolist(), strict=True
+        ):
+            turn, start, end = chunk
+            rows = start + permutation(
+                key_of(str(self.seed), "rows", epoch, lane, turn), end - start
+            )
+            visited[: end - start] = rows % self.rows if end > self.rows else rows
         skipped = first % self.steps_per_chunk
         return numbers.reshape(-1, share)[skipped : skipped + stop - first]
 
     def _chunks(
-        self, epoch: int, lane: int, whole_chunks: int, chunk_rows: int, turns: np.ndarray
-    ) -> np.ndarray:
-        """Which chunk of its stretch a lane visits at each turn. A short one comes last."""
-        key, per_block = key_of(str(self.seed), "chunks", epoch, lane), 1
-        # Or the lanes would move in step through files that are each sorted, such as days.
-        start = 0
-        if self.block_rows and whole_chunks:
+        self, epoch: int, lane: int, stretch: range, turns: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The start and stop of the chunk that a lane visits at each turn. A short one is last."""
+        chunk_rows = len(self.slots_of(range(lane, lane + 1))) * self.steps_per_chunk
+        whole_chunks, short_rows = divmod(len(stretch), chunk_rows)
+        per_block, first = 1, whole_chunks  # the short chunk lies before the first block
+        if self.block_rows:
             per_block = -(-self.block_rows // chunk_rows)
-            start = key_of(str(self.seed), "start", epoch, lane) % whole_chunks
+            # Or the lanes would move in step through files that are each sorted, such as days.
+            first = key_of(str(self.seed), "first chunk", epoch, lane) % (whole_chunks + 1)
         whole_blocks = whole_chunks // per_block
-        blocks = np.append(permutation(key, whole_blocks), whole_blocks)
-        chunks = blocks[np.minimum(turns // per_block, whole_blocks)] * per_block
-        chunks += start + turns % per_block
-        return np.where(turns < whole_chunks, chunks % max(1, whole_chunks), turns)
+        blocks = permutation(key_of(str(self.seed), "chunks", epoch, lane), whole_blocks)
+        visited = np.append(blocks, whole_blocks)[np.minimum(turns // per_block, whole_blocks)]
+        chunks = (first + 1 + visited * per_block + turns % per_block) % (whole_chunks + 1)
+        starts = stretch.start + chunks * chunk_rows - (chunks > first) * (chunk_rows - short_rows)
+        sizes = np.where(turns == whole_chunks, short_rows, chunk_rows) * (turns <= whole_chunks)
+        return starts, starts + sizes

@@ -1,7 +1,7 @@
 """A list of tasks that each give a table, as a Ray data set."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -63,4 +63,10 @@ def tasks_on_ray(
 
 
 def _read(shared: Any, block: Any) -> list[pa.Table]:
-    return [ray.get(shared)(block)]
+    return [_reader(shared)(block)]
+
+
+@lru_cache(maxsize=2)
+def _reader(shared: Any) -> Any:
+    """A process keeps it for its next task, with the files that it has unpacked and opened."""
+    return ray.get(shared)

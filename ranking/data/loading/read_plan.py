@@ -9,10 +9,8 @@ from ranking.core.batch import PADDING
 from ranking.core.kernels.hashing import below, draw
 from ranking.core.kernels.intrinsics import copy_bytes
 from ranking.core.kernels.jit import kernel
+from ranking.data.rows import Grain
 
-# Few enough to stay in the processor's cache from pass to pass, and still two whole chunks.
-_READ_ROWS = 4096
-_BRIDGED_GAP = 256  # decoding so few unwanted rows costs less than another read
 _PAGE_BITS = 8
 _NO_PAGE = -1
 
@@ -26,13 +24,14 @@ class Read(NamedTuple):
     places: np.ndarray
 
 
-def plan_reads(numbers: np.ndarray) -> Iterator[Read]:
+def plan_reads(numbers: np.ndarray, grain: Grain) -> Iterator[Read]:
     """In rising order. PADDING is left out. Only pages of rows are sorted, as they are few."""
     if (numbers == PADDING).all():
         return
     numbers = np.require(numbers, np.int64, ["C", "W"])  # one array type, so one compilation
     page_of, pages = _pages(numbers)
-    reads, picks, places = _reads(numbers, page_of, pages, np.argsort(pages[:, 0]))
+    rising = np.argsort(pages[:, 0])
+    reads, picks, places = _reads(numbers, page_of, pages, rising, grain.read_rows, grain.gap_rows)
     for start, stop, first, end in reads.tolist():
         yield Read(start, stop, picks[first:end], places[first:end])
 
@@ -67,7 +66,12 @@ def _pages(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel()
 def _reads(
-    numbers: np.ndarray, page_of: np.ndarray, pages: np.ndarray, rising: np.ndarray
+    numbers: np.ndarray,
+    page_of: np.ndarray,
+    pages: np.ndarray,
+    rising: np.ndarray,
+    read_rows: int,
+    gap_rows: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each read's start, stop and bounds in the other two results: the picks and the places."""
     reads = np.empty((len(pages), 4), np.int64)
@@ -75,11 +79,7 @@ def _reads(
     read, filled = -1, 0
     for page in rising:
         lowest, stop = pages[page, 0], pages[page, 1] + 1
-        if (
-            read < 0
-            or lowest - reads[read, 1] >= _BRIDGED_GAP
-            or stop - reads[read, 0] > _READ_ROWS
-        ):
+        if read < 0 or lowest - reads[read, 1] >= gap_rows or stop - reads[read, 0] > read_rows:
             read += 1
             reads[read, 0], reads[read, 2] = lowest, filled
         cursors[page], starts[page] = filled, reads[read, 0]

@@ -1,4 +1,4 @@
-"""One worker's share of a run of steps, decoded in blocks."""
+"""One worker's share of a run of steps."""
 
 import functools
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from ranking.data.encoding.encoding import DRAW
 from ranking.data.loading.order import Order
 from ranking.data.loading.split import Split
 
-_BLOCK_ROWS = 65_536
+BLOCK_ROWS = 65_536
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,19 @@ class Steps:
         return len(self.order.slots_of(self.lanes))
 
     @functools.cached_property
-    def bytes_per_step(self) -> int:
-        """Judged by the first rows, where bags vary. Else padding tells, and nothing is read."""
-        if self.split.encoding.bag_sizes is None:
-            sample = self.split.take(np.arange(min(256, self.order.rows)))
-        else:
-            sample = self.split.take(np.array([PADDING]))
-        return sum(c.nbytes for c in sample.values()) * self.batch_size // len(sample["row"])
+    def bytes_per_row(self) -> int:
+        """Before expansion. Judged by the first rows, where bags vary; else nothing is read."""
+        split = self.split.before_expansion()
+        is_ragged = split.encoding.bag_sizes is None
+        sample = split.take(np.arange(min(256, self.order.rows)) if is_ragged else np.r_[PADDING])
+        return sum(column.nbytes for column in sample.values()) // len(sample["row"])
 
-    def blocks(self) -> Iterator[range]:
+    def blocks(self, rows: int = BLOCK_ROWS) -> Iterator[range]:
         """Runs of steps that end where the lanes change chunk, so that no row is decoded twice."""
-        per_chunk, per_epoch = self.order.steps_per_chunk, self.order.steps_per_epoch
-        per_block = per_chunk * max(1, _BLOCK_ROWS // (per_chunk * self.batch_size))
-        short_epochs = max(1, _BLOCK_ROWS // (per_epoch * self.batch_size))
+        per_chunk = 1 if self.order.seed is None else self.order.steps_per_chunk
+        per_epoch = self.order.steps_per_epoch
+        per_block = per_chunk * max(1, rows // (per_chunk * self.batch_size))
+        short_epochs = max(1, rows // (per_epoch * self.batch_size))
         start = self.steps.start
         while start < self.steps.stop:
             epoch, within = divmod(start, per_epoch)
@@ -48,16 +48,18 @@ class Steps:
             yield range(start, min(stop, self.steps.stop))
             start = stop
 
-    def read(self, block: range) -> Batch:
-        """The batches of these steps, one below the other."""
-        return self.split.encoding.expand_late(self.read_before_expansion(block))
+    def places_of(self, block: range) -> range:
+        """A place counts through this worker's slots of step 0, then those of step 1, and so on."""
+        return range(block.start * self.batch_size, block.stop * self.batch_size)
 
-    def read_before_expansion(self, block: range) -> Batch:
-        """Smaller batches, which the split's `encoding.expand_late` completes."""
-        numbers = self.order.row_numbers(block, self.lanes)
-        batch = self.split.before_expansion().take(numbers.ravel())
-        if self.split.encoding.draws_each_epoch:
-            # Rows are numbered on through the epochs, so each has other bags in each.
-            epochs = np.array(block)[:, None] // self.order.steps_per_epoch
-            batch[DRAW] = (numbers + epochs * self.order.rows).ravel()
-        return batch
+    def row_numbers(self, places: range) -> np.ndarray:
+        first, skipped = divmod(places.start, self.batch_size)
+        steps = range(first, -(-places.stop // self.batch_size))
+        return self.order.row_numbers(steps, self.lanes).ravel()[skipped : skipped + len(places)]
+
+    def with_draws(self, batch: Batch, places: range) -> Batch:
+        """Rows are numbered on through the epochs, so each has other random bags in each."""
+        if not self.split.encoding.draws_each_epoch:
+            return batch
+        steps = np.arange(places.start, places.stop) // self.batch_size
+        return batch | {DRAW: batch["row"] + steps // self.order.steps_per_epoch * self.order.rows}

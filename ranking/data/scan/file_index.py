@@ -171,7 +171,7 @@ def index_file(
                     checksums.add([piece.data[a:b]] for a, b in edges)
                 elif checks_rows:
                     edges = pairwise([0, *range(len(decoded.rows))[marked], len(decoded.rows)])
-                    checksums.add([*vars(decoded.rows.slice(a, b)).values()] for a, b in edges)
+                    checksums.add([*decoded.rows.slice(a, b).arrays()] for a, b in edges)
                 if not statistics.rows:
                     profile = ValueProfile.of(decoded.rows)
                 statistics, end = statistics.then(summary), piece.stop

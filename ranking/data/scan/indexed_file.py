@@ -1,15 +1,23 @@
 """A scanned file as a source of numbered rows, which notices if the file has changed."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ranking.core.errors import DataError
 from ranking.core.system.storage import Location
-from ranking.data.formats.reader import Reader
-from ranking.data.rows import RawRows
+from ranking.data.formats.reader import InGroups, Reader
+from ranking.data.formats.record_file import RecordFile
+from ranking.data.rows import Grain, RawRows
 from ranking.data.scan.file_index import ROWS_PER_MARK, FileIndex, bad_row_error, crc_of
+
+# Each column of a table costs some calls in each read, and each request to a store its latency.
+_TABLE_READ_ROWS, _REMOTE_READ_ROWS = 32_768, 65_536
+_VALUES_A_ROW = 256  # wider rows are read in proportionally fewer
+_LONGEST_SPAN = 1 << 21  # a task holds one
 
 
 @dataclass(frozen=True)
@@ -22,14 +30,45 @@ class IndexedFile:
     def rows(self) -> int:
         return self.index.statistics.rows
 
+    @functools.cached_property
+    def grain(self) -> Grain:
+        reader, is_remote = self.reader, not self.file.stored_in.is_local
+        if isinstance(reader, RecordFile) and not is_remote:
+            return Grain()
+        statistics, rows = (
+            self.index.statistics,
+            _REMOTE_READ_ROWS if is_remote else _TABLE_READ_ROWS,
+        )
+        values = len(statistics.dense_min) + int(statistics.bag_max.sum())
+        rows = max(Grain.read_rows, rows >> (values // _VALUES_A_ROW).bit_length())
+        grain = Grain(rows, rows // 4, is_remote=True) if is_remote else Grain(rows)
+        if not (is_remote or isinstance(reader, InGroups)):
+            return grain
+        seams = np.arange(0, self.rows, grain.read_rows)
+        if isinstance(reader, InGroups):
+            edges = reader.group_edges.tolist()
+            seams = np.concatenate([np.arange(*group, _LONGEST_SPAN) for group in pairwise(edges)])
+            if self.index.findings.bad_rows:  # then a read starts at the mark before it
+                seams = np.searchsorted(self.index.marks[:, 0], seams) * ROWS_PER_MARK
+        return grain.with_seams(seams, self.rows)
+
+    def with_copies(self) -> "IndexedFile":
+        if not isinstance(self.reader, InGroups):
+            return self
+        return replace(self, reader=self.reader.with_copy(self.rows + self.index.findings.bad_rows))
+
     def read(self, start: int, stop: int) -> RawRows:
         if not self.index.statistics.is_complete:
             return self._read_and_check(start, stop)
         first, before = divmod(start, ROWS_PER_MARK)
         ends = [first, -(-stop // ROWS_PER_MARK)]
-        data = self._fetch(*self.index.marks[ends, 0].tolist())
         # Records can be passed over unread only where every one of them is a row.
-        skip = before if self.index.findings.records == self.rows else 0
+        are_all_rows = self.index.findings.records == self.rows
+        if are_all_rows and isinstance(self.reader, InGroups) and not len(self.index.checksums):
+            data, before = self._fetch(start, stop), 0  # a mark may lie in the group before
+        else:
+            data = self._fetch(*self.index.marks[ends, 0].tolist())
+        skip = before if are_all_rows else 0
         wanted = before - skip + stop - start
         checks_rows = bool(len(self.index.checksums)) and not isinstance(data, np.ndarray)
         if checks_rows:
@@ -38,7 +77,7 @@ class IndexedFile:
         is_same = len(decoded.rows) == wanted and decoded.bad_rows <= self.index.findings.bad_rows
         if is_same and len(self.index.checksums):
             initial, final = self.index.checksums[ends].tolist()
-            streams = vars(decoded.rows).values() if checks_rows else [data]
+            streams = decoded.rows.arrays() if checks_rows else [data]
             is_same = list(map(crc_of, streams, initial)) == final
         if not is_same:
             cause = f" ({decoded.faults[0].cause})" if decoded.faults else ""

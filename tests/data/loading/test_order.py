@@ -1,4 +1,5 @@
 import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ def orders(draw):
     batch_size = draw(st.integers(1, 300))
     lanes = draw(st.integers(1, min(batch_size, 7)))
     rows = draw(st.one_of(st.integers(1, 50), st.integers(1, 40_000)))
-    return Order(rows, batch_size, lanes, draw(st.one_of(st.none(), st.integers(0, 9))))
+    seed = draw(st.one_of(st.none(), st.integers(0, 9)))
+    return Order(rows, batch_size, lanes, seed, draw(st.sampled_from([0, 1, 5000, 2**23])))
 
 
 def epoch_of(order, epoch):
@@ -62,10 +64,50 @@ def test_unshuffled_rows_keep_the_order_of_the_data():
     np.testing.assert_array_equal(epoch_of(Order(10, 4, 2, None), 1).ravel(), [*range(10), -1, -1])
 
 
-@pytest.mark.parametrize("rows", [5_000, 3_000_000])
-def test_every_batch_mixes_data_that_is_sorted_by_label(rows):
-    click_rates = (epoch_of(Order(rows, 256, 64, 0), 0)[:-1] >= 0.75 * rows).mean(axis=1)
-    assert np.abs(click_rates - 0.25).max() < 0.04
+@pytest.mark.parametrize(("rows", "block_rows"), [(5_000, 0), (3_000_000, 0), (3_000_000, 2**23)])
+def test_every_batch_mixes_data_that_is_sorted_by_label(rows, block_rows):
+    numbers = epoch_of(Order(rows, 256, 64, 0, block_rows), 0)[:-1]
+    assert np.abs((numbers >= 0.75 * rows).mean(axis=1) - 0.25).max() < 0.04
+
+
+def test_lanes_in_blocks_do_not_move_in_step_through_files_that_are_each_sorted():
+    numbers = epoch_of(Order(64 * 50_000, 256, 64, 0, 2**23), 0)
+    assert np.abs((numbers % 50_000 >= 25_000).mean(axis=1) - 0.5).max() < 0.25
+
+
+def test_a_lane_stays_in_a_block_until_it_has_used_it():
+    order = Order(20 * 8192 + 100, 64, 1, 0, block_rows=8192)
+    turns, starts, stops = order.chunks(0, range(order.steps_per_epoch), range(1)).T
+    by_turn = np.lexsort((-starts, turns))  # one chunk runs past the last row
+    jumps = turns[by_turn][1:][(starts[by_turn][1:] - stops[by_turn][:-1]) % order.rows != 0]
+    assert 15 <= len(jumps) <= 20
+    assert set(jumps % 4) == {0}
+
+
+@settings(max_examples=100)
+@given(orders().filter(lambda order: order.seed is not None), st.data())
+def test_the_chunks_of_a_turn_are_its_rows(order, data):
+    turn = data.draw(st.integers(0, (order.steps_per_epoch - 1) // order.steps_per_chunk))
+    steps = range(order.steps_per_epoch)[turn * order.steps_per_chunk :][: order.steps_per_chunk]
+    numbers = epoch_of(order, 1)[steps.start : steps.stop]
+    chunks = order.chunks(1, steps, range(order.lanes))
+    assert set(chunks[:, 0]) == {turn}
+    rows = np.concatenate([np.arange(start, stop) for _, start, stop in chunks])
+    np.testing.assert_array_equal(np.sort(rows), np.sort(numbers[numbers >= 0]))
+
+
+@pytest.mark.parametrize(
+    ("order", "checksum"),
+    [
+        (Order(100_003, 300, 7, 5), 0x34A2D437),
+        (Order(4_195_197_692, 65_536, 64, 0), 0x51C9F997),
+        (Order(100_003, 300, 7, 5, block_rows=5000), 0x21F5BC47),
+        (Order(4_195_197_692, 65_536, 64, 0, block_rows=2**23), 0xC6AA11CA),
+    ],
+)
+def test_the_orders_of_stored_runs_stay_as_they_are(order, checksum):
+    steps = range(order.steps_per_epoch - 20, order.steps_per_epoch + 20)
+    assert zlib.crc32(order.row_numbers(steps, range(order.lanes))) == checksum
 
 
 def test_a_step_of_the_terabyte_data_needs_little_memory():

@@ -13,6 +13,7 @@ import pyarrow as pa
 from ranking.core.errors import DataError
 from ranking.core.features import MLPERF_BAG_SIZES
 from ranking.core.system.storage import Location
+from ranking.data.formats.byte_ranges import read_ranges
 from ranking.data.formats.columns.roles import Columns, LayoutError
 from ranking.data.formats.columns.tokens_or_ids import holds_ids
 from ranking.data.formats.compression.content import Content
@@ -62,11 +63,12 @@ class HugeCtrReader:
 
     def _read(self, start: int, stop: int) -> pa.RecordBatch:
         row_bytes = self._width * _WORD.itemsize
-        with self.file.open() as stream:
-            if stream.size() != self.stated_rows * row_bytes:
-                raise DataError(f"{self.file} has changed since it was scanned.\nRun again.")
-            stream.seek(start * row_bytes)
-            words = np.frombuffer(stream.read_buffer((stop - start) * row_bytes), _WORD)
+        size = self.stated_rows * row_bytes
+        wanted, end = range(start * row_bytes, stop * row_bytes), range(size - 1, size + 1)
+        content, last = read_ranges(self.file, [wanted, end])
+        if len(last) != 1:
+            raise DataError(f"{self.file} has changed since it was scanned.\nRun again.")
+        words = content.view(_WORD)
         label, dense, ids = _split(words.reshape(-1, self._width), self.layout.num_dense)
         lists = [
             pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])

@@ -3,14 +3,15 @@
 import re
 import zlib
 from collections.abc import Generator
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import chain, groupby, islice
 
 import numpy as np
 import pyarrow as pa
 
 from ranking.core.errors import DataError
 from ranking.core.system.storage import Location
+from ranking.data.formats.byte_ranges import read_ranges
 from ranking.data.formats.columnar.npy_array import StoredArray, array_in, arrays_in
 from ranking.data.formats.columnar.npy_days import Day, day_of
 from ranking.data.formats.columns.roles import Columns, LayoutError, listed
@@ -67,10 +68,13 @@ class NpyReader:
         return f"row {record + 1}"
 
     def _read(self, start: int, stop: int) -> dict[StoredArray, np.ndarray]:
-        with ExitStack() as stack:
-            files = {array.file for array in self.arrays}
-            streams = {file: stack.enter_context(file.open()) for file in files}
-            return {array: array.read(streams[array.file], start, stop) for array in self.arrays}
+        matrices = {}
+        for file, arrays in groupby(self.arrays, lambda array: array.file):
+            wanted = {array: array.byte_ranges(start, stop) for array in arrays}
+            contents = iter(read_ranges(file, [*chain(*wanted.values())]))
+            for array, ranges in wanted.items():
+                matrices[array] = array.matrix(ranges, list(islice(contents, len(ranges))))
+        return matrices
 
     def _batch(self, matrices: dict[StoredArray, np.ndarray]) -> pa.RecordBatch:
         columns = []

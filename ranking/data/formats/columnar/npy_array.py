@@ -32,20 +32,22 @@ class StoredArray:
     def __str__(self) -> str:
         return _named(self.file, self.member)
 
-    def read(self, stream: pa.NativeFile, start: int, stop: int) -> np.ndarray:
-        """[stop - start, width], from this array's open file."""
-
-        def values(first: int, count: int) -> np.ndarray:
-            size, position = self.dtype.itemsize, self.offset + first * self.dtype.itemsize
-            if position + count * size > stream.size():
-                raise DataError(f"{self} is cut short at byte {stream.size()}.\n{_AGAIN}")
-            stream.seek(position)
-            return np.frombuffer(stream.read_buffer(count * size), self.dtype)
-
+    def byte_ranges(self, start: int, stop: int) -> list[range]:
+        """Where these rows lie in the file."""
+        firsts, count = [start * self.width], (stop - start) * self.width
         if self.by_column:
-            firsts = range(start, self.width * self.rows, self.rows)
-            return np.stack([values(first, stop - start) for first in firsts], axis=1)
-        return values(start * self.width, (stop - start) * self.width).reshape(-1, self.width)
+            firsts, count = list(range(start, self.width * self.rows, self.rows)), stop - start
+        size = self.dtype.itemsize
+        return [range(self.offset + at * size, self.offset + (at + count) * size) for at in firsts]
+
+    def matrix(self, ranges: list[range], contents: list[np.ndarray]) -> np.ndarray:
+        """[rows, width], from what was read of `byte_ranges`."""
+        for wanted, content in zip(ranges, contents, strict=True):
+            if len(content) < len(wanted):
+                raise DataError(f"{self} is cut short before byte {wanted.stop}.\n{_AGAIN}")
+        if self.by_column:
+            return np.stack([content.view(self.dtype) for content in contents], axis=1)
+        return contents[0].view(self.dtype).reshape(-1, self.width)
 
     def verify(self, checksum: int) -> None:
         if self.checksums and checksum != self.checksums[1]:

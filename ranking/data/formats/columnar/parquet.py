@@ -2,10 +2,11 @@
 
 import functools
 import re
-import zlib
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,8 @@ import pyarrow.parquet as pq
 
 from ranking.core.errors import DataError
 from ranking.core.system.storage import Location
-from ranking.data.formats.arrow_cells import plain_batch
+from ranking.data.formats.arrow_cells import is_list, is_text, plain_batch
+from ranking.data.formats.columnar.cursor import read_on
 from ranking.data.formats.columnar.parquet_file import (
     PIECE_ROWS,
     Footer,
@@ -28,7 +30,14 @@ from ranking.data.formats.columns.folder_columns import folder_columns, wanted_f
 from ranking.data.formats.columns.survey import Survey
 from ranking.data.formats.compression.content import Content, writing_sidecar
 from ranking.data.formats.nested import flat_table
-from ranking.data.formats.reader import Detected, EmptyFileError, IdColumnError, Piece, ReadSettings
+from ranking.data.formats.reader import (
+    Detected,
+    EmptyFileError,
+    IdColumnError,
+    InGroups,
+    Piece,
+    ReadSettings,
+)
 from ranking.data.formats.records import NO_LIMIT, Decoded
 from ranking.data.formats.row_check import ANY_COUNT
 from ranking.data.formats.table import TableLayout
@@ -36,83 +45,82 @@ from ranking.data.formats.table_detection import detect_columns, survey_table
 
 WRONG_START = "it does not start as Parquet does, so it is another format or damaged"
 
-# A row group can only be decoded from its start, and shuffled training reads 2,048 rows at a time.
-MAX_ROWS_IN_PLACE = 16_384
-
+_SMALL_GROUP_ROWS = 16_384  # up to here, a row group is decoded whole for each read
+_COPIED_GROUP_ROWS = 8192
+_COPY_OPTIONS = {"compression": "zstd", "use_dictionary": False, "write_page_checksum": True}
+_COPY_GROWTH = 2  # small row groups compress less well
 _ID_BATCH_ROWS = 16_384
 _SAMPLE_ROWS = 128
-_COPIED_BATCH_ROWS = 1024
-_COPY_GROWTH = 2  # small batches compress less well than row groups
-_BUFFER_BYTES = 1 << 17  # for each column
+_AHEAD_ROWS = 65_536  # Arrow copies a column's dictionary for each batch
+_MANY_COLUMNS = 256
+_REMOTE_PIECE_ROWS = 65_536
+_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 1 << 17, 4 << 20  # for each column
+_MOST_FETCHED_BYTES = 512 << 20
 
 
-@dataclass(frozen=True)
-class ParquetReader:
-    """`sidecar` is where large row groups are copied in small batches; None if there are none.
-
-    A seek point is [first row, offset in the copy, size unpacked, checksum] of a batch.
-    """
-
+@dataclass(frozen=True, eq=False)
+class ParquetReader(InGroups):
     file: Location
-    sidecar: Location | None
-    rows: int
+    copy: Location  # a name in the cache
+    edges: np.ndarray
     schema: pa.Schema
     layout: TableLayout
     detected: Detected
     constants: dict[str, str] = field(default_factory=dict)  # the columns of its folders
 
     @property
+    def group_edges(self) -> np.ndarray:
+        return self.edges
+
+    @property
     def stated_rows(self) -> int | None:
-        return None if self.sidecar or ANY_COUNT in self.layout.bag_sizes else self.rows
+        """Stored runs know a file of large row groups by the digest of all its rows."""
+        needs_scan = _has_large_groups(self.edges) or ANY_COUNT in self.layout.bag_sizes
+        return None if needs_scan else int(self.edges[-1])
 
     def is_ready(self) -> bool:
-        return self.sidecar is None or self.sidecar.exists()
+        return True
 
     def pieces(self, seek_points: list[list[int]], whole: bool) -> Generator[Piece, None, None]:
-        if self.sidecar is None:
-            edges = footer_of(self.file).edges
-            _, firsts = np.unique(edges[:-1] // PIECE_ROWS, return_index=True)
-            starts = [row for row in edges[firsts].tolist() if row < self.rows]
-            for start, stop in zip(starts, [*starts[1:], self.rows], strict=True):
-                yield Piece(start, stop, self._read_groups(start, stop))
-            return
-        row, offset = 0, 0
-        room = _COPY_GROWTH * self.file.info().size if whole else 0
-        with (
-            writing_sidecar(self.sidecar, room) as copy,
-            closing(_batches(self.file, self.schema, self.constants, PIECE_ROWS)) as batches,
-        ):
+        row = 0
+        with closing(self._in_order(whole)) as batches:
             for batch in batches:
-                for first in range(0, len(batch), _COPIED_BATCH_ROWS):
-                    message = batch.slice(first, _COPIED_BATCH_ROWS).serialize()
-                    packed = pa.compress(message, "zstd")
-                    seek_points.append([row + first, offset, len(message), zlib.crc32(packed)])
-                    offset += copy.write(packed)
                 yield Piece(row, row + len(batch), batch)
                 row += len(batch)
 
-    def fetch(self, start: int, stop: int, seek_points: np.ndarray) -> pa.RecordBatch:
-        if self.sidecar is None:
-            return self._read_groups(start, stop)
-        first, last = _covering(seek_points[:, 0], start, stop)
-        points = seek_points[first:last].tolist()
+    def fetch(self, start: int, stop: int, seek_points: np.ndarray) -> list[pa.RecordBatch]:
+        if not _has_large_groups(self.edges):
+            return [self._whole_groups(start, stop)]
         batches = []
-        with self.sidecar.open() as copy:
-            ends = [*seek_points[first + 1 : last + 1, 1].tolist(), copy.size()]
-            copy.seek(min(points[0][1], copy.size()))
-            for (_, offset, size, checksum), end in zip(points, ends, strict=False):
-                packed = copy.read_buffer(max(0, end - offset))
-                if zlib.crc32(packed) != checksum:
-                    raise DataError(
-                        f"{self.sidecar}, the unpacked copy of {self.file}, is damaged near byte "
-                        f"{offset}.\nDelete it and run again."
-                    )
-                message = pa.decompress(packed, size, "zstd")
-                batches.append(pa.ipc.read_record_batch(message, self.schema))
-        return pa.concat_batches(batches).slice(start - points[0][0], stop - start)
+        for group in range(*_covering(self.edges, start, stop)):
+            first, end = self.edges[group : group + 2].tolist()
+            wanted = range(max(start, first) - first, min(stop, end) - first)
+            decoding = functools.partial(self._read_ahead, group)
+            batches += read_on((self, group), decoding, wanted, end - first)
+        return batches
 
-    def decode(self, data: pa.RecordBatch, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
-        return self.layout.decode(data, skip, limit)
+    def decode(
+        self, data: pa.RecordBatch | list[pa.RecordBatch], skip: int = 0, limit: int = NO_LIMIT
+    ) -> Decoded:
+        return self.layout.decode_all(data if isinstance(data, list) else [data], skip, limit)
+
+    def with_copy(self, rows: int) -> "ParquetReader":
+        if not _has_large_groups(self.edges):
+            return self
+        if not self.copy.exists():
+            room = _COPY_GROWTH * self.file.info().size * rows // int(self.edges[-1])
+            with (
+                writing_sidecar(self.copy, room) as stream,
+                pq.ParquetWriter(stream, self.schema, **_COPY_OPTIONS) as writer,
+                closing(self._in_order(whole=True)) as batches,
+            ):
+                for batch in batches:
+                    writer.write_batch(batch, _COPIED_GROUP_ROWS)
+                    if (rows := rows - len(batch)) <= 0:
+                        break
+        with _blaming_copy(self.copy, self.file):
+            edges = footer_of(self.copy).edges
+        return _CopyReader(self.file, self.copy, edges, self.schema, self.layout, self.detected)
 
     def place(self, record: int, offset: int) -> str:
         return f"row {record + 1}"
@@ -137,17 +145,63 @@ class ParquetReader:
         except (pa.ArrowException, OSError) as error:
             raise IdColumnError(f"cannot be read ({error})") from None
 
-    def _read_groups(self, start: int, stop: int) -> pa.RecordBatch:
-        edges = footer_of(self.file).edges
-        if edges[-1] != self.rows:
+    def _footer(self) -> Footer:
+        footer = footer_of(self.file)
+        if not np.array_equal(footer.edges, self.edges):
             raise DataError(f"{self.file} has changed since it was scanned.\nRun again.")
-        first, last = _covering(edges, start, stop)
-        with opened(self.file, edges[first], edges[last], pre_buffer=True) as parquet:
+        return footer
+
+    def _whole_groups(self, start: int, stop: int) -> pa.RecordBatch:
+        edges, (first, last) = self.edges, _covering(self.edges, start, stop)
+        with opened(self._footer(), edges[first], edges[last], pre_buffer=True) as parquet:
             stored = [name for name in self.schema.names if name not in self.constants]
             table = parquet.read_row_groups(range(first, last), stored, False)
             check_rows(len(table), edges[last] - edges[first])
             wanted = table.slice(start - edges[first], stop - start)
             return plain_batch(_completed(wanted, self.constants), self.schema)
+
+    def _in_order(self, whole: bool) -> Generator[pa.RecordBatch, None, None]:
+        edges, is_remote = self.edges, not self.file.stored_in.is_local
+        if _has_large_groups(edges):
+            footer = self._footer()
+            for group in np.flatnonzero(np.diff(edges)).tolist():
+                yield from _batches(footer, group, self.schema, self.constants, PIECE_ROWS, whole)
+            return
+        at_once = _REMOTE_PIECE_ROWS if is_remote and whole else PIECE_ROWS
+        _, firsts = np.unique(edges[:-1] // at_once, return_index=True)
+        for start, stop in pairwise(np.unique([*edges[firsts], edges[-1]]).tolist()):
+            yield self._whole_groups(start, stop)
+
+    def _read_ahead(self, group: int) -> Generator[pa.RecordBatch, None, None]:
+        """Of a row group that the scan has decoded, so that its metadata is known to be sound."""
+        footer = self._footer()
+        is_wide = len(self.schema) > _MANY_COLUMNS or any(map(is_list, self.schema.types))
+        size = PIECE_ROWS if is_wide else _AHEAD_ROWS
+        repetitive = footer.repetitive_texts(group)
+        return _batches(footer, group, self.schema, self.constants, size, True, repetitive)
+
+
+class _CopyReader(ParquetReader):
+    def _footer(self) -> Footer:
+        return footer_of(self.copy)
+
+    def fetch(self, start: int, stop: int, seek_points: np.ndarray) -> list[pa.RecordBatch]:
+        with _blaming_copy(self.copy, self.file):
+            return super().fetch(start, stop, seek_points)
+
+
+@contextmanager
+def _blaming_copy(copy: Location, file: Location) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise DataError(
+            f"{copy}, the unpacked copy of {file}, is damaged.\nDelete it and run again."
+        ) from None
+
+
+def _has_large_groups(edges: np.ndarray) -> bool:
+    return bool(np.diff(edges).max() > _SMALL_GROUP_ROWS)
 
 
 def recognizes(head: bytes) -> bool:
@@ -174,18 +228,17 @@ def open_file(content: Content, head: bytes, settings: ReadSettings) -> ParquetR
         settings,
     )
     check_list_values(footer, found.schema.names, PIECE_ROWS)
-    sidecar = content.sidecar if np.diff(edges).max() > MAX_ROWS_IN_PLACE else None
     detected = Detected(
         "parquet",
-        "large row groups, unpacked into the cache" if sidecar else "read in place",
+        f"row groups of up to {np.diff(edges).max():,} rows",
         found.layout.columns,
         found.layout.encoded,
         found.appearance,
         found.doubts,
         is_prepared=mark_of(attributes_in(stored.schema)) is not None,
     )
-    rows = int(edges[-1])
-    return ParquetReader(file, sidecar, rows, found.schema, found.layout, detected, constants)
+    copy = content.sidecar.parent / f"{content.sidecar.name}.parquet"
+    return ParquetReader(file, copy, edges, found.schema, found.layout, detected, constants)
 
 
 def _stored_columns(footer: Footer) -> pa.Table:
@@ -193,7 +246,7 @@ def _stored_columns(footer: Footer) -> pa.Table:
     rows = int(footer.edges[-1])
     if not rows:
         raise EmptyFileError(footer.file)
-    with opened(footer.file, 0, rows) as parquet:
+    with opened(footer, 0, rows) as parquet:
         return pa.Table.from_batches([], parquet.schema_arrow)
 
 
@@ -211,19 +264,38 @@ def _completed(table: pa.Table, constants: dict[str, str]) -> pa.Table:
 
 def _first_rows(footer: Footer, constants: dict[str, str], schema: pa.Schema) -> pa.RecordBatch:
     check_list_values(footer, schema.names, _SAMPLE_ROWS)
-    with closing(_batches(footer.file, schema, constants, _SAMPLE_ROWS)) as batches:
+    group = int(np.flatnonzero(np.diff(footer.edges))[0])
+    with closing(_batches(footer, group, schema, constants, _SAMPLE_ROWS, False)) as batches:
         return next(batches)
 
 
 def _batches(
-    file: Location, schema: pa.Schema, constants: dict[str, str], size: int
+    footer: Footer,
+    group: int,
+    schema: pa.Schema,
+    constants: dict[str, str],
+    size: int,
+    whole: bool,
+    as_dictionaries: Sequence[str] = (),
 ) -> Generator[pa.RecordBatch, None, None]:
-    """Decodes page by page, so that memory follows neither the file nor its row groups."""
-    edges, stored = footer_of(file).edges, [name for name in schema.names if name not in constants]
-    for group in np.flatnonzero(np.diff(edges)).tolist():
-        with opened(file, edges[group], edges[group + 1], buffer_size=_BUFFER_BYTES) as parquet:
-            rows = 0
-            for batch in parquet.iter_batches(size, [group], stored, use_threads=False):
-                rows += len(batch)
-                yield plain_batch(_completed(pa.Table.from_batches([batch]), constants), schema)
-            check_rows(rows, edges[group + 1] - edges[group])
+    """Decodes page by page, so that memory follows neither the file nor its row groups.
+
+    One that is remote, and wanted `whole`, is first fetched in a few large requests.
+    """
+    (start, stop), rows = footer.edges[group : group + 2].tolist(), 0
+    stored = [name for name in schema.names if name not in constants]
+    kept = [name for name in as_dictionaries if name in stored and is_text(schema.field(name).type)]
+    for name in kept:
+        at = schema.get_field_index(name)
+        schema = schema.set(at, pa.field(name, pa.dictionary(pa.int32(), pa.binary())))
+    is_fetched = whole and not footer.file.stored_in.is_local
+    options: dict[str, Any] = {"buffer_size": _BUFFER_BYTES}
+    if is_fetched and footer.metadata.row_group(group).total_byte_size <= _MOST_FETCHED_BYTES:
+        options = {"pre_buffer": True}
+    elif is_fetched:
+        options = {"buffer_size": _REMOTE_BUFFER_BYTES}
+    with opened(footer, start, stop, read_dictionary=kept, **options) as parquet:
+        for batch in parquet.iter_batches(size, [group], stored, use_threads=False):
+            rows += len(batch)
+            yield plain_batch(_completed(pa.Table.from_batches([batch]), constants), schema)
+        check_rows(rows, stop - start)

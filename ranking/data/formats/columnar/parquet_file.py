@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from ranking.core.system.storage import Location
 from ranking.data.formats.columns.roles import LayoutError
 
 PIECE_ROWS = 8192
+_SMALL_DICTIONARY_BYTES = 200_000
 MAX_MEAN_LIST_VALUES = 2048  # in a row. A few kB can hold billions of equal values
 
 
@@ -31,13 +33,24 @@ class Footer:
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups if leaves else 0))
         return [list(map(group.column, leaves)) for group in groups]
 
+    def repetitive_texts(self, group: int) -> list[str]:
+        """The columns whose few distinct values are quicker to parse than all their cells."""
+        found, stored = [], self.metadata.row_group(group)
+        for chunk in map(stored.column, range(stored.num_columns)):
+            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
+                dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
+                is_all_indices = chunk.total_uncompressed_size <= 2.5 * chunk.num_values
+                if is_all_indices and dictionary_bytes <= _SMALL_DICTIONARY_BYTES:
+                    found.append(chunk.path_in_schema)
+        return found
+
     @functools.cached_property
     def _list_leaves(self) -> dict[int, str]:
         leaves = map(self.metadata.schema.column, range(self.metadata.num_columns))
         paths = {at: leaf.path for at, leaf in enumerate(leaves) if leaf.max_repetition_level}
         if paths:
             # A look at a damaged chunk's metadata aborts the process. Planning a read only raises.
-            with opened(self.file, 0, self.edges[-1], pre_buffer=True) as parquet:
+            with opened(self, 0, self.edges[-1], pre_buffer=True) as parquet:
                 next(parquet.iter_batches(1, columns=list(paths.values()), use_threads=False), None)
         return paths
 
@@ -85,18 +98,11 @@ def check_rows(found: int, stated: int) -> None:
 
 
 @contextmanager
-def opened(
-    file: Location, start: int, stop: int, pre_buffer: bool = False, buffer_size: int = 0
-) -> Iterator[pq.ParquetFile]:
+def opened(footer: Footer, start: int, stop: int, **options: Any) -> Iterator[pq.ParquetFile]:
     """For reading the rows `start` to `stop`."""
-    with file.open() as stream, _blaming(file, f"rows {start + 1} to {stop}"):
-        yield pq.ParquetFile(
-            stream,
-            metadata=footer_of(file).metadata,
-            pre_buffer=pre_buffer,
-            buffer_size=buffer_size,
-            page_checksum_verification=True,
-        )
+    options = {"pre_buffer": False, "page_checksum_verification": True, **options}
+    with footer.file.open() as stream, _blaming(footer.file, f"rows {start + 1} to {stop}"):
+        yield pq.ParquetFile(stream, metadata=footer.metadata, **options)
 
 
 @contextmanager

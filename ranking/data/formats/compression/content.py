@@ -10,6 +10,7 @@ import numpy as np
 
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.storage import Location
+from ranking.data.formats.byte_ranges import read_ranges
 from ranking.data.formats.compression.gzip_index import DamagedGzipError, inflate_all
 from ranking.data.formats.compression.gzip_range import inflate_range
 from ranking.data.formats.compression.packing import Packing, damaged, unpack
@@ -54,9 +55,8 @@ class Content:
                     return inflate_range(file, windows, seek_points, start, stop)
                 except DamagedGzipError as error:
                     raise damaged(self.file, error) from None
-        with (self.file if self.packing == Packing() else self.sidecar).open() as file:
-            file.seek(min(start, file.size()))
-            return np.frombuffer(file.read_buffer(stop - start), np.uint8)
+        file = self.file if self.packing == Packing() else self.sidecar
+        return read_ranges(file, [range(start, stop)])[0]
 
 
 @contextmanager

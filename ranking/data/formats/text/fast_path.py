@@ -23,8 +23,8 @@ from ranking.data.formats.cells import (
     parse_number,
     parse_sparse,
 )
+from ranking.data.formats.digits import NOT_DIGITS, decimal_value, fixed_point_value, hex_value
 from ranking.data.formats.row_check import NOT_A_NUMBER
-from ranking.data.formats.text.digits import NOT_DIGITS, decimal_value, fixed_point_value, hex_value
 from ranking.data.formats.text.splitting import find_cell
 from ranking.data.rows import MISSING
 

@@ -185,27 +185,38 @@ def test_one_list_is_cut_into_the_given_bags(tmp_path):
 
 
 @pytest.mark.parametrize(("group_rows", "copies"), [(16_384, 0), (16_385, 1)])
-def test_only_large_row_groups_are_copied(tmp_path, many_rows, group_rows, copies):
+def test_only_large_row_groups_are_copied_and_only_when_asked(
+    tmp_path, many_rows, group_rows, copies
+):
     path = write_parquet(
         tmp_path / "a", table_of(many_rows, num_dense=1), row_group_size=group_rows
     )
-    source = source_of(path, SMALL | {"data.cache_dir": str(tmp_path / "cache")}, "parquet")
-    assert len(list((tmp_path / "cache").iterdir())) == 1 + copies
-    source = pickle.loads(pickle.dumps(source))
-    for start, stop in [(0, 1), (1023, 1025), (15_000, 17_048), (19_999, 20_000)]:
-        assert_rows(source.read(start, stop), many_rows[start:stop], 1)
+    in_place = source_of(path, SMALL | {"data.cache_dir": str(tmp_path / "cache")}, "parquet")
+    scanned = set((tmp_path / "cache").iterdir())
+    assert {file.suffix for file in scanned} == {".npz"}
+    for source in (in_place, in_place.with_copies()):
+        source = pickle.loads(pickle.dumps(source))
+        for start, stop in [(0, 1), (1023, 1025), (15_000, 17_048), (19_999, 20_000), (5, 9)]:
+            assert_rows(source.read(start, stop), many_rows[start:stop], 1)
+    assert len(set((tmp_path / "cache").iterdir()) - scanned) == copies
 
 
 def test_a_damaged_copy_is_refused_and_a_lost_one_is_made_again(tmp_path, many_rows):
     path = write_parquet(tmp_path / "a", table_of(many_rows, num_dense=1))
     settings = SMALL | {"data.cache_dir": str(tmp_path / "cache"), "data.max_rows": 9000}
-    assert_rows(read(path, settings), many_rows[:9000], 1)
-    (copy,) = (file for file in (tmp_path / "cache").iterdir() if not file.suffix)
-    copy.write_bytes(copy.read_bytes()[:1000])
-    with pytest.raises(DataError, match=r"unpacked copy of .* is damaged"):
-        read(path, settings)
+
+    def read_copy():
+        return source_of(path, settings, "parquet").with_copies().read(0, 9000)
+
+    assert_rows(read_copy(), many_rows[:9000], 1)
+    (copy,) = (tmp_path / "cache").glob("*.parquet")
+    whole = copy.read_bytes()
+    for damaged in (whole[:1000], whole[:500] + bytes([whole[500] ^ 1]) + whole[501:]):
+        copy.write_bytes(damaged)
+        with pytest.raises(DataError, match=r"unpacked copy of .* is damaged"):
+            read_copy()
     copy.unlink()
-    assert_rows(read(path, settings), many_rows[:9000], 1)
+    assert_rows(read_copy(), many_rows[:9000], 1)
 
 
 def test_memory_does_not_follow_the_row_group(tmp_path):

@@ -12,7 +12,7 @@ from tests.support.example_records import framed
 
 
 def outcome(decoded):
-    rows = [column.tobytes() for column in vars(decoded.rows).values()]
+    rows = [column.tobytes() for column in decoded.rows.arrays()]
     return rows, decoded.offsets.tolist(), decoded.records, decoded.faults
 
 
