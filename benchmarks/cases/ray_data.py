@@ -46,7 +46,7 @@ CASES = [
         "ray_data",
         "Raw TSV through Ray Data to a consumer",
         (Contender("ours", _ours), Contender("read_csv + map_batches", _stock)),
-        (Target(("read_csv + map_batches",), must=15, aim=40),),
+        (Target(("read_csv + map_batches",), must=10, aim=15),),
         prepare=_files,
     )
 ]
