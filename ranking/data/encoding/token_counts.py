@@ -67,7 +67,7 @@ def build_vocabulary(
 
     block_rows = max(1, _BLOCK_TOKENS * statistics.rows // max(1, int(statistics.tokens.sum())))
     partitions = 1 + sum(statistics.cardinalities()) // _PARTITION_TOKENS
-    blocks = cut(range(source.rows), block_rows)
+    blocks = source.grain.cut(source.rows, block_rows)
     folder = cache / f"counts-{uuid.uuid4().hex}"
     counter = _Counter(source, blocks, partitions, min_count, folder, marked)
     kept = _SCHEMA.empty_table()

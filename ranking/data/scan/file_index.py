@@ -58,8 +58,8 @@ class FileIndex:
 
     def for_reading(self) -> "FileIndex":
         """Without what only describes the values, which no task needs."""
-        rows, is_complete = self.statistics.rows, self.statistics.is_complete
-        statistics = replace(_NO_STATISTICS, rows=rows, is_complete=is_complete)
+        kept = ("rows", "is_complete", "dense_min", "bag_max")  # the last two give a row's width
+        statistics = replace(_NO_STATISTICS, **{k: getattr(self.statistics, k) for k in kept})
         return replace(self, statistics=statistics, profile=_NO_PROFILE)
 
     def to_bytes(self) -> bytes:

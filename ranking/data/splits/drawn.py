@@ -61,7 +61,7 @@ def training_statistics(
         return index.statistics
 
     run = cluster.run if cluster and train.rows >= _CLUSTER_ROWS else tasks_in_threads
-    parts = run(partial(_summarize, train, encoded), cut(range(train.rows), _TASK_ROWS))
+    parts = run(partial(_summarize, train, encoded), train.grain.cut(train.rows, _TASK_ROWS))
     statistics = reduce(Statistics.then, parts)
     nothing = np.empty(0, np.int64)
     try:
