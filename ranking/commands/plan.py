@@ -135,6 +135,8 @@ def _describe_needs(needs: HostNeeds) -> str:
         )
     if needs.read_bytes_per_second is None:
         storage = "unknown, as data.max_rows ends within the first file"
+    elif not needs.read_bytes_per_second:
+        storage = "none for these synthetic rows. Give data.train to size a run on files"
     else:
         storage = (
             f"{needs.read_bytes_per_second / 1e6:,.0f} MB/s, "

@@ -43,6 +43,7 @@ def test_mlperfs_model_has_the_records_pace_and_no_bag_tables_are_made(tmp_path,
     assert needs["write_bytes_per_second"] * writing == pytest.approx(needs["checkpoint_bytes"])
     shown = capsys.readouterr().out
     assert all(text in shown for text in ("13,840,000 rows a second", "52 cores", "194.85 GiB"))
+    assert "none for these synthetic rows" in shown
 
 
 @pytest.mark.parametrize(
