@@ -11,15 +11,20 @@ from ranking.core.schedule import Rates
 from ranking.core.system.machine import keep_freed_memory
 from ranking.data.loading.to_torch import to_tensors
 from ranking.torch_backend.cuda.copy_ahead import copied_ahead
+from ranking.torch_backend.fall_back import Warn
 from ranking.torch_backend.learner import TorchLearner
 
 
+def _refuse(warning: str) -> None:
+    raise RuntimeError(f"a fallback would be timed: {warning}")
+
+
 class Ours:
-    def __init__(self, work: Workload) -> None:
+    def __init__(self, work: Workload, warn: Warn = _refuse) -> None:
         keep_freed_memory()
         self._work = work
         self._device = torch.device("cuda" if work.config.cluster.use_gpu else "cpu")
-        self._learner = TorchLearner(work.config, work.features, self._device, warn=_refuse)
+        self._learner = TorchLearner(work.config, work.features, self._device, warn=warn)
         initialize(self._learner.state(), work.config)
         self._batches = [to_tensors(batch) for batch in work.batches]
 
@@ -42,8 +47,4 @@ class DensePart(Ours):
         tables = self._learner.model.embeddings
         shape = len(work.batches[0]["label"]), work.features.num_sparse, work.config.model.width
         pooled = torch.randn(shape, device=self._device) / 50
-        vars(tables).update(pool=lambda bags: pooled.detach(), receive=lambda *_: None, _engines={})
-
-
-def _refuse(warning: str) -> None:
-    raise RuntimeError(f"a fallback would be timed: {warning}")
+        vars(tables).update(pool=lambda *_: pooled.detach(), receive=lambda *_: None, _engines={})

@@ -15,10 +15,13 @@ from ranking.core.features import Features
 from ranking.core.kernels.hashing import key_of
 from ranking.core.schedule import Rates
 from ranking.data.loading.to_torch import to_tensors
-from ranking.torch_backend.collectives import concatenate_across_workers, sum_across_workers
+from ranking.torch_backend.collectives import concatenate_across_workers, start_sum
 from ranking.torch_backend.cuda.graph import GraphedStep, Tensors
-from ranking.torch_backend.embeddings.choice import Warn, choose_engine
+from ranking.torch_backend.embeddings.choice import choose_engine
+from ranking.torch_backend.embeddings.engine import Engine
 from ranking.torch_backend.embeddings.reference import ReferenceEngine
+from ranking.torch_backend.fall_back import Warn
+from ranking.torch_backend.precision import choose_precision
 from ranking.torch_backend.state import network_state
 from ranking.torch_backend.step import RankingModel
 
@@ -39,18 +42,18 @@ class TorchLearner:
         self.device, self._workers, self._seed = device, workers, config.seed
         self._rank = torch.distributed.get_rank() if workers > 1 else 0
         self._is_users = bool(config.model._target_)
-        engine = choose_engine(config, features, device, warn)
-        self.model = RankingModel(config, features, engine, device, workers)
+        precision = choose_precision(config, device, workers, warn)
+        engine = choose_engine(config, features, device, warn, precision.in_transit)
+        self.model = RankingModel(config, features, engine, device, workers, precision)
         self.dense_parameters = sum(values.numel() for values in self.model.optimizer.parameters)
         self.steps_done = 0
         self._run_step: Callable[[Tensors], Tensor] = self.model.train_step
-        # A graph has fixed shapes, which the reference's and varying bags' are not. It would also
-        # freeze whatever a user's model does in Python.
-        is_static = features.bag_sizes and engine is not ReferenceEngine and not self._is_users
-        if config.optimizer.clip_norm and not config.optimizer.embedding.updates_all_rows:
-            is_static = False  # the norm is of the batch's distinct rows
-        if device.type == "cuda" and config.trainer.cuda_graph and workers == 1 and is_static:
-            self._run_step = GraphedStep(self.model.train_step, warn)
+        if device.type == "cuda":
+            # Both would freeze whatever a user's model does in Python.
+            self.model.compile(warn, with_network=not self._is_users)
+            fits_graph = _has_fixed_shapes(config, features, engine) and not self._is_users
+            if config.trainer.cuda_graph and fits_graph and not self.model.loss_spans_workers:
+                self._run_step = GraphedStep(self.model.train_step, warn)
 
     def state(self) -> State:
         model = self.model
@@ -93,8 +96,16 @@ class TorchLearner:
         """Torch's own batch norm keeps statistics for each worker, and all must predict alike."""
         buffers = [values for values in self.model.network.buffers() if values.is_floating_point()]
         if self._is_users and self._workers > 1 and buffers:
-            sum_across_workers(buffers)
-            torch._foreach_div_(buffers, self._workers)
+            totals, wait = start_sum(buffers, [values.dtype for values in buffers])
+            wait()
+            for values, total in zip(buffers, totals, strict=True):
+                values.copy_(total / self._workers)
+
+
+def _has_fixed_shapes(config: Config, features: Features, engine: type[Engine]) -> bool:
+    """As a graph needs. The reference, and clipping's norm, find the batch's distinct rows."""
+    clips_rows = config.optimizer.clip_norm and not config.optimizer.embedding.updates_all_rows
+    return bool(features.bag_sizes) and engine is not ReferenceEngine and not clips_rows
 
 
 def _as_float32(rate: float) -> float:

@@ -15,7 +15,7 @@ from ranking.core.features import Features
 from ranking.core.system.machine import keep_freed_memory
 from ranking.torch_backend.cuda.copy_ahead import copied_ahead
 from ranking.torch_backend.cuda.graph import Tensors
-from ranking.torch_backend.embeddings.choice import Warn
+from ranking.torch_backend.fall_back import Warn
 from ranking.torch_backend.learner import TorchLearner
 from ranking.training.events import Message, Reporter
 from ranking.training.job import Job, Worker
@@ -34,8 +34,7 @@ def start_learner(
 @torch.random.fork_rng(devices=[])  # each step seeds the generator, which is the caller's too
 def train(job: Job, worker: Worker, reporter: Reporter) -> None:
     def warn(text: str) -> None:
-        if worker.rank == 0:
-            reporter.report(Message("warning", text))
+        reporter.report(Message("warning", text))
 
     keep_freed_memory()
     learner = start_learner(job.config, job.features, worker, warn)

@@ -134,17 +134,22 @@ class DenseOptimizer:
             for name, view in zip(self._parameters, self._views(values), strict=True)
         }
 
-    def receive(self, grads: Sequence[Tensor]) -> list[Tensor]:
-        """Takes each parameter's gradient. Returns them as it keeps them, to be summed in place."""
+    @property
+    def changed(self) -> list[Tensor]:
+        """By a step."""
+        return [self._values, *self._slots.values()]
+
+    def receive(self, grads: Sequence[Tensor]) -> None:
+        """Takes each parameter's gradient."""
         if grads:
             torch._foreach_copy_(self._grads, list(grads))
-        return self._grads
 
     def squared_norm(self) -> Tensor:
         return squared_norm(self._values, self._gradient, self._config)
 
-    def step(self, scalars: StepScalars) -> None:
-        apply_update(self._values, self._gradient, self._slots, self._config, scalars)
+    def step(self, scalars: StepScalars, keeps_gradient: bool = False) -> None:
+        gradient = self._gradient.clone() if keeps_gradient else self._gradient
+        apply_update(self._values, gradient, self._slots, self._config, scalars)
 
     def _views(self, flat: Tensor) -> list[Tensor]:
         places = zip(self._starts, self._parameters.values(), strict=False)

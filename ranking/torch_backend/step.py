@@ -1,6 +1,7 @@
 """A network with its embeddings and optimizers, and one step of training it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,15 +20,23 @@ from ranking.core.network_contract import (
     without_gradient,
 )
 from ranking.torch_backend.averaging import MovingAverage
-from ranking.torch_backend.collectives import SumWithGradient, sum_across_workers
+from ranking.torch_backend.collectives import SumWithGradient, start_sum
+from ranking.torch_backend.cuda.compiled import Checked, compiled
 from ranking.torch_backend.cuda.graph import Tensors
 from ranking.torch_backend.embeddings.bags import Bags, FixedBags
 from ranking.torch_backend.embeddings.engine import Engine
 from ranking.torch_backend.embeddings.sharding import ShardedTables
 from ranking.torch_backend.embeddings.tables import Tables
+from ranking.torch_backend.fall_back import Warn
 from ranking.torch_backend.layers.batch_norm import BatchNorm
 from ranking.torch_backend.models import build_network
 from ranking.torch_backend.optimizers import DenseOptimizer, StepScalars
+from ranking.torch_backend.precision import Precision
+
+# How far compiled results may be from plain ones. A rounding that turns a ReLU changes a gradient.
+_FP32_TOLERANCE, _BF16_TOLERANCE = 0.02, 0.3
+
+Gradients = tuple[Tensor, Tensor, list[Tensor]]  # the loss, the pooled vectors', the parameters'
 
 
 class RankingModel:
@@ -40,12 +49,11 @@ class RankingModel:
         engine: type[Engine],
         device: torch.device,
         workers: int,
+        precision: Precision,
     ) -> None:
         self._device, self._smoothing = device, config.trainer.label_smoothing
         self._workers, self._clip_norm = workers, config.optimizer.clip_norm
-        precision = config.trainer.precision
-        has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        self._is_bf16 = precision == "bf16" or (precision == "auto" and has_bf16)
+        self._is_bf16, self._in_transit = precision.is_bf16, precision.in_transit
         self._fixed_bags = FixedBags(features.bag_sizes or (), device)
         self.embeddings = (
             ShardedTables(engine, config, features, device)
@@ -78,54 +86,113 @@ class RankingModel:
         self.step_number = torch.ones((), dtype=torch.float64, device=device)
         self.dense_scalars = StepScalars(torch.zeros((), device=device), self.step_number)
         self.embedding_scalars = StepScalars(torch.zeros((), device=device), self.step_number)
+        self._gradients: Callable[..., Gradients] = partial(self._differentiate, self._loss)
+        self._step_dense: Callable[..., object] = self._dense_update
+
+    @property
+    def loss_spans_workers(self) -> bool:
+        """Whether there are collectives within the network or its loss."""
+        return self._workers > 1 and (bool(self._norms) or has_own_loss(self.network))
+
+    def compile(self, warn: Warn, with_network: bool) -> None:
+        """Fuses the dense optimizer, and the network with its loss, at the coming step."""
+        checked = partial(Checked, workers=self._workers, warn=warn)
+        update = partial(self._dense_update, keeps_gradient=True)  # or it would be written back
+        self._step_dense = checked(
+            "the optimizer", update, compiled(update), self.optimizer.changed, _FP32_TOLERANCE
+        )
+        if with_network and not self.loss_spans_workers:
+            fast = partial(self._differentiate, compiled(self._loss))
+            statistics = [values for norm in self._norms for values in norm.buffers()]
+            tolerance = _BF16_TOLERANCE if self._is_bf16 else _FP32_TOLERANCE
+            self._gradients = checked("the network", self._gradients, fast, statistics, tolerance)
 
     def __call__(self, batch: Tensors) -> Tensor:
         bags = self._bags(batch)
-        outputs = self._outputs(batch["dense"], self._pool(bags, is_training=False), bags)
+        pooled = self._pool(bags, is_training=False)
+        outputs = self._outputs(batch["dense"], pooled, self._ids(bags))
         logits: Tensor = logits_in(outputs, len(bags.lengths))
         return logits.flatten()
 
     def train_step(self, batch: Tensors) -> Tensor:
         """Trains on this worker's share of a batch, and returns the whole batch's loss."""
         bags = self._bags(batch)
-        pooled = self._pool(bags, is_training=True).requires_grad_()
+        pooled = self._pool(bags, is_training=True)
         for norm in self._norms:
             norm.counted = (batch["weight"] > 0).float()
-        loss = self._share_of_loss(self._outputs(batch["dense"], pooled, bags), batch)
+        loss, grads, dense_grads = self._gradients(
+            pooled, batch["dense"], self._ids(bags), batch["label"], batch["weight"]
+        )
+        if isinstance(self.embeddings, ShardedTables):
+            return self._update_across_workers(self.embeddings, loss, grads, dense_grads)
+        self.optimizer.receive(dense_grads)
+        self.embeddings.receive(bags, grads)
+        self._update(self.embeddings.engines, self._clip(0, self.embeddings.engines))
+        return loss
+
+    def _differentiate(
+        self, loss_of: Callable[..., Tensor], pooled: Tensor, *rest: Any
+    ) -> Gradients:
+        pooled = pooled.detach().requires_grad_()
+        loss = loss_of(pooled, *rest)
         if not loss.requires_grad:
             raise without_gradient()
         inputs = [pooled, *self.optimizer.parameters]
         grads, *dense_grads = torch.autograd.grad(loss, inputs, materialize_grads=True)
-        loss, dense_grads = loss.detach(), self.optimizer.receive(dense_grads)
-        if isinstance(self.embeddings, ShardedTables):
-            small_tables = self.embeddings.send_gradients(grads)
-            shards = self.embeddings.own_engines
-            squares = torch.zeros(1 if self._clip_norm else 0, device=self._device)
-            for engine in shards if self._clip_norm else ():
-                squares += engine.squared_norm()
-            sum_across_workers([loss, squares, *small_tables, *dense_grads])
-            self._update(squares.sum(), [e for e in self.embeddings.engines if e not in shards])
-        else:
-            self.embeddings.receive(bags, grads)
-            self._update(0, self.embeddings.engines)
-        return loss
+        return loss.detach(), grads, dense_grads
 
-    def _update(self, squares_of_shards: Tensor | int, whole_tables: list[Engine]) -> None:
-        clip = None
+    def _update_across_workers(
+        self, tables: ShardedTables, loss: Tensor, grads: Tensor, dense_grads: list[Tensor]
+    ) -> Tensor:
+        """The shards are updated while the rest is summed, unless clipping needs that sum."""
+        small_grads, wait_for_shards = tables.send_gradients(grads)
+        numbers, gradients = [loss], [*small_grads, *dense_grads]
         if self._clip_norm:
-            of_tables = (engine.squared_norm() for engine in whole_tables)
-            norm = sum(of_tables, squares_of_shards + self.optimizer.squared_norm()).sqrt()
-            clip = (self._clip_norm / norm).clamp(max=1)
-        for engine in self.embeddings.engines:
+            wait_for_shards()
+            numbers.append(sum((e.squared_norm() for e in tables.own_engines), loss.new_zeros(())))
+        dtypes = [torch.float32] * len(numbers) + [self._in_transit] * len(gradients)
+        totals, wait_for_sum = start_sum(numbers + gradients, dtypes)
+        if not self._clip_norm:
+            wait_for_shards()
+            for engine in tables.own_engines:
+                engine.step(self.embedding_scalars)
+        wait_for_sum()
+        numbers, gradients = totals[: len(numbers)], totals[len(numbers) :]
+        for kept, total in zip(small_grads, gradients, strict=False):
+            kept.copy_(total)
+        self.optimizer.receive(gradients[len(small_grads) :])
+        if self._clip_norm:
+            self._update(tables.engines, self._clip(numbers[1], tables.replicated_engines))
+        else:
+            self._update(tables.replicated_engines, None)
+        return numbers[0].clone()  # a view would keep all the gradients until the loss is read
+
+    def _clip(self, squares_of_shards: Tensor | int, whole_tables: list[Engine]) -> Tensor | None:
+        if not self._clip_norm:
+            return None
+        of_tables = (engine.squared_norm() for engine in whole_tables)
+        norm = sum(of_tables, squares_of_shards + self.optimizer.squared_norm()).sqrt()
+        clip: Tensor = (self._clip_norm / norm).clamp(max=1)
+        return clip
+
+    def _update(self, engines: list[Engine], clip: Tensor | None) -> None:
+        for engine in engines:
             engine.step(self.embedding_scalars._replace(clip=clip))
-        self.optimizer.step(self.dense_scalars._replace(clip=clip))
+        self._step_dense(*self.dense_scalars._replace(clip=clip))
         if self.average:
             self.average.update(self.step_number)
 
-    def _share_of_loss(self, outputs: Any, batch: Tensors) -> Tensor:
-        """The workers' shares add up to the loss, and so do their gradients."""
-        weights, smoothing, rows = batch["weight"], self._smoothing, self.global_rows.float()
-        targets = batch["label"] * (1 - smoothing) + smoothing / 2 if smoothing else batch["label"]
+    def _dense_update(self, *scalars: Any, keeps_gradient: bool = False) -> tuple[()]:
+        self.optimizer.step(StepScalars(*scalars), keeps_gradient)
+        return ()
+
+    def _loss(
+        self, pooled: Tensor, dense: Tensor, ids: Tensor | None, labels: Tensor, weights: Tensor
+    ) -> Tensor:
+        """This worker's share. The shares add up to the loss, and so do their gradients."""
+        outputs, smoothing = self._outputs(dense, pooled, ids), self._smoothing
+        targets = labels * (1 - smoothing) + smoothing / 2 if smoothing else labels
+        rows = self.global_rows.float()
         logits = logits_in(outputs, len(targets)).flatten()
         if not has_own_loss(self.network):
             total = binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
@@ -143,16 +210,19 @@ class RankingModel:
             return Bags(batch["ids"], batch["lengths"])
         return self._fixed_bags.of(batch["ids"])
 
+    def _ids(self, bags: Bags) -> Tensor | None:
+        return bags.by_row() if self._takes_ids else None
+
     def _pool(self, bags: Bags, is_training: bool) -> Tensor:
         if isinstance(self.embeddings, ShardedTables):
-            return self.embeddings.pool(bags, is_training)
-        return self.embeddings.pool(bags)
+            return self.embeddings.pool(bags, self._in_transit, is_training)
+        return self.embeddings.pool(bags, self._in_transit)
 
-    def _outputs(self, dense: Tensor, pooled: Tensor, bags: Bags) -> Any:
-        further = {"ids": bags.by_row()} if self._takes_ids else {}
+    def _outputs(self, dense: Tensor, pooled: Tensor, ids: Tensor | None) -> Any:
+        further = {} if ids is None else {"ids": ids}
         # Its cache of cast weights would outlive an update inside a CUDA graph.
         with torch.autocast(self._device.type, torch.bfloat16, self._is_bf16, cache_enabled=False):
-            outputs = self.network(dense, pooled, **further)
+            outputs = self.network(dense, pooled.float(), **further)
         if isinstance(outputs, Mapping):
             return {name: _in_fp32(values) for name, values in outputs.items()}
         return _in_fp32(outputs)

@@ -22,5 +22,10 @@ def run_kernel(kernel: Kernel, *arguments: Any) -> Any:
     return kernel(*(a.detach().numpy() if isinstance(a, torch.Tensor) else a for a in arguments))
 
 
+def runs_on_cpu(values: torch.Tensor) -> bool:
+    """And not under the compiler, which cannot look into a kernel."""
+    return values.is_cpu and not torch.compiler.is_compiling()
+
+
 def suits_kernels(values: torch.Tensor) -> bool:
-    return values.is_cpu and values.dtype == torch.float32
+    return runs_on_cpu(values) and values.dtype == torch.float32

@@ -82,11 +82,15 @@ class TableBudget:
             self.placement.shards,
         )
         scalars = 2 if self.config.optimizer.clip_norm else 1  # the loss, and the shards' norm
-        summed = scalars + dense_parameters + sum(map(math.prod, self._replicated()))
-        ring = 2 * summed * (self.workers - 1) // self.workers
-        asked = [sum(bags[shard.feature] + width for shard in own) for own in shards]
+        gradients = dense_parameters + sum(map(math.prod, self._replicated()))
+        precision, on_gpu = self.config.trainer.precision, self.config.cluster.use_gpu
+        size = 2 if precision == "bf16" or (precision == "auto" and on_gpu) else 4
+        sums = [(scalars + gradients, 4)] if size == 4 else [(scalars, 4), (gradients, size)]
+        ring = sum(2 * count * (self.workers - 1) // self.workers * each for count, each in sums)
+        vector = width * size
+        asked = [sum(4 * bags[shard.feature] + vector for shard in own) for own in shards]
         return [
-            4 * (ring + rows * (sum(asked) - asked[rank]) + (sum(shares) - rows) * len(own) * width)
+            ring + rows * (sum(asked) - asked[rank]) + (sum(shares) - rows) * len(own) * vector
             for rank, (rows, own) in enumerate(zip(shares, shards, strict=True))
         ]
 

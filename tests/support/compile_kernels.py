@@ -23,6 +23,11 @@ if __name__ == "__main__":
     JITFunction.run = compile_only
     cpu = torch.device("cpu")
     bags = FixedBags((3, 20), cpu).of(torch.zeros(4, 23, dtype=torch.int32))
-    for rule, width, is_mean in (("adagrad", 128, False), ("rowwise_adagrad", 17, True)):
+    for rule, width, is_mean, dtype in (
+        ("adagrad", 128, False, torch.bfloat16),
+        ("rowwise_adagrad", 17, True, torch.float32),
+    ):
         embeddings = TritonEngine((5, 5), width, is_mean, EmbeddingOptimizerConfig(name=rule), cpu)
-        embeddings.update(bags, embeddings.pool(bags), StepScalars(torch.ones(()), torch.ones(())))
+        embeddings.update(
+            bags, embeddings.pool(bags, dtype), StepScalars(torch.ones(()), torch.ones(()))
+        )

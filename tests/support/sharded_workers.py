@@ -1,11 +1,13 @@
 """Runs jobs on a gloo group of plain processes, which start sooner than Ray's."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch.distributed as dist
 
 from ranking.core.errors import RankingError
@@ -19,7 +21,8 @@ def run_jobs(jobs, workers, folder):
     """For each job, what each rank saw: {"events", "collectives", "held", "error"}."""
     (folder / "jobs").write_bytes(pickle.dumps(jobs))
     command = [sys.executable, "-m", __name__, folder, str(workers)]
-    processes = [subprocess.Popen([*command, str(rank)], cwd=ROOT) for rank in range(workers)]
+    options = {"cwd": ROOT, "env": os.environ | {"TRITON_INTERPRET": "1"}}
+    processes = [subprocess.Popen([*command, str(rank)], **options) for rank in range(workers)]
     try:
         assert [process.wait(900) for process in processes] == [0] * workers
     finally:
@@ -43,18 +46,38 @@ class Witness:
         return False
 
 
+def take_gpu_path(name, rank, patch, witness):
+    """For the runs "eager", "graphed" and "graphed but for one worker"."""
+    if not name.startswith(("eager", "graphed")):
+        return
+    from tests.support import pretend_gpu
+
+    start_learner = loop.start_learner
+
+    def start_graphed(config, features, worker, warn):
+        learner = start_learner(config, features, worker, warn)
+        failing = 4 if rank == 1 and "but" in name else None
+        witness.seen["replays"] = pretend_gpu.graph_steps(learner, patch, warn, failing)
+        return learner
+
+    pretend_gpu.take_gpu_kernels(patch)
+    if name != "eager":
+        patch.setattr(loop, "start_learner", start_graphed)
+
+
 def main(folder, workers, rank):
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=workers)
     all_to_all, all_reduce, step = dist.all_to_all_single, dist.all_reduce, loop.TorchLearner.step
     write = Location.write_bytes
 
-    def noted_all_to_all(received, sent, received_sizes, sent_sizes):
-        witness.sent.append((sum(sent_sizes) - sent_sizes[rank]) * sent.element_size())
-        all_to_all(received, sent, received_sizes, sent_sizes)
+    def noted_all_to_all(received, sent, received_rows, sent_rows, **options):
+        row_bytes = sent.shape[1:].numel() * sent.element_size()
+        witness.sent.append((sum(sent_rows) - sent_rows[rank]) * row_bytes)
+        return all_to_all(received, sent, received_rows, sent_rows, **options)
 
-    def noted_all_reduce(tensor):
+    def noted_all_reduce(tensor, **options):
         witness.sent.append(2 * tensor.numel() * (workers - 1) // workers * tensor.element_size())
-        all_reduce(tensor)
+        return all_reduce(tensor, **options)
 
     def noted_step(self, *arguments):
         witness.sent = []
@@ -74,7 +97,9 @@ def main(folder, workers, rank):
     for job in pickle.loads((folder / "jobs").read_bytes()):
         witness = Witness()
         try:
-            loop.train(job, Worker(rank, workers, threads=1), witness)
+            with pytest.MonkeyPatch.context() as patch:
+                take_gpu_path(job.run_dir.name, rank, patch, witness)
+                loop.train(job, Worker(rank, workers, threads=1), witness)
         except RankingError as error:
             witness.seen["error"] = str(error)
         results.append(witness.seen)

@@ -32,7 +32,22 @@ BASE = SMALL_MODEL | {
     "trainer.eval_every": 12,
 }
 OTHER_MODELS = [name for name in model_names() if name not in ("dcn_v2", "dlrm", "finalmlp")]
+SHORT = {
+    "trainer.max_steps": 5,
+    "trainer.global_batch_size": 3,
+    "data.eval_fraction": 0,
+    "features.multi_hot_sizes": [2, 1, 1, 3, 1, 1],
+}
 SGD = {"optimizer.embedding.name": "sgd", "optimizer.dense.name": "sgd", "optimizer.clip_norm": 1}
+BF16 = BASE | {"trainer.precision": "bf16"} | SGD | {"optimizer.clip_norm": None}
+# `sharded_workers` goes by the last three names.
+ONLY_ON_THREE = {
+    "bf16": BF16,
+    "bf16, clipped": BF16 | {"optimizer.clip_norm": 0.05},
+    "graphed": BASE | SHORT,
+    "graphed but for one worker": BASE | SHORT,
+    "eager": BASE | SHORT,
+}
 FILES = {"features.num_dense": 1, "features.num_sparse": 3, "features.multi_hot_sizes": None}
 
 
@@ -87,6 +102,8 @@ def cases(tmp_path_factory):
         },
         "gates on columns": {"model.name": "finalmlp", "model.gate_columns": [0, 1]},
         **{name: {"model.name": name} | SGD for name in OTHER_MODELS},
+        # At the default rate it is unstable: one ReLU that a rounding turns moves every weight.
+        "masknet": {"model.name": "masknet", "optimizer.dense.learning_rate": 0.02} | SGD,
         "all replicated": {"cluster.max_replicated_rows": 900},
         "none replicated": {"cluster.max_replicated_rows": 0},
         "workers without a shard": {
@@ -115,6 +132,7 @@ def runs(cases, tmp_path_factory):
     first_half = BASE | {"trainer.max_steps": 9}
     run_jobs([job_in(folder / name, first_half, 2) for name in ("2 then 3", "2 then 1")], 2, pair)
     settings = cases | {"2 then 3": BASE, "full-disk": BASE | {"trainer.checkpoint_every": 4}}
+    settings |= ONLY_ON_THREE
     jobs = [job_in(folder / name, case, 3) for name, case in settings.items()]
     return dict(zip(settings, run_jobs(jobs, 3, folder), strict=True)), folder
 
@@ -130,9 +148,9 @@ def test_three_workers_equal_one(tmp_path, cases, runs, case):
 
 
 @pytest.mark.processes
-@pytest.mark.parametrize("name", ["adagrad, mean", "clipped, averaged"])
+@pytest.mark.parametrize("name", ["adagrad, mean", "clipped, averaged", "bf16", "bf16, clipped"])
 def test_each_holds_only_its_share_and_sends_what_the_plan_says(cases, runs, name):
-    seen, job = runs[0][name], job_of(cases[name] | {"cluster.num_workers": 3})
+    seen, job = runs[0][name], job_of((cases | ONLY_ON_THREE)[name] | {"cluster.num_workers": 3})
     budget = TableBudget(job.config, job.features)
     assert [rank["held"] for rank in seen] == budget.rows()
     assert sum(budget.rows()) == 1300 + 3 * 32
@@ -147,6 +165,26 @@ def test_each_holds_only_its_share_and_sends_what_the_plan_says(cases, runs, nam
 @pytest.mark.processes
 def test_a_step_takes_a_fixed_few_collectives(runs, name, count):
     assert [len(rank["collectives"]) for rank in runs[0][name]] == [count] * 3
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize("name", ["bf16", "bf16, clipped"])
+def test_three_workers_that_send_bf16_stay_near_one(tmp_path, runs, name):
+    seen, folder = runs
+    expected = train(tmp_path, ONLY_ON_THREE[name])["eval"]
+    assert_same_weights(tmp_path, folder / name, tolerance=0.01)
+    assert seen[name][0]["events"][-1]["eval"] == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.processes
+def test_graphs_between_the_collectives_equal_eager_steps_even_if_one_worker_has_none(runs):
+    seen, folder = runs
+    for name, failing in (("graphed", []), ("graphed but for one worker", [1])):
+        assert_same_weights(folder / "eager", folder / name)
+        said = [str(rank["events"]) for rank in seen[name]]
+        assert [rank for rank in range(3) if "cannot be captured" in said[rank]] == failing
+        replays = [0 if rank in failing else 3 * 9 for rank in range(3)]
+        assert [len(rank["replays"]) for rank in seen[name]] == replays
 
 
 @pytest.mark.processes

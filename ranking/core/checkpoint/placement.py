@@ -11,7 +11,8 @@ from ranking.core.features import Features
 # Smaller pieces balance better, but each one adds a vector to every row's exchange.
 _LARGEST_PIECE = 0.35
 _LOOKUP_WEIGHT = 0.5  # memory decides whether a model fits at all, and lookups only its speed
-_LEVELLING_ROUNDS = 10
+_LEVELLING_ROUNDS = 20
+_SLACK = 1.015, 1.09  # the rows and the lookups, over the mean, that saving a piece may lead to
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ def place_tables(features: Features, workers: int, max_replicated_rows: int) -> 
 
     parts = owned.astype(float)
     _level(parts, costs)
+    parts = _with_fewer_pieces(parts, costs)
 
     shards: list[list[Shard]] = [[] for _ in range(workers)]
     for feature, pieces in zip(large, parts, strict=True):
@@ -67,10 +69,35 @@ def place_tables(features: Features, workers: int, max_replicated_rows: int) -> 
     return Placement(replicated, tuple(map(tuple, shards)))
 
 
+def _with_fewer_pieces(parts: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Takes away each piece that the balance can do without, from the fullest workers first."""
+
+    def imbalance(parts: np.ndarray) -> np.ndarray:
+        return np.asarray((parts.T @ costs).max(axis=0) / (1, _LOOKUP_WEIGHT))
+
+    allowed, tried = np.maximum(imbalance(parts), _SLACK), np.zeros(parts.shape, bool)
+    while True:
+        held = parts > 0
+        tables, ranks = np.nonzero(held & ~tried & (held.sum(axis=1, keepdims=True) > 1))
+        if not len(tables):
+            return parts
+        # Rounded, so that every processor breaks a tie alike.
+        first = np.lexsort((parts[tables, ranks].round(6), -held.sum(axis=0)[ranks]))[0]
+        table, rank = tables[first], ranks[first]
+        tried[table, rank], trial = True, parts.copy()
+        trial[table, rank] = 0
+        trial[table] *= parts[table].sum() / trial[table].sum()
+        _level(trial, costs)
+        if (imbalance(trial) <= allowed).all():
+            parts = trial
+
+
 def _level(parts: np.ndarray, costs: np.ndarray) -> None:
     """Moves each table's cuts towards its less loaded owners. `parts` is [tables, workers]."""
+    split = np.flatnonzero(np.count_nonzero(parts, axis=1) > 1)
     for _ in range(_LEVELLING_ROUNDS):
-        for pieces, cost in zip(parts, costs, strict=True):
+        for table in split:
+            pieces, cost = parts[table], costs[table]
             owners = np.flatnonzero(pieces)
             pressure = (parts[:, owners].T @ costs) @ cost / (cost @ cost)
             moved = np.maximum(0, pieces[owners] + pressure.mean() - pressure)

@@ -43,7 +43,7 @@ def _conditions(config: Config) -> dict[str, bool]:
         "model.embedding_init_scale": config.model.embedding_init in ("uniform", "normal"),
         **_of_optimizer(config.optimizer.embedding, "optimizer.embedding"),
         **_of_optimizer(config.optimizer.dense, "optimizer.dense"),
-        "trainer.cuda_graph": is_torch and cluster.use_gpu and cluster.num_workers <= 1,
+        "trainer.cuda_graph": is_torch and cluster.use_gpu,
         "cluster.max_failures": cluster.num_workers > 0,
         "cluster.wait_seconds": cluster.num_workers > 0,
         "cluster.max_replicated_rows": is_torch and cluster.num_workers > 1,

@@ -99,11 +99,14 @@ class Selection:
     def __len__(self) -> int:
         return len(self.features)
 
+    def fixed_ids(self, bags: Bags) -> Tensor:
+        """[B, I], of bags of the configured sizes."""
+        ids = bags.ids.view(len(bags.lengths), -1)
+        return ids.index_select(1, self._columns).sub_(self._column_starts)
+
     def of(self, bags: Bags) -> Bags:
-        rows = len(bags.lengths)
         if bags.is_fixed:
-            ids = bags.ids.view(rows, -1).index_select(1, self._columns) - self._column_starts
-            return self.fixed.of(ids)
+            return self.fixed.of(self.fixed_ids(bags))
         lengths = bags.lengths.index_select(1, self.features)
         places = torch.arange(int(lengths.sum()), device=lengths.device)
         chosen = Bags(places, lengths)

@@ -1,7 +1,5 @@
 """Which engine a device gets."""
 
-from collections.abc import Callable
-
 import torch
 
 from ranking.core.config.settings import Config, EmbeddingOptimizerConfig
@@ -10,38 +8,37 @@ from ranking.torch_backend.embeddings.bags import Bags
 from ranking.torch_backend.embeddings.engine import Engine
 from ranking.torch_backend.embeddings.fused_cpu import CpuEngine
 from ranking.torch_backend.embeddings.reference import ReferenceEngine
+from ranking.torch_backend.fall_back import Warn, cause_of
 from ranking.torch_backend.optimizers import StepScalars
-
-Warn = Callable[[str], None]
 
 _TRIAL_SIZES, _TRIAL_ROWS = (2, 300), 64  # a table of popular rows, and one of rare ones
 
 
 def choose_engine(
-    config: Config, features: Features, device: torch.device, warn: Warn
+    config: Config, features: Features, device: torch.device, warn: Warn, dtype: torch.dtype
 ) -> type[Engine]:
     if config.trainer.embedding_kernels == "reference":
         return ReferenceEngine
     if device.type == "cpu":
         return CpuEngine
-    return checked_triton(config, features, device, warn)
+    return checked_triton(config, features, device, warn, dtype)
 
 
 def checked_triton(
-    config: Config, features: Features, device: torch.device, warn: Warn
+    config: Config, features: Features, device: torch.device, warn: Warn, dtype: torch.dtype
 ) -> type[Engine]:
     """Triton's kernels, if they compile here and give what the reference gives."""
+    rounding = max(1e-3, 2 * torch.finfo(dtype).eps)
     try:
         from ranking.torch_backend.embeddings.fused_cuda import TritonEngine
 
         for width in set(config.model.stored_widths(features)):
             arguments = width, config.model.pooling == "mean", config.optimizer.embedding, device
-            results = (_trial(kind, *arguments) for kind in (TritonEngine, ReferenceEngine))
-            torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+            results = (_trial(kind, *arguments, dtype) for kind in (TritonEngine, ReferenceEngine))
+            torch.testing.assert_close(*results, rtol=rounding, atol=1e-3)
     except Exception as error:  # a compiler or driver can fail in any way
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         warn(
-            f"the Triton kernels failed their check on this GPU ({cause}). "
+            f"the Triton kernels failed their check on this GPU ({cause_of(error)}). "
             "Going on with plain Torch embeddings, which are slower."
         )
         return ReferenceEngine
@@ -54,6 +51,7 @@ def _trial(
     is_mean: bool,
     optimizer: EmbeddingOptimizerConfig,
     device: torch.device,
+    dtype: torch.dtype,
 ) -> list[torch.Tensor]:
     """Pools and updates once, with empty bags, repeated ids and ids beyond their table."""
     random, shape = torch.Generator().manual_seed(0), (_TRIAL_ROWS, len(_TRIAL_SIZES))
@@ -65,7 +63,7 @@ def _trial(
     limits = (torch.tensor(_TRIAL_SIZES) + 2).repeat(_TRIAL_ROWS).repeat_interleave(lengths.ravel())
     ids = (torch.rand(len(limits), generator=random) * limits).int() - 1
     bags = Bags(ids.to(device), lengths.to(device))
-    pooled, one = embeddings.pool(bags), torch.ones((), device=device)
-    grads = torch.randn(*shape, width, generator=random).to(device)
+    pooled, one = embeddings.pool(bags, dtype), torch.ones((), device=device)
+    grads = torch.randn(*shape, width, generator=random).to(device, dtype)
     embeddings.update(bags, grads, StepScalars(one, one.double()))
     return [pooled, *tensors]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ranking.core.config.optimizers import kind_of
 from ranking.core.config.settings import EmbeddingOptimizerConfig
@@ -35,7 +36,7 @@ class Engine(ABC):
         self._received: tuple[Bags, Tensor] | None = None  # unless the whole gradient was
 
     @abstractmethod
-    def pool(self, bags: Bags) -> Tensor:
+    def pool(self, bags: Bags, dtype: torch.dtype = torch.float32) -> Tensor:
         """[B, F, E]. An id outside its table is passed over, and an empty bag gives zeros."""
 
     @abstractmethod
@@ -50,6 +51,9 @@ class Engine(ABC):
     ) -> None:
         """Applies the optimizer once to each row of `table` that the bags use."""
 
+    def prepare_update(self, bags: Bags) -> None:  # noqa: B027
+        """May do now what the update of these bags needs no gradient for."""
+
     def receive(self, bags: Bags, grads: Tensor, whole: bool = False) -> Tensor | None:
         """Takes the gradient [B, F, E] of what `pool` gave, for the next `step`.
 
@@ -58,7 +62,7 @@ class Engine(ABC):
         if not (whole or self._optimizer.updates_all_rows):
             self._received = bags, grads
             return None
-        ascent = grads.new_full((), -1.0)  # from zeros, SGD at this rate leaves the gradient
+        ascent = self.table.new_full((), -1.0)  # from zeros, SGD at this rate leaves the gradient
         self.update_rows(self._gradient.zero_(), {}, _SGD, bags, grads, StepScalars(ascent, ascent))
         return self._gradient
 
@@ -84,12 +88,14 @@ class Engine(ABC):
     def _row_gradients(self, bags: Bags, grads: Tensor) -> tuple[Tensor, Tensor]:
         """The distinct rows that the bags use, and the summed gradient of each."""
         rows, bag_of_row, counts = self._entries(bags)
-        grads = grads.flatten(0, 1)
+        grads = grads.flatten(0, 1).float()
         if self._is_mean:
             grads = grads / counts.clamp(min=1)[:, None]
-        rows, place = rows.unique(return_inverse=True)
-        sums = grads.new_zeros(len(rows), grads.shape[1])
-        return rows, sums.index_add_(0, place, grads[bag_of_row])
+        rows, order = rows.sort(stable=True)
+        rows, uses = rows.unique_consecutive(return_counts=True)
+        # Unlike `index_add_` on a GPU, it adds in the same order every time.
+        firsts = uses.cumsum(0) - uses
+        return rows, functional.embedding_bag(bag_of_row[order], grads, firsts, mode="sum")
 
     def _entries(self, bags: Bags) -> tuple[Tensor, Tensor, Tensor]:
         """The row and the bag of each id that is within its table, and their number by bag."""

@@ -13,11 +13,11 @@ from ranking.torch_backend.threads import kernel_threads
 
 
 class CpuEngine(Engine):
-    def pool(self, bags: Bags) -> Tensor:
+    def pool(self, bags: Bags, dtype: torch.dtype = torch.float32) -> Tensor:
         pooled = torch.empty(*bags.lengths.shape, self.table.shape[1])
         kernel_threads()
         embedding.pool(self.table.numpy(), *self._arguments(bags), pooled.numpy())
-        return pooled
+        return pooled.to(dtype)
 
     def update_rows(
         self,
@@ -32,7 +32,7 @@ class CpuEngine(Engine):
             table.numpy(),
             slots.get("accumulator", table).numpy(),
             *self._arguments(bags),
-            grads.contiguous().numpy(),
+            grads.float().contiguous().numpy(),
             for_optimizer(embedding.RULES, optimizer, "the CPU kernels"),
             float(scalars.rate),
             optimizer.epsilon,

@@ -1,5 +1,6 @@
 """The engine in plain Torch operations: the reference, and the path for any device."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -10,11 +11,11 @@ from ranking.torch_backend.optimizers import StepScalars, apply_update
 
 
 class ReferenceEngine(Engine):
-    def pool(self, bags: Bags) -> Tensor:
+    def pool(self, bags: Bags, dtype: torch.dtype = torch.float32) -> Tensor:
         rows, _, counts = self._entries(bags)
         mode, starts = "mean" if self._is_mean else "sum", counts.cumsum(0) - counts
         pooled = functional.embedding_bag(rows, self.table, starts, mode=mode)
-        return pooled.view(*bags.lengths.shape, self.table.shape[1])
+        return pooled.view(*bags.lengths.shape, self.table.shape[1]).to(dtype)
 
     def update_rows(
         self,

@@ -3,22 +3,42 @@
 A step takes four collectives, however many tables there are. Ids go to the owners, which pool
 their rows of each bag; the partial sums come back; their gradients go to the owners; and one sum
 covers the dense layers and the small tables. Bags of any length add one more, for their lengths.
+Each runs beside work that does not need it.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn import functional
 
 from ranking.core.checkpoint.placement import Shard, place_tables
 from ranking.core.checkpoint.state import State
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
-from ranking.torch_backend.collectives import concatenate_across_workers, exchange
+from ranking.torch_backend.collectives import (
+    Wait,
+    concatenate_across_workers,
+    exchange,
+    start_exchange,
+)
 from ranking.torch_backend.embeddings.bags import Bags, Selection
 from ranking.torch_backend.embeddings.engine import Engine
 from ranking.torch_backend.embeddings.tables import Tables
+
+
+@dataclass(frozen=True)
+class _Routes:
+    """Where a batch's partial sums lie: each owner's [B, its shards], then the small tables'."""
+
+    shares: list[int]  # each worker's rows
+    asked: list[int]  # the number of partial sums that each owner has for this worker
+    answered: list[int]  # and that this one has for each
+    bag_of_part: Tensor
+    parts_by_bag: Tensor
+    first_parts: Tensor  # of each bag, in `parts_by_bag`
 
 
 class ShardedTables:
@@ -44,12 +64,16 @@ class ShardedTables:
         self._owners = [
             Selection(shards, features.bag_sizes, device) for shards in placement.shards
         ]
-        self._shard_features = torch.cat([owner.features for owner in self._owners])
-        self._shares: dict[bool, list[int]] = {}
+        self._has_shards = any(placement.shards)
+        self._routes: dict[bool, _Routes] = {}
 
     @property
     def engines(self) -> list[Engine]:
-        return self._small.engines + self.own_engines
+        return self.replicated_engines + self.own_engines
+
+    @property
+    def replicated_engines(self) -> list[Engine]:
+        return self._small.engines
 
     @property
     def own_engines(self) -> list[Engine]:
@@ -58,49 +82,85 @@ class ShardedTables:
     def state(self) -> State:
         return self._small.state() | self._own.state()
 
-    def pool(self, bags: Bags, is_training: bool) -> Tensor:
+    def pool(self, bags: Bags, dtype: torch.dtype, is_training: bool) -> Tensor:
         """[B, F, E] for this worker's rows. It keeps what `send_gradients` needs."""
-        rows = len(bags.lengths)
-        pooled = torch.zeros(*bags.lengths.shape, self._width, device=bags.ids.device)
+        routes = self._routes_of(len(bags.lengths), is_training)
+        parts = bags.ids.new_empty(len(routes.bag_of_part), self._width, dtype=dtype)
+        of_shards, of_small = parts.tensor_split([sum(routes.asked)])
+        if self._has_shards:
+            self._asked_own, wait = self._send_ids(bags, routes.shares)
         self._asked_small = self._small_bags.of(bags)
-        pooled.index_copy_(1, self._small_bags.features, self._small.pool(self._asked_small))
-        if len(self._shard_features):
-            shares = self._shares_of(rows, is_training)
-            self._asked_own = self._send_ids(bags, shares)
-            answers = self._own.pool(self._asked_own).split(shares)
-            parts = exchange(answers, [(rows, len(owner), self._width) for owner in self._owners])
-            pooled.index_add_(1, self._shard_features, torch.cat(parts, dim=1))
+        of_small.copy_(self._small.pool(self._asked_small, dtype).flatten(0, 1))
+        if self._has_shards:
+            wait()
+            answers = self._own.pool(self._asked_own, dtype).flatten(0, 1)
+            wait = start_exchange(of_shards, answers, routes.asked, routes.answered)
+            for engine in self.own_engines if is_training else ():
+                engine.prepare_update(self._asked_own)
+            wait()
+        # Unlike `index_add_` on a GPU, it adds a bag's parts in the same order every time.
+        pooled = functional.embedding_bag(
+            routes.parts_by_bag, parts, routes.first_parts, mode="sum"
+        )
+        pooled = pooled.view(*bags.lengths.shape, self._width)
         if self._mean:
             self._counts = bags.count_below(self._sizes).clamp_(min=1)[:, :, None]
             pooled /= self._counts
         return pooled
 
-    def send_gradients(self, grads: Tensor) -> list[Tensor]:
-        """To the shards. Returns the small tables' gradient, to be summed across workers."""
+    def send_gradients(self, grads: Tensor) -> tuple[list[Tensor], Wait]:
+        """The small tables' gradient, to be summed across workers, and the wait for the shards'."""
+        routes = self._routes[True]
         if self._mean:
             grads = grads / self._counts
-        if len(self._shard_features):
-            parts = [grads.index_select(1, owner.features) for owner in self._owners]
-            shape = len(self._owners[self._rank]), self._width
-            received = exchange(parts, [(rows, *shape) for rows in self._shares[True]])
-            self._own.receive(self._asked_own, torch.cat(received))
-        small_grads = grads.index_select(1, self._small_bags.features)
-        return self._small.receive(self._asked_small, small_grads, whole=True)
+        parts = grads.flatten(0, 1).index_select(0, routes.bag_of_part)
+        of_shards, of_small = parts.tensor_split([sum(routes.asked)])
+        receive = self._send_to_owners(of_shards, routes) if self._has_shards else lambda: None
+        small_grads = of_small.view(*self._asked_small.lengths.shape, self._width)
+        return self._small.receive(self._asked_small, small_grads, whole=True), receive
 
-    def _shares_of(self, rows: int, is_training: bool) -> list[int]:
-        """Each worker's rows in a batch. Padding keeps them the same from batch to batch."""
-        if is_training not in self._shares:
-            own = torch.tensor([rows], device=self._sizes.device)
-            self._shares[is_training] = concatenate_across_workers(own).tolist()
-        return self._shares[is_training]
+    def _send_to_owners(self, grads: Tensor, routes: _Routes) -> Wait:
+        received = grads.new_empty(*self._asked_own.lengths.shape, self._width)
+        wait = start_exchange(received.flatten(0, 1), grads, routes.answered, routes.asked)
 
-    def _send_ids(self, bags: Bags, shares: Sequence[int]) -> Bags:
-        """All workers' bags of the features that this one has shards of."""
-        asked, own = [owner.of(bags) for owner in self._owners], self._owners[self._rank]
+        def receive() -> None:
+            wait()
+            self._own.receive(self._asked_own, received)
+
+        return receive
+
+    def _routes_of(self, rows: int, is_training: bool) -> _Routes:
+        """Padding keeps each worker's rows the same from batch to batch."""
+        if is_training not in self._routes:
+            device, features = self._sizes.device, len(self._sizes)
+            shares = concatenate_across_workers(torch.tensor([rows], device=device)).tolist()
+            firsts = torch.arange(rows, device=device)[:, None] * features
+            holders = [*self._owners, self._small_bags]
+            bags = torch.cat([(firsts + holder.features).flatten() for holder in holders])
+            rising, order = bags.sort(stable=True)
+            self._routes[is_training] = _Routes(
+                shares,
+                [rows * len(owner) for owner in self._owners],
+                [share * len(self._owners[self._rank]) for share in shares],
+                bags,
+                order,
+                torch.searchsorted(rising, torch.arange(rows * features, device=device)),
+            )
+        return self._routes[is_training]
+
+    def _send_ids(self, bags: Bags, shares: Sequence[int]) -> tuple[Bags, Wait]:
+        """All workers' bags of the features that this one has shards of, once the wait is over."""
+        own = self._owners[self._rank]
         if bags.is_fixed:
-            shapes = [(rows, own.fixed.ids_per_row) for rows in shares]
-            return own.fixed.of(torch.cat(exchange([part.ids for part in asked], shapes)))
-        parts = exchange([part.lengths for part in asked], [(rows, len(own)) for rows in shares])
-        counts = torch.stack([part.sum() for part in parts]).tolist()
-        ids = exchange([part.ids for part in asked], [(count,) for count in counts])
-        return Bags(torch.cat(ids), torch.cat(parts))
+            sent = [owner.fixed_ids(bags).flatten() for owner in self._owners]
+            counts = [rows * own.fixed.ids_per_row for rows in shares]
+            ids = bags.ids.new_empty(sum(counts))
+            received = own.fixed.of(ids.view(sum(shares), own.fixed.ids_per_row))
+        else:
+            asked = [owner.of(bags) for owner in self._owners]
+            sent, shapes = [part.ids for part in asked], [(rows, len(own)) for rows in shares]
+            lengths = exchange([part.lengths for part in asked], shapes)
+            counts = torch.stack([part.sum() for part in lengths]).tolist()
+            ids = bags.ids.new_empty(sum(counts))
+            received = Bags(ids, torch.cat(lengths))
+        return received, start_exchange(ids, torch.cat(sent), counts, list(map(len, sent)))

@@ -52,15 +52,15 @@ class Tables:
             state |= group.state(state_tensor(engine.table), slots, self._optimizer)
         return state
 
-    def pool(self, bags: Bags) -> Tensor:
+    def pool(self, bags: Bags, dtype: torch.dtype = torch.float32) -> Tensor:
         """[B, F, E]; an empty bag gives zeros."""
         if self._width in self._engines:
-            pooled = self._engines[self._width].pool(bags)
+            pooled = self._engines[self._width].pool(bags, dtype)
         else:
-            pooled = torch.zeros(*bags.lengths.shape, self._width, device=bags.ids.device)
+            pooled = bags.ids.new_zeros(*bags.lengths.shape, self._width, dtype=dtype)
         for width, engine in self._engines.items():
             if width < self._width:
-                pooled[:, :, :width] += engine.pool(bags)
+                pooled[:, :, :width] += engine.pool(bags, dtype)
         return pooled
 
     def receive(self, bags: Bags, grads: Tensor, whole: bool = False) -> list[Tensor]:

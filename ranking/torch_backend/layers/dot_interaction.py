@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ranking.core.kernels.interaction import interact, interaction_gradients
-from ranking.torch_backend.threads import run_kernel
+from ranking.torch_backend.threads import run_kernel, runs_on_cpu
 
 
 class DotInteraction(nn.Module):
@@ -23,7 +23,7 @@ class DotInteraction(nn.Module):
         self.register_buffer("pairs", rows * count + columns, persistent=False)
 
     def forward(self, first: Tensor, others: Tensor) -> Tensor:
-        if self.training and first.is_cpu:
+        if self.training and runs_on_cpu(first):
             result: Tensor = _FusedInteraction.apply(first, others)
             return result
         vectors = torch.cat([first[:, None], others.to(first.dtype)], dim=1)

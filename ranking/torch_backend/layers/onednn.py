@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ranking.torch_backend.threads import runs_on_cpu
+
 _LEAST_PRODUCTS = 1 << 23  # below that, oneDNN's set-up costs more than it gains
 _LEAST_WIDTH = 32
 
@@ -14,7 +16,7 @@ _LEAST_WIDTH = 32
 def is_faster(x: Tensor, weight: Tensor) -> bool:
     """It depends on nothing that is timed, so that a machine always rounds the same way."""
     return (
-        x.is_cpu
+        runs_on_cpu(x)
         and x.dim() >= 2
         and x.numel() * len(weight) >= _LEAST_PRODUCTS
         and not torch.is_autocast_enabled("cpu")

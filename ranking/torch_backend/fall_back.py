@@ -1,0 +1,9 @@
+"""How a run says that it goes on more slowly."""
+
+from collections.abc import Callable
+
+Warn = Callable[[str], None]
+
+
+def cause_of(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
