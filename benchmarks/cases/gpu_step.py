@@ -9,14 +9,16 @@ from ranking.core.config.settings import ClusterConfig, ModelConfig
 from ranking.core.features import MLPERF_VOCAB_SIZES
 from ranking.core.system.machine import gpu_count
 
+TOLERANCE = 5e-2
 
-class _WithoutYaml(ModelConfig):
+
+class WithoutYaml(ModelConfig):
     """DCN-v2's step depends on nothing in its YAML file, so this case needs no reader of one."""
 
     declaration = Declaration()
 
 
-_MODEL = _WithoutYaml(
+_MODEL = WithoutYaml(
     embedding_dim=128,
     pooling="sum",
     bottom_mlp=(512, 256),
@@ -29,13 +31,17 @@ _MODEL = _WithoutYaml(
 )
 
 
-def _work(setting: Setting) -> Workload:
-    """The quick size also runs on a CPU, to show that the case works."""
-    cluster = ClusterConfig(use_gpu=bool(gpu_count()) or not setting.quick)
+def mlperf_work(setting: Setting, use_gpu: bool) -> Workload:
+    cluster = ClusterConfig(use_gpu=use_gpu)
     config = replace(config_of(_MODEL, "adagrad", "bf16", rate=0.001), cluster=cluster)
     work = generated(config, setting, cap=5_000_000, sizes=MLPERF_VOCAB_SIZES, rows=6912)
     # The graph is captured at the third step, so the check goes past that.
     return replace(work, checked_steps=4, timed_steps=1 if setting.quick else 100)
+
+
+def _work(setting: Setting) -> Workload:
+    """The quick size also runs on a CPU, to show that the case works."""
+    return mlperf_work(setting, use_gpu=bool(gpu_count()) or not setting.quick)
 
 
 CASES = [
@@ -47,7 +53,7 @@ CASES = [
             contender("stock Torch", "stock_torch.Stock", _work),
         ),
         (Target(("stock Torch",), must=3),),
-        tolerance=5e-2,
+        tolerance=TOLERANCE,
         by_default=bool(gpu_count()),
     )
 ]

@@ -164,7 +164,7 @@ def _fused_kernels(graph: torch.fx.GraphModule, inputs: Any, **options: Any) -> 
 
 
 def _kernel_bytes(lowered: GraphLowering, node: Any) -> int:
-    """Of what it reads, and of what it writes for others. No buffer counts more than once each way."""
+    """What it reads, and what it writes for others. A buffer counts at most once each way."""
     inside = {node, *node.get_nodes()}
 
     def is_kept(name: str) -> bool:
@@ -186,7 +186,7 @@ def _kernel_bytes(lowered: GraphLowering, node: Any) -> int:
 
 @contextmanager
 def _as_on_a_gpu(ledger: Ledger, shares: list[int]) -> Iterator[None]:
-    """The tensors say that they are on a CPU, since a Torch without CUDA differentiates no others."""
+    """The tensors claim to be on a CPU, since a Torch without CUDA differentiates no others."""
 
     def backend(graph: torch.fx.GraphModule, inputs: Any, options: Any) -> Any:
         for_triton = options | {"cpu_backend": "triton", "fx_graph_cache": False}

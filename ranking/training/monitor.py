@@ -65,6 +65,8 @@ class Monitor:
                 self._terminal.status("Finishing")
 
     def _on_message(self, message: Message) -> None:
+        if message.kind == "warning" and message.text in self.warnings:
+            return  # each worker reports its own
         show_message(message, self._terminal)
         if message.kind == "warning":
             self.warnings[message.text] = message.text

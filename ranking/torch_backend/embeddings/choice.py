@@ -11,8 +11,6 @@ from ranking.torch_backend.embeddings.reference import ReferenceEngine
 from ranking.torch_backend.fall_back import Warn, cause_of
 from ranking.torch_backend.optimizers import StepScalars
 
-_TRIAL_SIZES, _TRIAL_ROWS = (2, 300), 64  # a table of popular rows, and one of rare ones
-
 
 def choose_engine(
     config: Config, features: Features, device: torch.device, warn: Warn, dtype: torch.dtype
@@ -34,7 +32,7 @@ def checked_triton(
 
         for width in set(config.model.stored_widths(features)):
             arguments = width, config.model.pooling == "mean", config.optimizer.embedding, device
-            results = (_trial(kind, *arguments, dtype) for kind in (TritonEngine, ReferenceEngine))
+            results = (trial(*arguments, dtype, kind) for kind in (TritonEngine, ReferenceEngine))
             torch.testing.assert_close(*results, rtol=rounding, atol=1e-3)
     except Exception as error:  # a compiler or driver can fail in any way
         warn(
@@ -45,22 +43,24 @@ def checked_triton(
     return TritonEngine
 
 
-def _trial(
-    kind: type[Engine],
+def trial(
     width: int,
     is_mean: bool,
     optimizer: EmbeddingOptimizerConfig,
     device: torch.device,
     dtype: torch.dtype,
+    kind: type[Engine],
+    sizes: tuple[int, ...] = (2, 300),  # a table of popular rows, and one of rare ones
+    rows: int = 64,
 ) -> list[torch.Tensor]:
     """Pools and updates once, with empty bags, repeated ids and ids beyond their table."""
-    random, shape = torch.Generator().manual_seed(0), (_TRIAL_ROWS, len(_TRIAL_SIZES))
-    embeddings = kind(_TRIAL_SIZES, width, is_mean, optimizer, device)
+    random, shape = torch.Generator().manual_seed(0), (rows, len(sizes))
+    embeddings = kind(sizes, width, is_mean, optimizer, device)
     tensors = [embeddings.table, *embeddings.slots.values()]
     for values in tensors:
         values.copy_(torch.rand(values.shape, generator=random) + 1)
     lengths = torch.randint(12, shape, generator=random, dtype=torch.int32)
-    limits = (torch.tensor(_TRIAL_SIZES) + 2).repeat(_TRIAL_ROWS).repeat_interleave(lengths.ravel())
+    limits = (torch.tensor(sizes) + 2).repeat(rows).repeat_interleave(lengths.ravel())
     ids = (torch.rand(len(limits), generator=random) * limits).int() - 1
     bags = Bags(ids.to(device), lengths.to(device))
     pooled, one = embeddings.pool(bags, dtype), torch.ones((), device=device)

@@ -1,0 +1,1 @@
+"""Each `check` adds to a dict as it goes, so that an error keeps what was found before it."""
