@@ -27,7 +27,8 @@ class Recording(TorchDispatchMode):
         result = operation(*arguments, **options or {})
         if not self.is_in_kernel:
             waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-            assert not waits & set(operation.tags), f"{operation} waits for the GPU"
+            is_told_size = "output_size" in (options or {})
+            assert is_told_size or not waits & set(operation.tags), f"{operation} waits for the GPU"
             assert operation.namespace != "c10d", "a collective is captured"
             if "empty" not in operation.__name__:  # a graph allocates nothing
                 self.note(operation, arguments, options or {}, result)

@@ -12,6 +12,7 @@ from ranking.core.features import Features
 _LARGEST_PIECE = 0.35
 _LOOKUP_WEIGHT = 0.5  # memory decides whether a model fits at all, and lookups only its speed
 _LEVELLING_ROUNDS = 20
+_MOST_REFUSALS = 12  # every worker places the tables at its start, so the search is kept short
 _SLACK = 1.015, 1.09  # the rows and the lookups, over the mean, that saving a piece may lead to
 
 
@@ -76,11 +77,12 @@ def _with_fewer_pieces(parts: np.ndarray, costs: np.ndarray) -> np.ndarray:
         return np.asarray((parts.T @ costs).max(axis=0) / (1, _LOOKUP_WEIGHT))
 
     allowed, tried = np.maximum(imbalance(parts), _SLACK), np.zeros(parts.shape, bool)
-    while True:
+    refusals = 0
+    while refusals < _MOST_REFUSALS:
         held = parts > 0
         tables, ranks = np.nonzero(held & ~tried & (held.sum(axis=1, keepdims=True) > 1))
         if not len(tables):
-            return parts
+            break
         # Rounded, so that every processor breaks a tie alike.
         first = np.lexsort((parts[tables, ranks].round(6), -held.sum(axis=0)[ranks]))[0]
         table, rank = tables[first], ranks[first]
@@ -90,6 +92,9 @@ def _with_fewer_pieces(parts: np.ndarray, costs: np.ndarray) -> np.ndarray:
         _level(trial, costs)
         if (imbalance(trial) <= allowed).all():
             parts = trial
+        else:
+            refusals += 1
+    return parts
 
 
 def _level(parts: np.ndarray, costs: np.ndarray) -> None:
