@@ -70,7 +70,11 @@ def _contender(version: str, kind: str) -> Contender:
         shown = {
             k: n for k, n in counts.items() if k.startswith("collectives") == is_of_collectives
         }
-        yield Work(lambda: Timed(1, counts[f"{kind}: bytes"] / 1e12), None, lambda: shown)
+        yield Work(
+            lambda: Timed(1, counts[f"{kind}: bytes"] / 1e12),
+            None,
+            lambda: {k.removeprefix(f"{kind}: "): n for k, n in shown.items()},
+        )
 
     return Contender(f"{version}, {kind}", start)
 

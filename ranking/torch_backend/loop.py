@@ -52,7 +52,7 @@ def train(job: Job, worker: Worker, reporter: Reporter) -> None:
 
 
 def _batches(job: Job, worker: Worker, first_step: int, device: torch.device) -> Iterator[Tensors]:
-    batches = job.train_feed(worker, first_step).torch_batches()
+    batches: Iterator[Tensors] = job.train_feed(worker, first_step).torch_batches()
     if device.type == "cuda":
         batches = copied_ahead(batches, device)
     yield from repeat(*batches) if job.config.trainer.cached_batch else batches

@@ -21,7 +21,7 @@ from ranking.core.network_contract import (
 )
 from ranking.torch_backend.averaging import MovingAverage
 from ranking.torch_backend.collectives import SumWithGradient, start_sum
-from ranking.torch_backend.cuda.compiled import Checked, compiled
+from ranking.torch_backend.cuda.compiled import Checked, compiled, is_compiler_disabled
 from ranking.torch_backend.cuda.graph import Tensors
 from ranking.torch_backend.embeddings.bags import Bags, FixedBags
 from ranking.torch_backend.embeddings.engine import Engine
@@ -96,6 +96,8 @@ class RankingModel:
 
     def compile(self, warn: Warn, with_network: bool) -> None:
         """Fuses the dense optimizer, and the network with its loss, at the coming step."""
+        if is_compiler_disabled():
+            return
         checked = partial(Checked, workers=self._workers, warn=warn)
         update = partial(self._dense_update, keeps_gradient=True)  # or it would be written back
         self._step_dense = checked(

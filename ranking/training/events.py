@@ -116,7 +116,7 @@ Event = Message | Failed | StepEvent | Predicted | Scored
 
 
 class Reporter(Protocol):
-    """A worker's line to the driver. Only the first worker reports, unless another fails."""
+    """A worker's line to the driver. All but the first report only warnings and failures."""
 
     def report(self, event: Event) -> None: ...
 

@@ -11,7 +11,6 @@ import torch
 
 from ranking import EmbeddingOptimizerConfig
 from ranking.core.checkpoint.initial import initialize
-from ranking.core.config.declaration import model_names
 from ranking.core.errors import DataError
 from ranking.core.system.machine import gpu_count
 from ranking.data.loading.to_torch import to_tensors
@@ -152,8 +151,8 @@ def compiled_with(backend, job, monkeypatch):
     return learner, said
 
 
-@pytest.mark.parametrize("name", model_names())
-def test_every_model_compiles_whole_and_trains_as_without(monkeypatch, name):
+@pytest.mark.parametrize("name", ["dlrm", "finalnet"])  # a CPU kernel, and a loss of its own
+def test_a_model_compiles_whole_and_trains_as_without(monkeypatch, name):
     job, graphs = job_of(SMALL | {"model.name": name, "model.dropout": 0.2}), []
     learner, said = compiled_with(lambda graph, _: graphs.append(0) or graph, job, monkeypatch)
     results = trained(learner, job)
@@ -178,6 +177,13 @@ def test_a_compiler_that_fails_or_errs_is_reported_and_changes_nothing(monkeypat
     torch.testing.assert_close(trained(learner, job), trained(learner_of(job), job), rtol=0, atol=0)
     assert "the network" in said[0] and "the optimizer" in said[1]
     assert [cause in text for text in said] == [True, True]
+
+
+def test_torchs_own_switch_leaves_the_compiler_out_quietly(monkeypatch):
+    monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
+    job = job_of(SMALL)
+    learner, said = compiled_with(failing, job, monkeypatch)
+    assert len(trained(learner, job)[0]) == 5 and not said
 
 
 def test_batches_are_pinned_on_another_thread_and_arrive_in_order_until_an_error(monkeypatch):

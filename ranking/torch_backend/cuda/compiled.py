@@ -1,5 +1,6 @@
 """`torch.compile`, used only once it has given what plain Torch gives."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,11 @@ _OPTIONS: dict[str, Any] = {"fallback_random": True, "deterministic": True}
 _ROUNDING = 1e-6  # of a changed tensor's own size
 
 Results = Sequence[Tensor | Sequence[Tensor]]  # a list of tensors is compared as one
+
+
+def is_compiler_disabled() -> bool:
+    """By Torch's own switch, under which compiling a whole graph would be an error."""
+    return os.environ.get("TORCH_COMPILE_DISABLE") == "1"
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

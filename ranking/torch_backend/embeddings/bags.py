@@ -47,7 +47,8 @@ class Bags:
     def count_below(self, sizes: Tensor) -> Tensor:
         """[B, F]: how many ids of each bag lie within their table, of `sizes` [F] rows."""
         present = (self.ids >= 0) & (self.ids < self.spread(sizes))
-        return functional.pad(present.cumsum(0), (1, 0))[self.offsets].diff().view_as(self.lengths)
+        before = functional.pad(present.cumsum(0), (1, 0))
+        return before.index_select(0, self.offsets).diff().view_as(self.lengths)
 
 
 def zeros_for_no_ids(ids: Tensor) -> Tensor:

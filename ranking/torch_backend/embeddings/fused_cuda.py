@@ -28,7 +28,7 @@ _RULES = {
 class _Entries(NamedTuple):
     """The ids that lie within their tables, by rising row. There is room for all of a batch's."""
 
-    count: Tensor  # [1]; only the device knows it
+    number: Tensor  # [1]; only the device knows it
     rows: Tensor
     bags: Tensor
     shares: Tensor  # for each bag, the part of its gradient that an id gets
