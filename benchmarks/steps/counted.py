@@ -224,7 +224,7 @@ def count(settings: dict[str, Any], features: Features) -> dict[str, int]:
         learner = learners.TorchLearner(run, features, torch.device("cpu"), workers)
         if hasattr(learner.model, "compile"):
             learner.model.compile(print, with_network=True)
-            for check in (learner.model._gradients, learner.model._step_dense):
+            for check in (learner.model._compiled_gradients, learner.model._compiled_update):
                 vars(check)["_is_right_everywhere"] = lambda *_: True  # fake tensors have no values
         batch = {
             "label": torch.empty(rows),

@@ -1,5 +1,6 @@
 """A Torch model as the loop and the supervisor see it: steps, state, predictions and workers."""
 
+import gc
 import math
 import warnings
 from collections.abc import Callable
@@ -42,6 +43,8 @@ class TorchLearner:
         self.device, self._workers, self._seed = device, workers, config.seed
         self._rank = torch.distributed.get_rank() if workers > 1 else 0
         self._is_users = bool(config.model._target_)
+        if device.type == "cuda":
+            gc.collect()  # a compiled model refers to itself, so an earlier run's may hold the GPU
         precision = choose_precision(config, device, workers, warn)
         engine = choose_engine(config, features, device, warn, precision.in_transit)
         self.model = RankingModel(config, features, engine, device, workers, precision)

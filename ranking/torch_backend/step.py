@@ -21,7 +21,7 @@ from ranking.core.network_contract import (
 )
 from ranking.torch_backend.averaging import MovingAverage
 from ranking.torch_backend.collectives import SumWithGradient, start_sum
-from ranking.torch_backend.cuda.compiled import Checked, compiled, is_compiler_disabled
+from ranking.torch_backend.cuda.compiled import Checked, compiled
 from ranking.torch_backend.cuda.graph import Tensors
 from ranking.torch_backend.embeddings.bags import Bags, FixedBags
 from ranking.torch_backend.embeddings.engine import Engine
@@ -86,8 +86,8 @@ class RankingModel:
         self.step_number = torch.ones((), dtype=torch.float64, device=device)
         self.dense_scalars = StepScalars(torch.zeros((), device=device), self.step_number)
         self.embedding_scalars = StepScalars(torch.zeros((), device=device), self.step_number)
-        self._gradients: Callable[..., Gradients] = partial(self._differentiate, self._loss)
-        self._step_dense: Callable[..., object] = self._dense_update
+        self._compiled_gradients: Checked | None = None
+        self._compiled_update: Checked | None = None
 
     @property
     def loss_spans_workers(self) -> bool:
@@ -96,18 +96,18 @@ class RankingModel:
 
     def compile(self, warn: Warn, with_network: bool) -> None:
         """Fuses the dense optimizer, and the network with its loss, at the coming step."""
-        if is_compiler_disabled():
-            return
         checked = partial(Checked, workers=self._workers, warn=warn)
         update = partial(self._dense_update, keeps_gradient=True)  # or it would be written back
-        self._step_dense = checked(
+        self._compiled_update = checked(
             "the optimizer", update, compiled(update), self.optimizer.changed, _FP32_TOLERANCE
         )
         if with_network and not self.loss_spans_workers:
             fast = partial(self._differentiate, compiled(self._loss))
             statistics = [values for norm in self._norms for values in norm.buffers()]
             tolerance = _BF16_TOLERANCE if self._is_bf16 else _FP32_TOLERANCE
-            self._gradients = checked("the network", self._gradients, fast, statistics, tolerance)
+            self._compiled_gradients = checked(
+                "the network", self._gradients, fast, statistics, tolerance
+            )
 
     def __call__(self, batch: Tensors) -> Tensor:
         bags = self._bags(batch)
@@ -122,7 +122,7 @@ class RankingModel:
         pooled = self._pool(bags, is_training=True)
         for norm in self._norms:
             norm.counted = (batch["weight"] > 0).float()
-        loss, grads, dense_grads = self._gradients(
+        loss, grads, dense_grads = (self._compiled_gradients or self._gradients)(
             pooled, batch["dense"], self._ids(bags), batch["label"], batch["weight"]
         )
         if isinstance(self.embeddings, ShardedTables):
@@ -131,6 +131,9 @@ class RankingModel:
         self.embeddings.receive(bags, grads)
         self._update(self.embeddings.engines, self._clip(0, self.embeddings.engines))
         return loss
+
+    def _gradients(self, *inputs: Any) -> Gradients:
+        return self._differentiate(self._loss, *inputs)
 
     def _differentiate(
         self, loss_of: Callable[..., Tensor], pooled: Tensor, *rest: Any
@@ -180,7 +183,7 @@ class RankingModel:
     def _update(self, engines: list[Engine], clip: Tensor | None) -> None:
         for engine in engines:
             engine.step(self.embedding_scalars._replace(clip=clip))
-        self._step_dense(*self.dense_scalars._replace(clip=clip))
+        (self._compiled_update or self._dense_update)(*self.dense_scalars._replace(clip=clip))
         if self.average:
             self.average.update(self.step_number)
 

@@ -18,11 +18,6 @@ _ROUNDING = 1e-6  # of a changed tensor's own size
 Results = Sequence[Tensor | Sequence[Tensor]]  # a list of tensors is compared as one
 
 
-def is_compiler_disabled() -> bool:
-    """By Torch's own switch, under which compiling a whole graph would be an error."""
-    return os.environ.get("TORCH_COMPILE_DISABLE") == "1"
-
-
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """It compiles at the first call, and any failure is raised there."""
     ready: list[Callable[..., Any]] = []
@@ -70,6 +65,8 @@ class Checked:
         return holds_everywhere(self._agrees(arguments, device), device, self.workers)
 
     def _agrees(self, arguments: Sequence[Tensor | None], device: torch.device) -> bool:
+        if os.environ.get("TORCH_COMPILE_DISABLE") == "1":  # Torch's own switch
+            return False
         expected = self._trial(self.plain, arguments, device)
         floors = [_ROUNDING * values.float().norm() for values in self.changed]
         floors += [0.0] * (len(expected) - len(floors))
