@@ -12,10 +12,10 @@ from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
-from isal.isal_zlib import crc32
 
 from ranking.core.errors import DataError
 from ranking.core.features import offsets_of
+from ranking.core.system.checksum import crc32
 from ranking.core.system.storage import Location
 from ranking.data.formats.reader import Piece, Reader
 from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault, FramingError

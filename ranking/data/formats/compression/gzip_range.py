@@ -4,7 +4,6 @@ import functools
 from typing import BinaryIO
 
 import numpy as np
-from isal import igzip, igzip_lib, isal_zlib
 
 from ranking.data.formats.compression.gzip_index import DamagedGzipError
 
@@ -17,6 +16,8 @@ def inflate_range(
     file: BinaryIO, windows: BinaryIO, points: np.ndarray, start: int, stop: int
 ) -> np.ndarray:
     """Bytes `start` to `stop` of the content. `windows` and `points` are from `inflate_all`."""
+    from isal import igzip, igzip_lib, isal_zlib  # here, as scripts/check-gpu does without it
+
     before = np.searchsorted(points[:, 0], start, "right") - 1
     after = np.searchsorted(points[:, 0], stop)
     offset, position, unread_bits, window_offset, window_size = points[before].tolist()
@@ -40,6 +41,8 @@ def inflate_range(
 
 def _inflate(packed: bytes, rest: BinaryIO, window: bytes, size: int) -> bytes:
     """Up to `size` bytes, from deflate blocks that begin in `packed` and go on in `rest`."""
+    from isal import igzip, igzip_lib
+
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE, zdict=window)
     content = inflater.decompress(packed, size)
     while len(content) < size and not inflater.eof and (packed := rest.read(_READ_BYTES)):
