@@ -32,6 +32,7 @@ def with_their_needs(*names):
 @pytest.mark.processes
 def test_it_passes_on_a_cpu_with_no_other_package_than_the_six(tmp_path):
     allowed = with_their_needs("torch", "triton", "numba", "numpy", "pyarrow", "safetensors")
+    allowed.add("optree")  # Torch itself imports it, wherever its metadata is found
     absent = {
         module
         for module, packages in metadata.packages_distributions().items()
