@@ -97,7 +97,7 @@ class Ledger(TorchDispatchMode):
         return result
 
     def _launch(self, kind: str, **amounts: int) -> None:
-        self.counts.update({"operations": 1, f"{kind}: operations": 1})
+        self.counts.update({"launches": 1, f"{kind}: operations": 1})
         self.counts.update({f"{kind}: {unit}": amount for unit, amount in amounts.items()})
 
     def triton_kernel(self, *arguments: Any, **options: Any) -> None:
@@ -118,7 +118,7 @@ class Ledger(TorchDispatchMode):
         self._launch("collectives", bytes=size)
 
         def others() -> int:
-            return self.counts["operations"] - self.counts["collectives: operations"]
+            return self.counts["launches"] - self.counts["collectives: operations"]
 
         def wait() -> None:
             self.counts["collectives: overlapped"] += others() > before
