@@ -69,3 +69,17 @@ def test_the_error_is_that_of_the_first_bad_file(ray_cluster, days, monkeypatch)
     with pytest.raises(DataError, match=r"^\S+day_1.gz, line 100001: the label is '7'") as raised:
         opened({"data.train": days})
     assert type(raised.value) is DataError
+
+
+def test_other_nodes_go_on_when_all_that_were_checked_are_lost(ray_cluster, days, monkeypatch):
+    from ranking.cluster.shared_files import SharedFiles
+
+    gone, reach_nodes = [{"ray.io/node-id": f"in({'a' * 56},{'b' * 56})"}], SharedFiles.reach_nodes
+    monkeypatch.setattr(
+        SharedFiles, "reach_nodes", lambda *given: gone.pop() if gone else reach_nodes(*given)
+    )
+    make_all_work_large(monkeypatch.setattr)
+    assert (
+        opened({"data.train": days, "features.min_count": None}).train_scan.statistics.rows == 2700
+    )
+    assert not gone
