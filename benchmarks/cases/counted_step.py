@@ -16,7 +16,7 @@ from benchmarks.case import BenchmarkError, Case, Contender, Setting, Target, Ti
 from ranking.core.features import MLPERF_BAG_SIZES
 
 _ROOT = Path(__file__).parents[2]
-_BEFORE = "09a3a93"  # the last step with no fusion, no overlap and fp32 collectives
+_BEFORE = "09a3a93"  # a step with no fusion, no overlap and fp32 collectives
 _WORKERS = 8
 
 
@@ -83,11 +83,12 @@ _KINDS = ("elementwise", "collectives")
 CASES = [
     Case(
         "counted_step",
-        "MLPerf's step on the busiest of 8 workers, in bf16. Read a second as a TB that it moves",
+        "MLPerf's step on the busiest of 8 workers, in bf16",
         tuple(_contender(version, kind) for kind in _KINDS for version in ("ours", _BEFORE)),
         tuple(Target((f"{_BEFORE}, {kind}",), 2, 3, f"ours, {kind}") for kind in _KINDS),
         prepare=_count_both,
         unit="steps",
+        per="TB that is moved",
         warm_ups=0,
         max_runs=1,
     )
