@@ -150,11 +150,14 @@ class _Receiver:
     on_predictions: Callable[[np.ndarray], None]
     received: int = 0
     metrics: dict[str, Any] = field(default_factory=dict)
+    warnings: set[Message] = field(default_factory=set)
 
     def report(self, event: Event) -> None:
         match event:
-            case Message():
+            case Message() if event not in self.warnings:  # which each worker may give
                 show_message(event, self.terminal)
+                if event.kind == "warning":
+                    self.warnings.add(event)
             # Workers that replace lost ones begin again, and repeat what has been written.
             case Predicted() if event.first_row == self.received:
                 self.on_predictions(event.probabilities)

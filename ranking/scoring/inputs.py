@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ranking.core.config.scoring import InputConfig
 from ranking.core.config.typed import differences
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.system.storage import Location
+from ranking.core.system.storage import Location, at_once
 from ranking.data.encoding.as_trained import scan_as_trained
 from ranking.data.encoding.differences import encoding_differences
 from ranking.data.encoding.same_kind import position_warnings
@@ -134,8 +134,9 @@ def _is_as_trained(run: TrainedRun, splits: Splits) -> bool:
 def _own_files(run: TrainedRun, split: str, data: InputConfig) -> tuple[str, ...]:
     """By the absolute paths of data.json, as those of config.yaml may be relative."""
     paths = tuple(file["path"] for file in run.scans[split]["files"])
-    for path in paths:
-        if not matching_files(path, "model_dir", data.cache_dir):
+    found = at_once(lambda path: matching_files(path, "model_dir", data.cache_dir), paths)
+    for path, files in zip(paths, found, strict=True):
+        if not files:
             raise ConfigError(
                 f"{path}, which {run.folder} was evaluated on, is no longer there. "
                 "Give the rows to evaluate on as input=PATH."

@@ -1,5 +1,7 @@
 """A checkpoint's model in either framework, importing only that one."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,19 +15,25 @@ from ranking.training.learner import Learner
 
 
 def load_learner(
-    config: Config, features: Features, checkpoint: Checkpoint, worker: Worker
+    config: Config,
+    features: Features,
+    checkpoint: Checkpoint,
+    worker: Worker,
+    warn: Callable[[str], None] = warnings.warn,
 ) -> Learner:
     """With several workers, each must call it, and a Torch worker loads only its own shards."""
-    learner: Learner = empty_learner(config, features, worker)
+    learner: Learner = empty_learner(config, features, worker, warn)
     checkpoint.load_model(learner.state())
     return learner
 
 
-def empty_learner(config: Config, features: Features, worker: Worker) -> Any:
+def empty_learner(
+    config: Config, features: Features, worker: Worker, warn: Callable[[str], None] = warnings.warn
+) -> Any:
     if config.framework == "torch":
         from ranking.torch_backend import loop as torch_loop
 
-        return torch_loop.start_learner(config, features, worker)
+        return torch_loop.start_learner(config, features, worker, warn)
     from ranking.keras_backend import loop as keras_loop
 
     return keras_loop.start_learner(config, features, worker)

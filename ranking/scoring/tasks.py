@@ -29,8 +29,11 @@ class ScoringJob:
     batch_size: int  # for each worker
     preprocess: Preprocess | None
 
-    def learner(self, worker: Worker) -> Learner:
-        return load_learner(self.config, self.features, self.checkpoint, worker)
+    def learner(self, worker: Worker, reporter: Reporter) -> Learner:
+        def warn(text: str) -> None:
+            reporter.report(Message("warning", text))
+
+        return load_learner(self.config, self.features, self.checkpoint, worker, warn)
 
     def batches(self, worker: Worker, reporter: Reporter) -> Iterator[Batch]:
         """A step is the next rows of the input, with the first worker's share first."""
@@ -47,14 +50,15 @@ class ScoringJob:
 
 
 def evaluate_rows(job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
-    result = evaluate(job.learner(worker), job.batches(worker, reporter), job.split.encoding)
+    learner = job.learner(worker, reporter)
+    result = evaluate(learner, job.batches(worker, reporter), job.split.encoding)
     if worker.rank == 0:
         reporter.report(Scored(result.metrics))
 
 
 def predict_rows(job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
     """The first worker reports each step's probabilities, so only the driver needs the output."""
-    learner, first, unknown = job.learner(worker), 0, 0
+    learner, first, unknown = job.learner(worker, reporter), 0, 0
     for batch in job.batches(worker, reporter):
         real = batch["row"] != PADDING
         logits = learner.predict(batch)[real].astype(np.float64)

@@ -23,7 +23,6 @@ from ranking.data.scan.paths import PathsLike, in_natural_order
 from ranking.data.scan.scan import cache_location, scan_files
 from ranking.data.splits.file_columns import with_file_columns
 from ranking.data.splits.raw_files import read_settings
-from ranking.data.tasks import tasks_in_threads
 
 # Not from the scan, so that separate calls for training and evaluation files agree.
 _HASHED_ROWS = 100_000
@@ -59,7 +58,7 @@ def _open(files: list[Location], data: DataConfig, features: FeaturesConfig) -> 
     scan = scan_files(files, read_settings(data, features), cache, data.max_rows)
     source, encoded, vocabulary = scan.source(), scan.detected.encoded, None
     if features.min_count:
-        vocabulary = build_vocabulary(source, scan.statistics, features, cache, tasks_in_threads)
+        vocabulary = build_vocabulary(source, scan.statistics, features, cache)
     elif features.vocab_sizes == "auto" and not encoded:
         features = replace(features, vocab_sizes=min(_HASHED_ROWS, features.max_vocab_size))
     encoding = choose_encoding(features, scan.statistics, encoded, vocabulary)

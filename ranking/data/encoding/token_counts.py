@@ -36,13 +36,11 @@ def build_vocabulary(
     statistics: Statistics,
     features: FeaturesConfig,
     cache: Location,
-    run: RunTasks,
     cluster: Cluster | None = None,
 ) -> Vocabulary:
     """Of `source`, the first rows of the scan behind `statistics`.
 
-    Where more tokens qualify than a table has room for, the most frequent are kept. `run` gets
-    the tasks that are not worth a `cluster`.
+    Where more tokens qualify than a table has room for, the most frequent are kept.
     """
     min_count, missing_as_unseen = features.min_count or 1, features.missing_as_unseen
     reserved = first_id(missing_as_unseen)
@@ -73,6 +71,7 @@ def build_vocabulary(
     kept = _SCHEMA.empty_table()
     try:
         numbers = range(len(blocks))
+        run: RunTasks = tasks_in_threads
         if cluster is None or len(blocks) < _CLUSTER_BLOCKS:
             spilled = run(counter.count_and_spill, numbers)
         elif cluster.shares_cache:

@@ -27,7 +27,7 @@ from ranking.data.scan.statistics import Statistics
 from ranking.data.splits.drawn import training_statistics
 from ranking.data.splits.earlier_run import EarlierRun, mismatch_error, with_names
 from ranking.data.splits.hold_out import Parts
-from ranking.data.tasks import Cluster, tasks_in_threads
+from ranking.data.tasks import Cluster
 
 Status = Callable[[str], None]
 
@@ -99,9 +99,7 @@ class RawFiles:
             features = for_numbering(features, statistics, source)
         if features.min_count:
             self.status("Counting tokens")
-            vocabulary = build_vocabulary(
-                source, statistics, features, self._cache, tasks_in_threads, self.cluster
-            )
+            vocabulary = build_vocabulary(source, statistics, features, self._cache, self.cluster)
         encoding = choose_encoding(features, statistics, scan.detected.encoded, vocabulary, rule)
         columns = with_names(scan.detected.columns, earlier.columns)
         encoding = replace(encoding, origin=replace(Origin.of(scan), columns=columns))

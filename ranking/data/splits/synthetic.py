@@ -15,7 +15,6 @@ from ranking.data.formats.synthetic import SyntheticRows
 from ranking.data.loading.split import Split
 from ranking.data.scan.scan import cache_location
 from ranking.data.scan.statistics import Statistics
-from ranking.data.tasks import tasks_in_threads
 
 _DEFAULT_ROWS = 200_000
 _MOST_EVAL_ROWS = 1_000_000
@@ -49,7 +48,7 @@ def synthetic_splits(
             Statistics.then, (Statistics.of(train.read(*b)) for b in train.blocks())
         )
         cache = cache_location(data.cache_dir)
-        vocabulary = build_vocabulary(train, statistics, features, cache, tasks_in_threads)
+        vocabulary = build_vocabulary(train, statistics, features, cache)
     encoding = choose_encoding(features, statistics, encoded=True, vocabulary=vocabulary, rule=rule)
 
     def held_out(name: str, fraction: float, count: int | None = None) -> Split | None:

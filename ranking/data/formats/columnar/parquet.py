@@ -265,7 +265,8 @@ def _completed(table: pa.Table, constants: dict[str, str]) -> pa.Table:
 def _first_rows(footer: Footer, constants: dict[str, str], schema: pa.Schema) -> pa.RecordBatch:
     check_list_values(footer, schema.names, _SAMPLE_ROWS)
     group = int(np.flatnonzero(np.diff(footer.edges))[0])
-    with closing(_batches(footer, group, schema, constants, _SAMPLE_ROWS, False)) as batches:
+    is_small = not _has_large_groups(footer.edges)  # and so quicker to fetch whole
+    with closing(_batches(footer, group, schema, constants, _SAMPLE_ROWS, is_small)) as batches:
         return next(batches)
 
 
