@@ -15,10 +15,13 @@ _MOST_MAPPINGS = 64  # each holds a file descriptor
 _MAPPING = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)  # which reads it now, in one go
 
 
-def read_ranges(file: Location, ranges: Sequence[range]) -> list[np.ndarray]:
-    """The bytes of each, which are fewer where the file ends sooner."""
+def read_ranges(file: Location, ranges: Sequence[range], may_map: bool = False) -> list[np.ndarray]:
+    """The bytes of each, which are fewer where the file ends sooner.
+
+    A mapping spares a copy, but ends the process if the file is cut short while it is in use.
+    """
     is_large = sum(map(len, ranges)) >= _LEAST_MAPPED_BYTES
-    if file.is_local and is_large and len(ranges) <= _MOST_MAPPINGS:
+    if may_map and file.is_local and is_large and len(ranges) <= _MOST_MAPPINGS:
         with open(file.path, "rb") as local:
             size = os.fstat(local.fileno()).st_size
             return [_mapped(local.fileno(), wanted) for wanted in _within(ranges, size)]

@@ -80,7 +80,7 @@ class Visit:
         return self.file.info().size if is_member else sum(size or 0 for size, _ in self.versions)
 
     def has_changed(self) -> bool:
-        return Visit.of(self.file, self.max_rows, self.manner).versions != self.versions
+        return Visit.of(self.file.afresh(), self.max_rows, self.manner).versions != self.versions
 
     def open(self) -> Reader:
         settings = self.manner.settings

@@ -1,5 +1,6 @@
 """What finding and opening a data set asks of an object store."""
 
+import os
 import pickle
 import zipfile
 from collections import Counter
@@ -10,6 +11,7 @@ from benchmarks.s3_server import serving
 from ranking import DataError, cli
 from ranking.data.scan.paths import find_files
 from ranking.data.scan.snapshot import FileSnapshot
+from ranking.data.scan.visit import Visit
 from ranking.data.splits.splits import open_splits
 from tests.support import logs
 from tests.support.runs import assert_same_batches, batches_of, config_of
@@ -128,3 +130,19 @@ def test_shards_are_opened_together_and_only_once(server, tmp_path):
     ]
     local = settings | {"data.train": server.folder / "out"}
     assert_same_batches(batches_of(settings), batches_of(local))
+
+
+def test_a_file_replaced_during_its_scan_is_not_cached_as_the_old_one(server, monkeypatch):
+    file, scan = server.folder / "a.tsv", Visit.scan
+    settings = {"data.format": "tsv", "data.train": server.uri("a.tsv")} | COUNTS
+
+    def write(clicks, time):
+        file.write_text("".join(f"{int(row < clicks)}\t{row}\t7\tx\ty\tz\n" for row in range(9)))
+        os.utime(file, (time, time))
+
+    write(3, 1e9)
+    with monkeypatch.context() as meanwhile:
+        meanwhile.setattr(Visit, "scan", lambda *given: write(6, 1.5e9) or scan(*given))
+        assert open_splits(config_of(settings)).train_scan.statistics.clicks == 6
+    write(3, 1e9)  # as a store with versions restores it
+    assert open_splits(config_of(settings)).train_scan.statistics.clicks == 3

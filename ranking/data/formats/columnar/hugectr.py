@@ -65,7 +65,7 @@ class HugeCtrReader:
         row_bytes = self._width * _WORD.itemsize
         size = self.stated_rows * row_bytes
         wanted, end = range(start * row_bytes, stop * row_bytes), range(size - 1, size + 1)
-        content, last = read_ranges(self.file, [wanted, end])
+        content, last = read_ranges(self.file, [wanted, end], may_map=True)
         if len(last) != 1:
             raise DataError(f"{self.file} has changed since it was scanned.\nRun again.")
         words = content.view(_WORD)

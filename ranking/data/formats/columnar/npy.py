@@ -71,7 +71,7 @@ class NpyReader:
         matrices = {}
         for file, arrays in groupby(self.arrays, lambda array: array.file):
             wanted = {array: array.byte_ranges(start, stop) for array in arrays}
-            contents = iter(read_ranges(file, [*chain(*wanted.values())]))
+            contents = iter(read_ranges(file, [*chain(*wanted.values())], may_map=True))
             for array, ranges in wanted.items():
                 matrices[array] = array.matrix(ranges, list(islice(contents, len(ranges))))
         return matrices

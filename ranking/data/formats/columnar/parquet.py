@@ -61,7 +61,7 @@ _MOST_FETCHED_BYTES = 512 << 20
 @dataclass(frozen=True, eq=False)
 class ParquetReader(InGroups):
     file: Location
-    copy: Location  # a name in the cache
+    copy: Location  # in the cache: the start of a copy's name, or the copy that is read
     edges: np.ndarray
     schema: pa.Schema
     layout: TableLayout
@@ -107,10 +107,11 @@ class ParquetReader(InGroups):
     def with_copy(self, rows: int) -> "ParquetReader":
         if not _has_large_groups(self.edges):
             return self
-        if not self.copy.exists():
+        copy = self.copy.parent / f"{self.copy.name}-{rows}.parquet"
+        if not copy.exists():
             room = _COPY_GROWTH * self.file.info().size * rows // int(self.edges[-1])
             with (
-                writing_sidecar(self.copy, room) as stream,
+                writing_sidecar(copy, room) as stream,
                 pq.ParquetWriter(stream, self.schema, **_COPY_OPTIONS) as writer,
                 closing(self._in_order(whole=True)) as batches,
             ):
@@ -118,9 +119,9 @@ class ParquetReader(InGroups):
                     writer.write_batch(batch, _COPIED_GROUP_ROWS)
                     if (rows := rows - len(batch)) <= 0:
                         break
-        with _blaming_copy(self.copy, self.file):
-            edges = footer_of(self.copy).edges
-        return _CopyReader(self.file, self.copy, edges, self.schema, self.layout, self.detected)
+        with _blaming_copy(copy, self.file):
+            edges = footer_of(copy).edges
+        return _CopyReader(self.file, copy, edges, self.schema, self.layout, self.detected)
 
     def place(self, record: int, offset: int) -> str:
         return f"row {record + 1}"
@@ -237,8 +238,9 @@ def open_file(content: Content, head: bytes, settings: ReadSettings) -> ParquetR
         found.doubts,
         is_prepared=mark_of(attributes_in(stored.schema)) is not None,
     )
-    copy = content.sidecar.parent / f"{content.sidecar.name}.parquet"
-    return ParquetReader(file, copy, edges, found.schema, found.layout, detected, constants)
+    return ParquetReader(
+        file, content.sidecar, edges, found.schema, found.layout, detected, constants
+    )
 
 
 def _stored_columns(footer: Footer) -> pa.Table:

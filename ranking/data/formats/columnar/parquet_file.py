@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +40,13 @@ class Footer:
             if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
                 dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
                 is_all_indices = chunk.total_uncompressed_size <= 2.5 * chunk.num_values
-                if is_all_indices and dictionary_bytes <= _SMALL_DICTIONARY_BYTES:
+                # A writer may fall back to these, of which Arrow cannot make a dictionary.
+                has_deltas = any("DELTA" in encoding for encoding in chunk.encodings)
+                if (
+                    is_all_indices
+                    and dictionary_bytes <= _SMALL_DICTIONARY_BYTES
+                    and not has_deltas
+                ):
                     found.append(chunk.path_in_schema)
         return found
 
@@ -110,8 +116,17 @@ def _blaming(file: Location, place: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+        if file.listing and _has_changed(file):
+            raise DataError(f"{file} has changed since it was scanned.\nRun again.") from None
         cause = " ".join(str(error).split()).rstrip(".")
         raise DataError(
             f"{file}, {place}: the Parquet data is cut short or damaged ({cause}).\n"
             "Copy or download the file again."
         ) from None
+
+
+def _has_changed(listed: Location) -> bool:
+    with suppress(OSError):
+        then, now = listed.info(), listed.afresh().info()
+        return bool((then.size, then.mtime_ns) != (now.size, now.mtime_ns))
+    return False

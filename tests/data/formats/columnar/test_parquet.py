@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks.s3_server import serving
 from ranking.core.errors import DataError
+from ranking.data.formats.columnar.parquet_file import Footer
 from ranking.data.formats.columns.roles import ColumnChoice
 from ranking.data.formats.reader import ReadSettings
 from ranking.data.splits.splits import open_splits
@@ -314,3 +317,37 @@ def test_a_file_that_spark_wrote(criteo):
     assert (splits.train.source.rows, rows.label.sum()) == (2200, 57)
     assert (splits.encoding.encoded, splits.encoding.dense_transform) == (True, "none")
     np.testing.assert_array_equal(rows.tokens.reshape(-1, 26), frame.iloc[:, 14:])
+
+
+def test_a_copy_of_fewer_rows_is_not_taken_for_a_longer_one(tmp_path):
+    ids = np.arange(40_000) % 100
+    path = write_parquet(
+        tmp_path / "a", pa.table({"label": ids % 2, "I1": ids, "C1": ids, "C2": ids})
+    )
+    settings = SMALL | SKIP | {"data.cache_dir": str(tmp_path / "cache"), "data.max_rows": 8000}
+    for size in (100, 25):
+        source = source_of(path, settings | {"features.vocab_sizes": size}, "parquet")
+        assert source.with_copies().read(0, 8000).tokens[::2].tolist() == [*ids[ids < size][:8000]]
+
+
+def test_text_whose_dictionary_falls_back_to_deltas_is_not_read_as_a_dictionary():
+    def chunk(name, *encodings):
+        sizes = {"dictionary_page_offset": 4, "data_page_offset": 90, "total_uncompressed_size": 99}
+        kind = {"physical_type": "BYTE_ARRAY", "has_dictionary_page": True, "num_values": 999}
+        return SimpleNamespace(path_in_schema=name, encodings=encodings, **sizes, **kind)
+
+    # Arrow writes no such file, as Parquet's Java and Rust writers do.
+    chunks = [chunk("a", "RLE_DICTIONARY"), chunk("b", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY")]
+    group = SimpleNamespace(column=chunks.__getitem__, num_columns=2)
+    footer = Footer(None, SimpleNamespace(row_group=lambda at: group), None)
+    assert footer.repetitive_texts(0) == ["a"]
+
+
+def test_a_remote_file_that_is_replaced_is_said_to_have_changed(tmp_path, many_rows):
+    table = table_of(many_rows, num_dense=1)
+    write_parquet(tmp_path / "a.parquet", table)
+    with serving(tmp_path) as server:
+        source = source_of(server.uri("a.parquet"), SMALL, "parquet")
+        write_parquet(tmp_path / "a.parquet", table.slice(9000), compression="zstd")
+        with pytest.raises(DataError, match="has changed since it was scanned"):
+            source.read(0, 20_000)
