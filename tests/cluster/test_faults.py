@@ -20,6 +20,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ranking import ConfigError, DataError, DivergedError, RankingError
 from ranking.cluster.faults import is_loss
 from ranking.commands import train as train_command
+from ranking.data.rows import Grain
 from ranking.training.monitor import Monitor
 from tests.support.runs import SMALL_MODEL, assert_same_weights, history, train
 
@@ -44,6 +45,7 @@ class DyingOnce:
     source: object = None
     rows: int = 0
     batches: int = 0
+    grain = Grain()
 
     def __call__(self, batch):
         self.batches += 1

@@ -13,6 +13,7 @@ from ranking import DataError, RankingError
 from ranking.commands import train as train_command
 from ranking.data.loading import ray_feed
 from ranking.data.loading.ray_feed import RayFeed
+from ranking.data.rows import Grain
 from ranking.training.job import Worker
 from tests.support import logs
 from tests.support.runs import (
@@ -32,7 +33,7 @@ ON_RAY = Worker(make_feed=RayFeed)
 
 @pytest.mark.parametrize("format", ["tsv", "gzip", "tfrecord"])
 def test_each_format_gives_the_same_shuffled_batches_as_in_process(tmp_path, monkeypatch, format):
-    monkeypatch.setattr("ranking.data.loading.steps._BLOCK_ROWS", 1)  # many tasks for the one file
+    monkeypatch.setattr(ray_feed, "_BLOCK_BYTES", 1)  # many tasks for the one file
     monkeypatch.setattr(ray_feed, "_BLOCKS_PER_DATASET", 3)
     rows = logs.encoded_rows(5000, num_dense=2, num_sparse=3)
     settings = {
@@ -134,6 +135,7 @@ class LosingItsFileOnce:
     gone: object
     mark: Path
     rows: int
+    grain = Grain()
 
     def read(self, start, stop):
         if ray.get_runtime_context().get_actor_id() is None:

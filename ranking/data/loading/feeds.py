@@ -46,15 +46,19 @@ class LocalFeed:
 
 
 def finished_ahead(
-    blocks: Iterator[Batch], steps: Steps, finish: Callable[[Batch], _Item], threads: int = 1
+    blocks: Iterator[Batch],
+    steps: Steps,
+    finish: Callable[[Batch], _Item],
+    threads: int = 1,
+    rows: int = _FINISHED_ROWS,
 ) -> Iterator[_Item]:
-    """Other threads take the next block, expand its bags, and `finish` each of its batches."""
+    """Other threads take the next `rows`, expand their bags, and `finish` each of their batches."""
     size = steps.batch_size
 
     def batches_of(rows: Batch) -> list[_Item]:
         return list(map(finish, split_batch(steps.split.encoding.expand_late(rows), size)))
 
-    at_once = size * max(1, _FINISHED_ROWS // size)
+    at_once = size * max(1, rows // size)
     parts = (part for block in blocks for part in split_batch(block, at_once))
     finished = (
         map(batches_of, parts) if threads == 1 else tasks_in_threads(batches_of, parts, threads)

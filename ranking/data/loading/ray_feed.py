@@ -16,10 +16,12 @@ from ranking.data.loading.feeds import REMOTE_TASKS, finished_ahead
 from ranking.data.loading.preprocess import Preprocess, preprocessed
 from ranking.data.loading.ray_tasks import read_blocks
 from ranking.data.loading.reading import ByPlaces, BySpans, reading_of
-from ranking.data.loading.steps import BLOCK_ROWS, Steps
+from ranking.data.loading.steps import Steps
 
 # Ray plans all of a data set's tasks at once, so a long run is a series of data sets.
 _BLOCKS_PER_DATASET = 1024
+# Ray spends about 40 ms on a task. A shuffled one then also reads two chunks of a lane at once.
+_STORED_BLOCK_ROWS, _SHUFFLED_BLOCK_ROWS, _BLOCK_BYTES = 131_072, 262_144, 64 << 20
 _MOST_FINISHING_THREADS = 4
 # What each worker leaves of its CPU, so that reading goes on in a cluster that is full of them.
 _READER_CPUS = 0.25
@@ -63,9 +65,12 @@ class RayFeed:
         return self._finished(Collate(self._preprocess))
 
     def _finished(self, finish: Callable[[Batch], Any]) -> Iterator[Any]:
-        # A user's function gets one batch after another.
-        threads = 1 if self._preprocess else min(self._tasks, _MOST_FINISHING_THREADS)
-        return finished_ahead(self._reading.assemble(self._results()), self._steps, finish, threads)
+        blocks = self._reading.assemble(self._results())
+        if self._preprocess:  # a user's function gets one batch after another, as they are needed
+            return finished_ahead(blocks, self._steps, finish, rows=1)
+        return finished_ahead(
+            blocks, self._steps, finish, min(self._tasks, _MOST_FINISHING_THREADS)
+        )
 
     def _results(self) -> Iterator[Batch]:
         is_held = isinstance(self._reading, BySpans)  # for long, and so not in Ray's store
@@ -77,7 +82,8 @@ class RayFeed:
                 yield {name: column.copy() for name, column in rows.items()} if is_held else rows
 
     def _datasets(self) -> Iterator[Dataset]:
-        tasks = self._reading.tasks(BLOCK_ROWS)
+        rows = _STORED_BLOCK_ROWS if self._steps.order.seed is None else _SHUFFLED_BLOCK_ROWS
+        tasks = self._reading.tasks(min(rows, max(1, _BLOCK_BYTES // self._steps.bytes_per_row)))
         while group := list(islice(tasks, _BLOCKS_PER_DATASET)):
             dataset = read_blocks(
                 partial(_read, self._reading),

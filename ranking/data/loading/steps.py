@@ -11,7 +11,7 @@ from ranking.data.encoding.encoding import DRAW
 from ranking.data.loading.order import Order
 from ranking.data.loading.split import Split
 
-BLOCK_ROWS = 65_536
+_BLOCK_ROWS = 65_536
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Steps:
         sample = split.take(np.arange(min(256, self.order.rows)) if is_ragged else np.r_[PADDING])
         return sum(column.nbytes for column in sample.values()) // len(sample["row"])
 
-    def blocks(self, rows: int = BLOCK_ROWS) -> Iterator[range]:
+    def blocks(self, rows: int = _BLOCK_ROWS) -> Iterator[range]:
         """Runs of steps that end where the lanes change chunk, so that no row is decoded twice."""
         per_chunk = 1 if self.order.seed is None else self.order.steps_per_chunk
         per_epoch = self.order.steps_per_epoch
