@@ -14,7 +14,7 @@ _WARM_UP_ROWS, _SAMPLE_ROWS, _SAMPLE_IDS = 64, 65_536, 1 << 24
 _SAMPLE_FILES = 8
 _LEAST_ROWS = 4096  # the time of fewer is mostly that of starting to read
 # What the sample leaves out, as measured on one core of a Xeon.
-_RAY_SECONDS_PER_ROW = 1e-6
+_RAY_SECONDS_PER_ROW = 4e-7
 _MLPERF_SECONDS_PER_ID = 3e-9
 
 

@@ -4,16 +4,35 @@ With read-ahead at its limit, the scheduling loop has no task to wait for and ne
 in the consumer's process, where it takes a core and the interpreter lock from the training step.
 """
 
+import threading
 import time
 from typing import Any
 
+import ray
 from ray.data import Dataset
-from ray.data._internal.execution import backpressure_policy
+from ray.data._internal.execution import backpressure_policy, streaming_executor_state
 
 # A pause is a share of the time that nothing has happened for, so it follows the consumer's pace
 # and is short beside the blocks that are read ahead.
 _PAUSE_SHARE, _MIN_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.25, 0.01, 0.25
 _WAITED_SECONDS = 0.08  # a turn this long has been waiting for a task, which costs nothing
+
+_this_thread = threading.local()
+
+
+class _RayForScheduler:
+    """The scheduler waits a tenth of a second for all its tasks, while the core of one that has
+    ended stands idle. That of a paced data set goes on at the first.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(ray, name)
+
+    def wait(self, tasks: list[Any], **options: Any) -> Any:
+        if tasks and getattr(_this_thread, "is_paced", False):
+            ray.wait(tasks, **options | {"num_returns": 1})
+            options["timeout"] = 0
+        return ray.wait(tasks, **options)
 
 
 class _PauseWhenIdle(backpressure_policy.BackpressurePolicy):
@@ -22,8 +41,13 @@ class _PauseWhenIdle(backpressure_policy.BackpressurePolicy):
     def max_task_output_bytes_to_read(self, op: Any) -> None:
         # Asked once a turn of the loop for each operator, which makes it the place to wait.
         if not op.output_dependencies:
+            _this_thread.is_paced = True
+            vars(streaming_executor_state)["ray"] = _RayForScheduler()
             counts = (each.metrics for each in self._topology)
-            progress = sum(c.num_tasks_submitted + c.num_task_outputs_generated for c in counts)
+            progress = sum(
+                c.num_tasks_submitted + c.num_tasks_finished + c.num_task_outputs_generated
+                for c in counts
+            )
             now = time.monotonic()
             if progress != self._progress:
                 self._progress, self._progressed_at = progress, now

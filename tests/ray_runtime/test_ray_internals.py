@@ -61,6 +61,7 @@ ATTRIBUTES = {
         f"{OPERATOR}.output_dependencies",
         f"{OPERATOR}.metrics",
         f"{METRICS}.num_tasks_submitted",
+        f"{METRICS}.num_tasks_finished",
         f"{METRICS}.num_task_outputs_generated",
         "ray.data:DataContext.execution_no_progress_timeout_s",
     ],
@@ -126,6 +127,7 @@ TEXTS = {
     ],
     "pacing": [
         ("data/_internal/execution/streaming_executor_state.py", ".max_task_output_bytes_to_read("),
+        ("data/_internal/execution/streaming_executor_state.py", "ready, _ = ray.wait("),
     ],
     "private_ray": [
         ("_private/ray_constants.py", '"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"'),
