@@ -30,7 +30,7 @@ class _RayForScheduler:
 
     def wait(self, tasks: list[Any], **options: Any) -> Any:
         if tasks and getattr(_this_thread, "is_paced", False):
-            ray.wait(tasks, **options | {"num_returns": 1})
+            ray.wait(tasks, timeout=options["timeout"], fetch_local=False)
             options["timeout"] = 0
         return ray.wait(tasks, **options)
 

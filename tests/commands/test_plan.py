@@ -32,7 +32,7 @@ def test_mlperfs_model_has_the_records_pace_and_no_bag_tables_are_made(tmp_path,
     needs = needs_of(tmp_path, MLPERF | {"data.cache_dir": tmp_path / "cache"})
     assert os.listdir(tmp_path) == ["plan.json"]
     assert needs["rows_per_second"] == 8 * 1_730_000
-    seconds = 0.1 / 65_536 + 1e-6 + 214 * 3e-9
+    seconds = 0.1 / 65_536 + 4e-7 + 214 * 3e-9
     assert needs["read_cpu_seconds_per_row"] == pytest.approx(seconds)
     assert needs["cpu_cores"] == 44 + 8  # 13.84 million rows a second at 3.17 µs
     assert needs["checkpoint_bytes"] == 2 * 4 * 26_151_671_809
