@@ -30,6 +30,7 @@ from ranking.training.save_cost import expected_seconds, is_worth_saving
 from ranking.training.spare_memory import times_that_fit
 
 _STEPS_BETWEEN_POLLS = 10  # of several workers, for whom each is a collective
+_TINY_BYTES = 1 << 20  # which several workers save at once, as the polls would take much longer
 
 
 def how_to_resume(run_dir: Location) -> str:
@@ -75,7 +76,8 @@ class Saver:
         """From a snapshot, if all workers have room for one. `poll` or `wait` completes it."""
         began = time.perf_counter()
         self.wait()
-        if self._has_room():
+        is_tiny = not self._is_alone and self._all(held_bytes(self._share()) <= _TINY_BYTES)
+        if not is_tiny and self._has_room():
             snapshot = self._releasing(deque(copy_parts(self._share())))
             work = self._thread.submit(self._write, step, snapshot)
             self._stage = _Stage(step, work, partial(self._commit, step, copy.deepcopy(notes)))

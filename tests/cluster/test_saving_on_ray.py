@@ -11,6 +11,7 @@ import pytest
 from ranking import RankingError
 from ranking.commands import train as train_command
 from ranking.core.system.storage import Location
+from ranking.training import saver
 from tests.cluster.test_faults import SETTINGS
 from tests.support.runs import assert_same_weights, train
 
@@ -25,6 +26,7 @@ class FaultyDisk:
 
     def __call__(self, batch):
         Location.write_bytes = lambda file, content: self._write(file, content)
+        saver._TINY_BYTES = 0
         return {}
 
     def _write(self, file, content):
