@@ -34,7 +34,7 @@ def test_mlperfs_model_has_the_records_pace_and_no_bag_tables_are_made(tmp_path,
     assert needs["rows_per_second"] == 8 * 1_730_000
     seconds = 0.1 / 65_536 + 4e-7 + 214 * 3e-9
     assert needs["read_cpu_seconds_per_row"] == pytest.approx(seconds)
-    assert needs["cpu_cores"] == 44 + 8  # 13.84 million rows a second at 3.17 µs
+    assert needs["cpu_cores"] == 36 + 8  # 13.84 million rows a second at 2.57 µs
     assert needs["checkpoint_bytes"] == 2 * 4 * 26_151_671_809
     share = needs["checkpoint_bytes"] / 8 / 2**30
     assert needs["snapshot_seconds"] == pytest.approx(share * SNAPSHOT_SECONDS_PER_GIB, rel=0.02)
@@ -42,7 +42,7 @@ def test_mlperfs_model_has_the_records_pace_and_no_bag_tables_are_made(tmp_path,
     assert writing == pytest.approx(share * WRITE_SECONDS_PER_GIB, rel=0.02)
     assert needs["write_bytes_per_second"] * writing == pytest.approx(needs["checkpoint_bytes"])
     shown = capsys.readouterr().out
-    assert all(text in shown for text in ("13,840,000 rows a second", "52 cores", "194.85 GiB"))
+    assert all(text in shown for text in ("13,840,000 rows a second", "44 cores", "194.85 GiB"))
     assert "none for these synthetic rows" in shown
 
 
