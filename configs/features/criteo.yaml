@@ -5,6 +5,7 @@ count_transform: log1p
 dense_as: numbers
 vocab_sizes: auto
 max_vocab_size: 1000000
+shared_table_rows: null
 min_count: null
 missing_as_unseen: false
 wrap_ids: false

@@ -22,10 +22,16 @@ class Features:
     vocab_sizes: tuple[int, ...]
     bag_sizes: tuple[int, ...] | None  # None: bags vary in length
     names: tuple[str, ...] = field(default=(), compare=False)  # of the sparse columns, if known
+    is_shared: bool = False  # every feature's ids are then rows of one table, table 0
 
     @property
     def num_sparse(self) -> int:
         return len(self.vocab_sizes)
+
+    @property
+    def table_sizes(self) -> tuple[int, ...]:
+        """The rows of each table, by its number in a checkpoint."""
+        return self.vocab_sizes[:1] if self.is_shared else self.vocab_sizes
 
     @property
     def num_vectors(self) -> int:

@@ -80,6 +80,7 @@ class FeaturesConfig:
     dense_as: DenseAs = "numbers"
     vocab_sizes: Auto | TableSize | tuple[TableSize, ...] = "auto"
     max_vocab_size: TableSize = 1_000_000
+    shared_table_rows: TableSize | None = None
     min_count: Size | None = None
     missing_as_unseen: bool = False
     wrap_ids: bool = False
@@ -110,7 +111,7 @@ class ScheduleConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class EmbeddingOptimizerConfig:
-    name: Literal["sgd", "adagrad", "rowwise_adagrad", "adam"] = "adagrad"
+    name: Literal["sgd", "adagrad", "rowwise_adagrad", "adam", "lazy_adam"] = "adagrad"
     learning_rate: Auto | NotNegative = "auto"
     epsilon: Positive = 1e-5
     initial_accumulator: NotNegative = 0.0
@@ -154,7 +155,7 @@ class TrainerConfig:
     label_smoothing: Share = 0.0
     ema_decay: Share | None = None
     precision: Auto | Literal["fp32", "bf16"] = "auto"
-    embedding_kernels: Literal["fused", "reference"] = "fused"
+    embedding_kernels: Literal["fused", "reference", "torchrec"] = "fused"
     log_every: Size = 10
     eval_every: Auto | Count = "auto"
     evals_per_epoch: Size | None = None
