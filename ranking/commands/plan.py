@@ -52,7 +52,7 @@ def plan(settings: PlanConfig) -> dict[str, Any]:
 
 
 def _facts(job: Job, dense: int, fits: bool) -> dict[str, Any]:
-    config, sizes, order = job.config, job.features.vocab_sizes, job.order
+    config, sizes, order = job.config, job.features.table_sizes, job.order
     budget = TableBudget(config, job.features)
     available = memory_for_a_worker(config, workers_here(config))
     ranks, placement = range(budget.workers), budget.placement
@@ -70,7 +70,7 @@ def _facts(job: Job, dense: int, fits: bool) -> dict[str, Any]:
         ]
         kind = {0: "replicated", 1: "whole"}.get(len(shards), "split")
         tables.append({"feature": feature, "rows": size, "placement": kind, "shards": shards})
-    in_tables = sum(rows * width for rows, width in zip(sizes, budget.widths, strict=True))
+    in_tables = config.model.embedding_parameters(job.features)
     return {
         "parameters": in_tables + dense,
         "embedding_parameters": in_tables,

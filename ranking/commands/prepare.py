@@ -97,7 +97,7 @@ def _plan(
 ) -> tuple[Manifest, dict[str, Split]]:
     data, encoding = config.data, splits.encoding
     every = {"train": splits.train, "eval": splits.eval, "test": splits.test}
-    parts = {name: split for name, split in every.items() if split}
+    parts = {name: replace(s, encoding=s.encoding.unshared()) for name, s in every.items() if s}
     if not (earlier.encoding["missing_is_zero"] if earlier else encoding.missing_is_zero):
         parts = {name: replace(s, encoding=s.encoding.for_storage()) for name, s in parts.items()}
     holds_bags = FORMATS[config.format].has_lists

@@ -151,9 +151,8 @@ def _run(job: Job, monitor: Monitor, folder: RunFolder, terminal: Terminal, ray:
 
 
 def _metrics(job: Job, splits: Splits, finished: Finished) -> dict[str, Any]:
-    config, sizes = job.config, job.features.vocab_sizes
-    widths = config.model.stored_widths(job.features)
-    in_tables = sum(rows * width for rows, width in zip(sizes, widths, strict=True))
+    config = job.config
+    in_tables = config.model.embedding_parameters(job.features)
     metrics = {
         "framework": config.framework,
         "model": config.model.title,

@@ -33,6 +33,10 @@ class Features:
         """The rows of each table, by its number in a checkpoint."""
         return self.vocab_sizes[:1] if self.is_shared else self.vocab_sizes
 
+    def readers_of(self, table: int) -> range:
+        """The features whose ids are rows of that table."""
+        return range(self.num_sparse) if self.is_shared else range(table, table + 1)
+
     @property
     def num_vectors(self) -> int:
         """One for each sparse feature, and one for the dense features together."""

@@ -15,7 +15,7 @@ from ranking.scoring.run import TrainedRun
 
 DESCRIPTION_FILE = "encoding.json"
 KIND = "criteo-ranking export"
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 
 
 def write_description(run: TrainedRun, format: str, folder: Path) -> None:

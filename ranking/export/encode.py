@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 MISSING_WORDS = {"", "na", "n/a", "nan", "null", "none", "\\n", "#n/a", "<na>"}
-TOKEN_KEY, BAG_KEY, ROW_KEY = 0x746F6B656E, 0x626167, 0x726F77
+TOKEN_KEY, BAG_KEY, ROW_KEY, SHARED_KEY = 0x746F6B656E, 0x626167, 0x726F77, 0x736861726564
 NO_ID = -1  # a place in a bag that holds no id
 BUCKETS = 512
 BOOLEANS = {"true": "1", "false": "0"}
@@ -141,6 +141,8 @@ class Encoder:
             bags = [self.bag_of(feature, cell, number) for feature, cell in enumerate(row[count:])]
             if settings["dense_as"] != "numbers":
                 bags += [[self.dense_id_of(feature, value)] for feature, value in enumerate(values)]
+            if settings["shared_rows"]:
+                bags = [self.shared_rows_of(feature, bag) for feature, bag in enumerate(bags)]
             dense.append([transform(value or 0.0) for value in values])
             ids.append(bags)
         if settings["bag_sizes"] is None:
@@ -197,6 +199,10 @@ class Encoder:
         if not settings["encoded"]:
             return 1 + uniform(TOKEN_KEY + feature, token, size - 1) if size > 1 else 0
         return token % size if token < size or settings["wrap_ids"] else NO_ID
+
+    def shared_rows_of(self, feature: int, bag: list[int]) -> list[int]:
+        rows = self.settings["shared_rows"]
+        return [NO_ID if one == NO_ID else uniform(SHARED_KEY + feature, one, rows) for one in bag]
 
     def pieces_of(self, cell: Any) -> list[Any]:
         """A text may hold a whole bag."""

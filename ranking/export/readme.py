@@ -77,7 +77,7 @@ without a label.{by_name}
 ## Encoding
 
 `encode.py` defines it exactly, with the names used here. `{description_file}` has its numbers.
-Sparse feature f, from 0, has a table of `rows = vocab_sizes[f]` rows.
+Sparse feature f, from 0, has `rows = vocab_sizes[f]` ids.
 
 {steps}"""
 
@@ -129,6 +129,11 @@ def _steps(run: TrainedRun, bag_features: list[int]) -> list[str]:
                 f"Dense feature d's bucket is then a token of feature {encoding.num_sparse} + d "
                 "in the vocabulary, and gets its id likewise."
             )
+    if encoding.shared_rows:
+        steps.append(
+            "All features share one table, so each id but -1 then becomes "
+            "`uniform(SHARED_KEY + f, id, shared_rows)`."
+        )
     layout = (
         "A row of `ids` is its bags side by side, feature f's with `bag_sizes[f]` places."
         if encoding.bag_sizes

@@ -22,7 +22,8 @@ def write_saved_model(run: TrainedRun, folder: Path) -> None:
     @tf.function
     def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         ids, pooled = inputs["ids"], []
-        for feature, table in enumerate(tables):
+        for feature in range(features.num_sparse):
+            table = tables[0 if features.is_shared else feature]
             bag = bag_of(ids, features, feature)
             present = (bag >= 0) & (bag < table.shape[0])
             weights = tf.cast(present, tf.float32)[:, :, None]

@@ -33,7 +33,8 @@ class _Serving(nn.Module):
 
     def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
         widest, pooled = max(table.shape[1] for table in self.tables), []
-        for feature, table in enumerate(self.tables):
+        for feature in range(self._features.num_sparse):
+            table = self.tables[0 if self._features.is_shared else feature]
             bag = bag_of(ids, self._features, feature).long()
             present = (bag >= 0) & (bag < len(table))
             weights = present.float()[:, :, None]

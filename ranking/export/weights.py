@@ -24,7 +24,7 @@ def load_weights(run: TrainedRun, framework: Framework) -> tuple[Any, list[np.nd
     )
     dummies = replace(features, vocab_sizes=(1,) * features.num_sparse)
     learner, shapes = empty_learner(config, dummies, Worker()), run.checkpoint.manifest["shapes"]
-    names = [f"{_TABLE}{feature}" for feature in range(features.num_sparse)]
+    names = [f"{_TABLE}{feature}" for feature in range(len(features.table_sizes))]
     tables = [np.empty(shapes[name], np.float32) for name in names]
     own = dict(zip(names, map(StateTensor.of_array, tables), strict=True))
     run.checkpoint.load_model(learner.state() | own)

@@ -149,9 +149,11 @@ class Report:
                 for f in self.scans["train"]["dense"][:_MOST_FEATURES]
             ]
             sizes = self.settings["features"]["vocab_sizes"]
+            is_shared = self.settings["features"].get("shared_table_rows")
+            rows = ["shared" if is_shared else f"{size:,}" for size in sizes]
             tokens = [
-                (f["name"], f"{f['missing_share']:.1%}", f"{f['cardinality']:,}", f"{size:,}")
-                for f, size in zip(sparse[:_MOST_FEATURES], sizes, strict=False)
+                (f["name"], f"{f['missing_share']:.1%}", f"{f['cardinality']:,}", size)
+                for f, size in zip(sparse[:_MOST_FEATURES], rows, strict=False)
             ]
             parts += [
                 '<details><summary>Features of the training files</summary><div class="pair">',

@@ -60,8 +60,8 @@ class RankingModel:
             if workers > 1
             else Tables(
                 engine,
-                range(features.num_sparse),
-                features.vocab_sizes,
+                range(len(features.table_sizes)),
+                features.table_sizes,
                 config.model.stored_widths(features),
                 config.model.pooling == "mean",
                 config.optimizer.embedding,

@@ -183,6 +183,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             vocab_sizes=config.features.vocab_sizes if shapes_rows else encoding.vocab_sizes,
             dense_transform=cast(DenseTransform, encoding.dense_transform),
             dense_as=encoding.dense_as,
+            shared_table_rows=encoding.shared_rows,
             min_count=encoding.vocabulary.min_count if encoding.vocabulary else None,
             missing_as_unseen=encoding.missing_as_unseen,
         ),
@@ -244,6 +245,11 @@ def _check_model(config: Config, features: Features) -> None:
             f"model.embedding_dim has {len(widths)} widths for {features.num_sparse} tables. "
             "Give one for each, or one number for all."
         )
+    if isinstance(widths, tuple) and features.is_shared and len(set(widths)) > 1:
+        raise ConfigError(
+            "model.embedding_dim has several widths, but features.shared_table_rows makes one "
+            "table. Give one width."
+        )
     check_row_values(config.model, features.num_sparse)
     config.model.stored_widths(features)  # which refuses a column that the rows lack
     if config.model._target_:
@@ -272,7 +278,9 @@ def _initial_weights(config: Config, splits: Splits) -> Checkpoint | None:
     checkpoint = splits.initial_weights
     if checkpoint is None:
         return None
-    encodings = encoding_description(checkpoint), splits.encoding.description()
+    now = splits.encoding.description()
+    now["shared_rows"] = config.features.shared_table_rows or now["shared_rows"]
+    encodings = encoding_description(checkpoint), now
     of_model = [
         change
         for change in model_differences(checkpoint.manifest["run"]["model"], config.model)

@@ -87,7 +87,7 @@ class TableBudget:
         size = 2 if precision == "bf16" or (precision == "auto" and on_gpu) else 4
         sums = [(scalars + gradients, 4)] if size == 4 else [(scalars, 4), (gradients, size)]
         ring = sum(2 * count * (self.workers - 1) // self.workers * each for count, each in sums)
-        vector = width * size
+        vector = width * size * len(self.features.readers_of(0))  # for a row, from one shard
         asked = [sum(4 * bags[shard.feature] + vector for shard in own) for own in shards]
         return [
             ring + rows * (sum(asked) - asked[rank]) + (sum(shares) - rows) * len(own) * vector

@@ -41,7 +41,7 @@ def describe_job(job: Job) -> str:
     ids = f"{sum(features.bag_sizes)} ids a row" if features.bag_sizes else "bags of any length"
     return (
         f"{config.model.title} in {config.framework} {place}, {ids}, "
-        f"{sum(features.vocab_sizes):,} table rows, "
+        f"{sum(features.table_sizes):,} table rows, "
         f"dense transform {job.encoding.dense_transform}, "
         f"{job.total_steps:,} steps of {job.order.batch_size:,} rows"
     )

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from ranking.core.config.declaration import model_names
 from tests.support import oracle, own_losses
+from tests.support.learners import by_feature
 from tests.support.runs import SMALL_MODEL, job_of, saved_tensors, train
 from tests.support.scoring import command
 
@@ -26,6 +27,7 @@ SMALL = SMALL_MODEL | {
 FURTHER = {
     "autoint": {"model.layer_norm": True, "model.attention_layers": 1},
     "finalmlp": {"model.gate_columns": [1]},
+    "fm": {"features.shared_table_rows": 50},
     "finalnet": {"model.batch_norm": True},
 }
 
@@ -53,7 +55,8 @@ def test_onnx_and_saved_model_give_the_formula(tmp_path, name):
     train(tmp_path / "run", settings)
     job = job_of(settings)
     batch = job.eval.take(np.arange(11))
-    logits = oracle.logits(saved_tensors(tmp_path / "run"), batch, job.features, job.config.model)
+    tensors = by_feature(saved_tensors(tmp_path / "run"), job.features)
+    logits = oracle.logits(tensors, batch, job.features, job.config.model)
     for format in ("onnx", "savedmodel"):
         found = exported_probabilities(tmp_path / "run", format, batch)
         np.testing.assert_allclose(found, expit(logits), atol=1e-5, err_msg=format)

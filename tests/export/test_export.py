@@ -115,6 +115,8 @@ def test_each_format_of_either_frameworks_run_predicts_without_this_package(run,
         ("ids.tsv", {"multi_hot_sizes": [3, 1, 2, 4], "multi_hot_expansion": "mlperf"}),
         ("ids.tsv", {"vocab_sizes": 7, "wrap_ids": True, "dense_transform": "log_plus_3"}),
         ("ids.tsv", {"min_count": 2, "dense_as": "both"}),
+        ("raw.tsv", {"shared_table_rows": 99, "multi_hot_sizes": 2, "dense_as": "both"}),
+        ("ids.tsv", {"shared_table_rows": 99}),
     ],
 )
 def test_the_encoder_beside_an_export_is_the_runs(home, tmp_path, data, settings):

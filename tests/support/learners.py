@@ -27,6 +27,11 @@ def tensors_of(learner):
     return {name: t.read(0, t.shape[0]).copy() for name, t in learner.state().items()}
 
 
+def by_feature(tensors, features):
+    """With a shared table under each feature's name, where the formulas look for it."""
+    return tensors | {f"embeddings.{f}": tensors["embeddings.0"] for f in features.readers_of(0)}
+
+
 def step(learner, job, batch, rows):
     if isinstance(learner, TorchLearner):
         return float(learner.step(to_tensors(batch), rows, job.rates(0)))

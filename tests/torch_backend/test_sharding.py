@@ -114,6 +114,9 @@ def cases(tmp_path_factory):
             "trainer.embedding_kernels": "reference",
         },
         "bags of any length": ragged,
+        "a shared table": {"features.shared_table_rows": 200},
+        "a shared table on each": {"features.shared_table_rows": 30},
+        "a shared table, any bags": ragged | {"features.shared_table_rows": 200},
         "fewer rows than workers": one_hot | {"features.vocab_sizes": 99},
         "fixed bags, then any": ragged | {"data.train": two_rows, "data.format": "auto"},
     }
@@ -137,7 +140,7 @@ def runs(cases, tmp_path_factory):
     return dict(zip(settings, run_jobs(jobs, 3, folder), strict=True)), folder
 
 
-@pytest.mark.parametrize("case", range(15 + len(OTHER_MODELS)))
+@pytest.mark.parametrize("case", range(18 + len(OTHER_MODELS)))
 @pytest.mark.processes
 def test_three_workers_equal_one(tmp_path, cases, runs, case):
     (seen, folder), name = runs, list(cases)[case]
@@ -148,12 +151,14 @@ def test_three_workers_equal_one(tmp_path, cases, runs, case):
 
 
 @pytest.mark.processes
-@pytest.mark.parametrize("name", ["adagrad, mean", "clipped, averaged", "bf16", "bf16, clipped"])
+@pytest.mark.parametrize(
+    "name", ["adagrad, mean", "clipped, averaged", "bf16", "bf16, clipped", "a shared table"]
+)
 def test_each_holds_only_its_share_and_sends_what_the_plan_says(cases, runs, name):
     seen, job = runs[0][name], job_of((cases | ONLY_ON_THREE)[name] | {"cluster.num_workers": 3})
     budget = TableBudget(job.config, job.features)
     assert [rank["held"] for rank in seen] == budget.rows()
-    assert sum(budget.rows()) == 1300 + 3 * 32
+    assert sum(budget.rows()) == (200 if job.features.is_shared else 1300 + 3 * 32)
     shares = [len(job.order.slots_of(job.order.lanes_of(rank, 3))) for rank in range(3)]
     planned = budget.bytes_sent(shares, count_parameters(job.config.model, job.features))
     assert [sum(rank["collectives"]) for rank in seen] == planned

@@ -18,7 +18,7 @@ _SLACK = 1.015, 1.09  # the rows and the lookups, over the mean, that saving a p
 
 @dataclass(frozen=True)
 class Shard:
-    feature: int
+    feature: int  # the table's number: 0 for a shared one
     start: int
     stop: int
 
@@ -34,12 +34,14 @@ class Placement:
 
 
 def lookups_per_row(features: Features) -> tuple[int, ...]:
-    return features.bag_sizes or (1,) * features.num_sparse
+    """In each table."""
+    lookups = features.bag_sizes or (1,) * features.num_sparse
+    return (sum(lookups),) if features.is_shared else lookups
 
 
 def place_tables(features: Features, workers: int, max_replicated_rows: int) -> Placement:
     """Deals out pieces of the large tables, largest first, each where it adds least to the load."""
-    sizes, lookups = features.vocab_sizes, lookups_per_row(features)
+    sizes, lookups = features.table_sizes, lookups_per_row(features)
     large = [f for f, size in enumerate(sizes) if size > max_replicated_rows and workers > 1]
     replicated = tuple(feature for feature in range(len(sizes)) if feature not in large)
     costs = np.array([(sizes[f], lookups[f]) for f in large], float).reshape(-1, 2)

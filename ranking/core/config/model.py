@@ -115,7 +115,12 @@ class ModelConfig:
         """`table_widths`, with the second vectors of the columns that the settings choose."""
         keys, widths = self.declaration.second_vectors, self.table_widths(features.num_sparse)
         doubled = {at for key in keys for at in self.columns(key, features)}
-        return tuple(2 * width if at in doubled else width for at, width in enumerate(widths))
+        widths = tuple(2 * width if at in doubled else width for at, width in enumerate(widths))
+        return (max(widths),) * len(widths) if features.is_shared else widths
+
+    def embedding_parameters(self, features: Features) -> int:
+        shapes = zip(features.table_sizes, self.stored_widths(features), strict=False)
+        return sum(rows * width for rows, width in shapes)
 
     def columns(self, name: str, features: Features) -> list[int]:
         """The sparse features that one of the model's own settings lists, by name or number."""

@@ -13,7 +13,7 @@ from ranking.core.system.storage import Location
 from ranking.data.api.arguments import checked, features_of, group_of
 from ranking.data.api.known_encoding import KnownEncoding
 from ranking.data.api.model_rows import model_rows
-from ranking.data.encoding.choice import choose_encoding
+from ranking.data.encoding.choice import choose_encoding, has_free_ids
 from ranking.data.encoding.origin import Origin
 from ranking.data.encoding.token_counts import build_vocabulary
 from ranking.data.loading.split import Split
@@ -59,7 +59,7 @@ def _open(files: list[Location], data: DataConfig, features: FeaturesConfig) -> 
     source, encoded, vocabulary = scan.source(), scan.detected.encoded, None
     if features.min_count:
         vocabulary = build_vocabulary(source, scan.statistics, features, cache)
-    elif features.vocab_sizes == "auto" and not encoded:
+    elif features.vocab_sizes == "auto" and not (encoded or has_free_ids(features)):
         features = replace(features, vocab_sizes=min(_HASHED_ROWS, features.max_vocab_size))
     encoding = choose_encoding(features, scan.statistics, encoded, vocabulary)
     return Split(source, replace(encoding, origin=Origin.of(scan)))
@@ -92,7 +92,7 @@ def _open_prepared(
     if data.encoded == "auto":
         data = replace(data, encoded=True)
     features = replace(features, min_count=None, missing_as_unseen=False, wrap_ids=False)
-    split = _open(files, data, features)
+    split = _open(files, data, replace(features, shared_table_rows=stored.shared_rows))
     left = split.encoding.dense_transform if done == "none" else "none"
     encoding = replace(
         split.encoding, dense_transform=left, minus_one_is_missing=(), known_buckets=known_buckets

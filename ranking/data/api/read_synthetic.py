@@ -36,6 +36,7 @@ def read_synthetic(
     dense_as: DenseAs = "numbers",
     vocab_sizes: Sizes | None = None,
     max_vocab_size: int | None = None,
+    shared_table_rows: int | None = None,
     min_count: int | None = None,
     missing_as_unseen: bool = False,
     wrap_ids: bool = False,

@@ -16,6 +16,7 @@ from ranking.data.scan.statistics import Statistics
 _ROWS_PER_TOKEN = 8  # a token then shares its row with another one time in eight, or less
 _MIN_HASHED_ROWS = 1024
 _LARGEST_LOG = 64
+_MOST_IDS = 2**31 - 1
 
 
 def automatic_transform(
@@ -26,6 +27,12 @@ def automatic_transform(
     if ((lowest < 0) & (lowest != np.floor(lowest))).any():  # no count is a negative fraction
         return "none" if is_small else "signed_log"
     return "none" if encoded and is_small else of_counts
+
+
+def has_free_ids(features: FeaturesConfig) -> bool:
+    """Whether an id takes no memory, so that tokens need not collide before the shared table."""
+    has_bag_tables = features.multi_hot_sizes and features.multi_hot_expansion == "mlperf"
+    return bool(features.shared_table_rows) and not has_bag_tables
 
 
 def choose_encoding(
@@ -52,6 +59,8 @@ def choose_encoding(
                 f"the largest id is {max(vocab_sizes) - 1}, too large for a table. "
                 "To hash the ids as tokens, add data.encoded=false."
             )
+    elif has_free_ids(features):
+        vocab_sizes = (_MOST_IDS,) * features.num_sparse
     else:
         wanted = (max(_MIN_HASHED_ROWS, _ROWS_PER_TOKEN * n) for n in statistics.cardinalities())
         vocab_sizes = tuple(min(size, features.max_vocab_size) for size in wanted)
@@ -72,6 +81,7 @@ def choose_encoding(
         wrap_ids=features.wrap_ids and encoded,
         vocabulary=vocabulary,
         dense_as=features.dense_as,
+        shared_rows=features.shared_table_rows,
         rule=rule,
         minus_one_is_missing=marked,
         bag_features=positions_where(statistics.bag_max > 1) if is_plain else None,

@@ -28,6 +28,7 @@ def encoding_differences(
             each["missing_is_zero"] = False
         if has_old_bags:
             del each["bag_features"]
+        each["shared_table_rows"] = each.pop("shared_rows")  # as the key is named
     changes = differences(*both)
     if len(named) == 2 and own_names(named[0]) != own_names(named[1]):
         changes.append(("columns", list(named[0].feature_names), list(named[1].feature_names)))

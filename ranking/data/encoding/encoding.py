@@ -25,6 +25,7 @@ from ranking.data.encoding.dense import (
 from ranking.data.encoding.ids import table_rows
 from ranking.data.encoding.mlperf_bags import MlperfBags
 from ranking.data.encoding.origin import Origin
+from ranking.data.encoding.shared_table import in_shared_table
 from ranking.data.encoding.vocabulary import VOCABULARY_FILE, Vocabulary
 from ranking.data.formats.arrow_cells import to_tokens
 from ranking.data.formats.cells import TokenRule
@@ -49,6 +50,7 @@ class Encoding:
     vocabulary: Vocabulary | None = None
     bag_tables: MlperfBags | None = None
     dense_as: DenseAs = "numbers"
+    shared_rows: int | None = None  # of the one table that all ids are hashed into, last of all
     # The rest says what training settled about stored values. See `completed` for version 1.
     rule: TokenRule = "plain"
     minus_one_is_missing: tuple[int, ...] = ()  # in these dense features
@@ -77,11 +79,13 @@ class Encoding:
         buckets = 0 if self.dense_as == "numbers" else self.num_dense
         columns = self.origin.columns
         sizes = self.known_buckets.table_sizes if self.known_buckets else (BUCKETS,) * buckets
+        sizes = self.vocab_sizes + sizes[:buckets]
         return Features(
             0 if self.dense_as == "tokens" else self.num_dense,
-            self.vocab_sizes + sizes[:buckets],
+            (self.shared_rows,) * len(sizes) if self.shared_rows else sizes,
             self.bag_sizes and self.bag_sizes + (1,) * buckets,
             columns.names_of(columns.sparse) if columns else (),
+            is_shared=bool(self.shared_rows),
         )
 
     def description(self) -> dict[str, Any]:
@@ -133,6 +137,13 @@ class Encoding:
         one_hot = (1,) * self.num_sparse
         return replace(self, bag_sizes=one_hot, expansion=None) if self.expansion else self
 
+    def unshared(self) -> "Encoding":
+        return replace(self, shared_rows=None) if self.shared_rows else self
+
+    def before_expansion(self) -> "Encoding":
+        """Gives the smaller batches that `expand_late` completes."""
+        return (self.unexpanded() if self.can_expand_late else self).unshared()
+
     def with_bag_tables(self, cache: Location) -> "Encoding":
         """Ready to expand: MLPerf's way needs tables, which are made in the cache if absent."""
         if self.expansion != "mlperf" or self.bag_sizes is None:
@@ -153,10 +164,15 @@ class Encoding:
             batch |= {"ids": ids, "lengths": rows.lengths}
         else:
             batch["ids"] = self.expand(ids.reshape(len(rows), -1), row_numbers)
-        if self.dense_as == "numbers":
+        if self.dense_as != "numbers":
+            batch = with_buckets(batch, self._bucket_ids(values))
+            batch["dense"] = batch["dense"][:, : self.features.num_dense]
+        return self._shared(batch)
+
+    def _shared(self, batch: Batch) -> Batch:
+        if not self.shared_rows:
             return batch
-        batch = with_buckets(batch, self._bucket_ids(values))
-        return batch | {"dense": batch["dense"][:, : self.features.num_dense]}
+        return in_shared_table(batch, self.features.bag_sizes, self.shared_rows)
 
     def _bucket_ids(self, values: np.ndarray) -> np.ndarray:
         if self.known_buckets is None:
@@ -191,10 +207,10 @@ class Encoding:
         return self.bag_sizes is not None and (self.expansion == "random" or self.has_random_bags)
 
     def expand_late(self, batch: Batch) -> Batch:
-        """Completes a batch of `unexpanded()`, if `can_expand_late`, and uses up its DRAW."""
+        """Completes a batch of `before_expansion()`, and uses up its DRAW."""
         if not self.can_expand_late and DRAW not in batch:
-            return batch
-        features, batch = self.features, dict(batch)
+            return self._shared(batch)
+        features, batch = self.unshared().features, dict(batch)
         assert features.bag_sizes is not None
         sizes, draws = (features.vocab_sizes, features.bag_sizes), batch.pop(DRAW, batch["row"])
         if self.can_expand_late and self.bag_tables:
@@ -203,7 +219,7 @@ class Encoding:
             batch["ids"] = expand_bags(batch["ids"], draws, *sizes, self.expansion == "random")
         else:  # the stored bags are those of the first epoch
             batch["ids"] = redrawn_bags(batch["ids"], draws != batch["row"], draws, *sizes)
-        return batch
+        return self._shared(batch)
 
     def expand(self, ids: np.ndarray, row_numbers: np.ndarray) -> np.ndarray:
         if self.expansion is None or self.bag_sizes is None:
@@ -220,6 +236,7 @@ def completed(description: dict[str, Any]) -> dict[str, Any]:
     marked = list(range(description["num_dense"])) if description["encoded"] else []
     absent = {
         "dense_as": "numbers",
+        "shared_rows": None,
         "rule": "v1",
         "minus_one_is_missing": marked,
         "missing_is_zero": False,

@@ -43,7 +43,7 @@ class SeenIds:
             shapes = checkpoint.manifest["shapes"]
             names = [f"embeddings.{feature}:{slot}" for slot in ("accumulator", "variance")]
             name = next((name for name in names if name in shapes), None)
-            if name is None or rows > _MOST_TABLE_ROWS:
+            if name is None or encoding.shared_rows or rows > _MOST_TABLE_ROWS:
                 return None
             state = np.empty(shapes[name], np.float32)
             checkpoint.load({name: StateTensor.of_array(state)})

@@ -28,8 +28,7 @@ class Split:
 
     def before_expansion(self) -> "Split":
         """Gives smaller batches, which this split's `encoding.expand_late` completes."""
-        is_late = self.encoding.can_expand_late
-        return replace(self, encoding=self.encoding.unexpanded()) if is_late else self
+        return replace(self, encoding=self.encoding.before_expansion())
 
     def gather(
         self, numbers: np.ndarray, reads: Iterable[Read], rows_of: Callable[[int, int], Batch]

@@ -102,9 +102,9 @@ class Manifest:
         return ReadSettings(columns, self.format, encoded=True)
 
     def differences_from(self, encoding: Encoding) -> list[Change]:
-        """Apart from what is done as shards are read: buckets, and perhaps the expansion."""
+        """Apart from what is done as shards are read: buckets, sharing, perhaps the expansion."""
         stored = encoding if self.encoding["expansion"] else encoding.unexpanded()
-        own = self.encoding | {"dense_as": encoding.dense_as}
+        own = self.encoding | {"dense_as": encoding.dense_as, "shared_rows": encoding.shared_rows}
         return encoding_differences(stored.description(), own)
 
     def reading(self, encoding: Encoding) -> Encoding:

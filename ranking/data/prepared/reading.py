@@ -194,7 +194,7 @@ def scan_of_shards(shards: Sequence[Shard], cache: Location, max_rows: int | Non
 
 
 def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
-    """The manifest's, with any expansion that the config adds. Any other change is refused."""
+    """The manifest's, with what the config adds as shards are read. Other changes are refused."""
     encoding = manifest.read_encoding()
     count = encoding.num_sparse
     stored = {
@@ -220,7 +220,9 @@ def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
             f"features.dense_as={features.dense_as} needs the counts, but {manifest.root} holds "
             f"their {encoding.dense_transform}.\nPrepare it with features.dense_transform=none."
         )
-    return with_expansion(replace(encoding, dense_as=features.dense_as), features)
+    shared_rows = features.shared_table_rows or encoding.shared_rows
+    encoding = replace(encoding, dense_as=features.dense_as, shared_rows=shared_rows)
+    return with_expansion(encoding, features)
 
 
 def refuse_differences(changes: list[Change], manifest: Manifest, other: object) -> None:

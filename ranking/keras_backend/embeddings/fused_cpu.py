@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ranking.core.checkpoint.state import State, StateTensor
-from ranking.core.checkpoint.tables import group_by_width
+from ranking.core.checkpoint.tables import TableGroup, group_by_width
 from ranking.core.config.optimizers import for_optimizer, kind_of
 from ranking.core.config.settings import Config
 from ranking.core.features import Features, offsets_of
@@ -27,7 +27,7 @@ class CpuEngine:
         self._rule = for_optimizer(embedding.RULES, self._settings, "the CPU kernels")
         self.optimizer, self._is_mean = Optimizer(self._settings), config.model.pooling == "mean"
         widths = config.model.stored_widths(features)
-        self._groups = group_by_width(features.vocab_sizes, widths)
+        self._groups = group_by_width(features.table_sizes, widths)
         self._tables, self._slots = [], []
         for group in self._groups:
             rows, slots = sum(group.sizes), kind_of(self._settings).slot_widths(group.width)
@@ -55,7 +55,7 @@ class CpuEngine:
         parts, bags = [], (ids.ravel(), self._offsets(rows, lengths), self._is_mean)
         for group, table in zip(self._groups, self._tables, strict=True):
             parts.append(empty_aligned(rows, self._features.num_sparse, group.width))
-            embedding.pool(table, group.first_rows, *bags, parts[-1])
+            embedding.pool(table, group.first_rows, *bags, _by_table(parts[-1], group))
         for part in parts[:-1]:
             parts[-1][:, :, : part.shape[2]] += part
         return parts[-1]
@@ -70,7 +70,7 @@ class CpuEngine:
                 slots.get("accumulator", table),
                 group.first_rows,
                 *bags,
-                np.ascontiguousarray(grads[:, :, : group.width]),
+                _by_table(np.ascontiguousarray(grads[:, :, : group.width]), group),
                 self._rule,
                 float(rate),
                 self._settings.epsilon,
@@ -86,3 +86,8 @@ class CpuEngine:
             lengths = np.tile(self._features.bag_sizes or (), rows)
             offsets = self._fixed_offsets = offsets_of(lengths)
         return offsets[:count]
+
+
+def _by_table(vectors: np.ndarray, group: TableGroup) -> np.ndarray:
+    """To the kernels, the features that share a table are one, so a row gets one update."""
+    return vectors.reshape(-1, len(group.sizes), group.width)

@@ -27,7 +27,7 @@ class ReferenceEngine:
         self._features = features
         self._reduce, self._spread = _POOLINGS[config.model.pooling]
         widths = config.model.stored_widths(features)
-        self._groups = group_by_width(features.vocab_sizes, widths)
+        self._groups = group_by_width(features.table_sizes, widths)
         self._tables = [
             tf.Variable(tf.zeros((sum(group.sizes), group.width)), name=f"table_{group.width}")
             for group in self._groups
@@ -87,6 +87,8 @@ class ReferenceEngine:
             ends = tf.cumsum(tf.cast(tf.reshape(lengths, (-1,)), tf.int64))
             bags = tf.searchsorted(ends, tf.range(tf.size(ids, tf.int64)), "right", tf.int64)
             feature = bags % count
+        if self._features.is_shared:
+            feature = tf.zeros_like(feature)
         for table, group in zip(self._tables, self._groups, strict=True):
             present = (ids >= 0) & (ids < tf.gather(np.array(group.sizes, np.int64), feature))
             kept = tf.where(tf.reshape(present, (-1,)))[:, 0]

@@ -1,7 +1,7 @@
 """A batch's ids, bag by bag."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ranking.core.batch import NO_ID
 from ranking.core.checkpoint.placement import Shard
-from ranking.core.features import offsets_of
+from ranking.core.features import Features, offsets_of
 
 _MOST_LAYOUTS = 4
 
@@ -30,6 +30,11 @@ class Bags:
         if self.fixed_offsets is not None:
             return self.fixed_offsets
         return functional.pad(self.lengths.flatten().cumsum(0), (1, 0))
+
+    @cached_property
+    def as_one_feature(self) -> "Bags":
+        """The same bags as [B * F, 1]."""
+        return Bags(self.ids, self.lengths.reshape(-1, 1), self.offsets)
 
     def spread(self, by_bag: Tensor) -> Tensor:
         """A value for each id from one for each bag, or each feature: [B, F] or [F] -> [N]."""
@@ -81,12 +86,12 @@ class Selection:
     Ids of other rows then lie outside the shard, where the kernels pass over them.
     """
 
-    def __init__(
-        self, shards: Sequence[Shard], bag_sizes: tuple[int, ...] | None, device: torch.device
-    ) -> None:
+    def __init__(self, shards: Sequence[Shard], features: Features, device: torch.device) -> None:
         def tensor(values: object, dtype: torch.dtype = torch.int32) -> Tensor:
             return torch.tensor(values, dtype=dtype, device=device)
 
+        shards = [replace(s, feature=f) for s in shards for f in features.readers_of(s.feature)]
+        bag_sizes = features.bag_sizes
         self.features = tensor([shard.feature for shard in shards], torch.int64)
         self._starts = tensor([shard.start for shard in shards])
         edges = offsets_of(bag_sizes or ())

@@ -60,10 +60,8 @@ class ShardedTables:
             for parts in (placement.replicated, placement.shards[rank])
         )
         small = [Shard(feature, 0, sizes[feature]) for feature in placement.replicated]
-        self._small_bags = Selection(small, features.bag_sizes, device)
-        self._owners = [
-            Selection(shards, features.bag_sizes, device) for shards in placement.shards
-        ]
+        self._small_bags = Selection(small, features, device)
+        self._owners = [Selection(shards, features, device) for shards in placement.shards]
         self._has_shards = any(placement.shards)
         self._routes: dict[bool, _Routes] = {}
 
@@ -95,8 +93,8 @@ class ShardedTables:
             wait()
             answers = self._own.pool(self._asked_own, dtype).flatten(0, 1)
             wait = start_exchange(of_shards, answers, routes.asked, routes.answered)
-            for engine in self.own_engines if is_training else ():
-                engine.prepare_update(self._asked_own)
+            if is_training:
+                self._own.prepare_update(self._asked_own)
             wait()
         # Unlike `index_add_` on a GPU, it adds a bag's parts in the same order every time.
         pooled = functional.embedding_bag(

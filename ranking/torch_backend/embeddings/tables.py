@@ -18,7 +18,8 @@ class Tables:
     """One engine for each width.
 
     `parts` are whole tables, by their feature, or shards. `vocab_sizes` and `widths` are of the
-    whole model, and pooled vectors are padded with zeros to its widest.
+    whole model, and pooled vectors are padded with zeros to its widest. Bags have a feature for
+    each part, or any number of features that all read the only one.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Tables:
         device: torch.device,
     ) -> None:
         self._width, self._optimizer = max(widths), optimizer
+        self._has_one_part = len(parts) == 1
         self._groups = group_by_width(vocab_sizes, widths, parts)
         self._engines = {
             group.width: kind(group.sizes, group.width, is_mean, optimizer, device)
@@ -54,17 +56,27 @@ class Tables:
 
     def pool(self, bags: Bags, dtype: torch.dtype = torch.float32) -> Tensor:
         """[B, F, E]; an empty bag gives zeros."""
+        own = self._by_part(bags)
         if self._width in self._engines:
-            pooled = self._engines[self._width].pool(bags, dtype)
+            pooled = self._engines[self._width].pool(own, dtype)
         else:
-            pooled = bags.ids.new_zeros(*bags.lengths.shape, self._width, dtype=dtype)
+            pooled = bags.ids.new_zeros(*own.lengths.shape, self._width, dtype=dtype)
         for width, engine in self._engines.items():
             if width < self._width:
-                pooled[:, :, :width] += engine.pool(bags, dtype)
-        return pooled
+                pooled[:, :, :width] += engine.pool(own, dtype)
+        return pooled.view(*bags.lengths.shape, self._width)
+
+    def prepare_update(self, bags: Bags) -> None:
+        for engine in self.engines:
+            engine.prepare_update(self._by_part(bags))
 
     def receive(self, bags: Bags, grads: Tensor, whole: bool = False) -> list[Tensor]:
         """As `Engine.receive`, for each."""
-        engines = self._engines.items()
+        engines, bags = self._engines.items(), self._by_part(bags)
+        grads = grads.reshape(*bags.lengths.shape, self._width)
         kept = [engine.receive(bags, grads[:, :, :width], whole) for width, engine in engines]
         return [gradient for gradient in kept if gradient is not None]
+
+    def _by_part(self, bags: Bags) -> Bags:
+        """To an engine, the features that share a table are one, so a row gets one update."""
+        return bags.as_one_feature if self._has_one_part else bags
