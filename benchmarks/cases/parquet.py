@@ -55,7 +55,7 @@ def decodings_of_the_terabyte_set(workers: int) -> Counted:
     """From the tasks that each worker would run for one shuffled epoch. Nothing is read."""
     from ranking.data.encoding.encoding import Encoding
     from ranking.data.loading.order import Order, block_rows_for
-    from ranking.data.loading.reading import BySpans, held_rows, reading_of, ready_for
+    from ranking.data.loading.reading import by_spans, held_rows, ready_for
     from ranking.data.loading.split import Split
     from ranking.data.loading.steps import Steps
     from ranking.data.rows import Grain
@@ -68,12 +68,12 @@ def decodings_of_the_terabyte_set(workers: int) -> Counted:
     decoded, most_held = 0, 0
     for rank in range(workers):
         steps = Steps(split, order, range(order.steps_per_epoch), order.lanes_of(rank, workers))
-        reading = reading_of(steps)
-        assert isinstance(reading, BySpans)
-        decoded += sum(map(len, reading.tasks(0)))
-        held = np.zeros(order.steps_per_epoch, np.int64)
+        reading = by_spans(steps)
+        assert reading
+        held, spans = np.zeros(order.steps_per_epoch, np.int64), np.diff(reading.seams).tolist()
         for visit in reading.visits():
-            held[visit.first_step : visit.stop_step] += np.diff(reading.seams)[visit.span]
+            held[visit.first_step : visit.stop_step] += spans[visit.span]
+            decoded += spans[visit.span]
         most_held = max(most_held, int(held.max()) * steps.bytes_per_row)
     is_copied = ready_for(order, split, lambda text: None) is not split
     return Counted(decoded / rows, held_rows(steps) * steps.bytes_per_row, most_held, is_copied)

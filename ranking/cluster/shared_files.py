@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import ray
 from ray import cloudpickle
 
@@ -121,16 +122,17 @@ def _locations_in(holder: Any) -> list[Location]:
     found: list[Location] = []
 
     class Finder(cloudpickle.CloudPickler):
-        def persistent_id(self, value: Any) -> int | None:
+        def reducer_override(self, value: Any) -> Any:
+            """Which, unlike `persistent_id`, is not asked about each number and string."""
             if isinstance(value, Joined):  # whose own pickle hides its parts
-                found.extend(_locations_in(list(value.parts)))
-            elif isinstance(value, Location):
+                return list, (list(value.parts),)
+            if isinstance(value, Location):
                 found.extend([value.stored_in, *value.cache_files])
-            else:
-                return None
-            return len(found)
+            if isinstance(value, Location | np.ndarray):
+                return list, ()
+            return super().reducer_override(value)
 
-    Finder(io.BytesIO(), protocol=5, buffer_callback=lambda buffer: None).dump(holder)
+    Finder(io.BytesIO()).dump(holder)
     return found
 
 

@@ -1,19 +1,15 @@
 """Work on a whole data set, as tasks that threads or Ray can run."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
-from ranking.core.system.machine import usable_cores
 from ranking.core.system.storage import Location
+from ranking.core.system.threads import tasks_in_threads as tasks_in_threads
 
 RunTasks = Callable[[Callable[[Any], pa.Table], Sequence[Any]], Iterator[pa.Table]]
 _Result = TypeVar("_Result")
-
-_MAX_THREADS = 8  # each task holds a block in memory
 
 
 class Cluster(Protocol):
@@ -37,20 +33,6 @@ class Cluster(Protocol):
         `leaves` gives the files that an argument's task may write to the cache. They are in this
         machine's when its result comes.
         """
-
-
-def tasks_in_threads(
-    task: Callable[[Any], _Result], arguments: Iterable[Any], threads: int | None = None
-) -> Iterator[_Result]:
-    threads = threads or min(usable_cores(), _MAX_THREADS)
-    running: deque[Future[_Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for argument in arguments:
-            if len(running) == threads:
-                yield running.popleft().result()
-            running.append(pool.submit(task, argument))
-        while running:
-            yield running.popleft().result()
 
 
 def done() -> pa.Table:

@@ -35,6 +35,10 @@ class _RayForScheduler:
         return ray.wait(tasks, **options)
 
 
+# At import, as a scheduler in another process has only unpickled the policy.
+vars(streaming_executor_state)["ray"] = _RayForScheduler()
+
+
 class _PauseWhenIdle(backpressure_policy.BackpressurePolicy):
     _progress, _progressed_at, _resumed_at = -1, 0.0, 0.0
 
@@ -42,7 +46,6 @@ class _PauseWhenIdle(backpressure_policy.BackpressurePolicy):
         # Asked once a turn of the loop for each operator, which makes it the place to wait.
         if not op.output_dependencies:
             _this_thread.is_paced = True
-            vars(streaming_executor_state)["ray"] = _RayForScheduler()
             counts = (each.metrics for each in self._topology)
             progress = sum(
                 c.num_tasks_submitted + c.num_tasks_finished + c.num_task_outputs_generated

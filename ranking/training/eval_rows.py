@@ -1,11 +1,12 @@
 """A worker's evaluation rows, which are decoded once where memory allows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
 from ranking.core.batch import PADDING, Batch
+from ranking.core.system.threads import read_ahead
 from ranking.data.loading.feeds import Feed
 from ranking.data.loading.split import Split
 from ranking.training.job import Job, Worker
@@ -40,7 +41,7 @@ class EvalRows:
             return self._job.eval_feed(self._worker, self._split).batches()
         batches = self._first_reading() if self._kept is None else iter(self._kept)
         expand = self._split.encoding.expand_late
-        return self._one_ahead(expand, batches) if self._is_compact else batches
+        return read_ahead(map(expand, batches)) if self._is_compact else batches
 
     def close(self) -> None:
         self._is_closed = True
@@ -76,16 +77,6 @@ class EvalRows:
     def _fill(self, reading: Iterator[Batch]) -> None:
         while self._may_keep and not self._is_closed:
             next(reading, None)
-
-    def _one_ahead(
-        self, expand: Callable[[Batch], Batch], batches: Iterable[Batch]
-    ) -> Iterator[Batch]:
-        coming: list[Future[Batch]] = []
-        for batch in batches:
-            coming.append(self._thread.submit(expand, batch))
-            if len(coming) > 1:
-                yield coming.pop(0).result()
-        yield from (last.result() for last in coming)
 
 
 def _size(batch: Batch) -> int:

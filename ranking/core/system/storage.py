@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import sys
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from pyarrow import fs
 from ranking.core.errors import ConfigError
 from ranking.core.redaction import redacted
 from ranking.core.system.listing import Listing, Request
+from ranking.core.system.threads import tasks_in_threads
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -246,8 +247,4 @@ def looked_up(files: Sequence[Location]) -> list[Location]:
 
 def at_once(ask: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """For work that mostly waits for a store."""
-    items = list(items)
-    if len(items) < 2:
-        return list(map(ask, items))
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(ask, items))
+    return list(tasks_in_threads(ask, items, REQUESTS_AT_ONCE, ahead=sys.maxsize))

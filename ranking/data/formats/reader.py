@@ -110,10 +110,7 @@ class SelfIndexed(Protocol):
 class InGroups(ABC):
     """A reader whose unit is the row, and which decodes a group of rows only from its start."""
 
-    @property
-    @abstractmethod
-    def group_edges(self) -> np.ndarray:
-        """The first row of each group, and then the number of rows."""
+    edges: np.ndarray  # the first row of each group, and then the number of rows
 
     @abstractmethod
     def with_copy(self, rows: int) -> Reader:

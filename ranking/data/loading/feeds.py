@@ -1,14 +1,14 @@
 """How a worker's steps reach it. The training loops see only this interface, not Ray."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ranking.core.batch import Batch, split_batch
+from ranking.core.system.threads import read_ahead, tasks_in_threads
 from ranking.data.loading.preprocess import Preprocess, preprocessed
-from ranking.data.loading.reading import reading_of
+from ranking.data.loading.reading import ByPlaces, by_spans
 from ranking.data.loading.steps import Steps
-from ranking.data.tasks import tasks_in_threads
 
 REMOTE_TASKS = 4  # at once, as each spends most of its time waiting
 _LEAST_BLOCK_ROWS = _FINISHED_ROWS = 32_768
@@ -29,14 +29,11 @@ class LocalFeed:
         self._steps, self._preprocess = steps, preprocess
 
     def batches(self) -> Iterator[Batch]:
-        steps, reading = self._steps, reading_of(self._steps)
-        grain = steps.split.source.grain
-        tasks = reading.tasks(max(grain.read_rows, _LEAST_BLOCK_ROWS), in_turn=not grain.is_remote)
-        if grain.is_remote:
-            results = tasks_in_threads(reading.read, tasks, REMOTE_TASKS)
-        else:
-            results = map(reading.read, tasks)
-        for batch in finished_ahead(reading.assemble(results), steps, lambda batch: batch):
+        steps, grain = self._steps, self._steps.split.source.grain
+        rows = max(grain.read_rows, _LEAST_BLOCK_ROWS)
+        reading = by_spans(steps) or ByPlaces(steps, rows, in_turn=not grain.is_remote)
+        run = partial(tasks_in_threads, threads=REMOTE_TASKS) if grain.is_remote else map
+        for batch in finished_ahead(reading.blocks(run), steps, lambda batch: batch):
             yield preprocessed(batch, self._preprocess)
 
     def torch_batches(self) -> Iterator[dict[str, Any]]:
@@ -63,8 +60,5 @@ def finished_ahead(
     finished = (
         map(batches_of, parts) if threads == 1 else tasks_in_threads(batches_of, parts, threads)
     )
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, finished, None)
-        while (batches := coming.result()) is not None:
-            coming = thread.submit(next, finished, None)
-            yield from batches
+    for batches in read_ahead(finished):
+        yield from batches

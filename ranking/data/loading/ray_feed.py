@@ -15,7 +15,7 @@ from ranking.data.loading.arrow import to_arrays, to_table
 from ranking.data.loading.feeds import REMOTE_TASKS, finished_ahead
 from ranking.data.loading.preprocess import Preprocess, preprocessed
 from ranking.data.loading.ray_tasks import read_blocks
-from ranking.data.loading.reading import ByPlaces, BySpans, reading_of
+from ranking.data.loading.reading import ByPlaces, BySpans, by_spans
 from ranking.data.loading.steps import Steps
 
 # Ray plans all of a data set's tasks at once, so a long run is a series of data sets.
@@ -27,9 +27,9 @@ _MOST_FINISHING_THREADS = 4
 _READER_CPUS = 0.25
 
 
-def _read(reading: ByPlaces | BySpans, task: range) -> pa.Table:
+def _as_table(read: Callable[[range], Batch], task: range) -> pa.Table:
     # Multi-hot bags are made by the worker, so that only the real ids cross the object store.
-    return to_table(reading.read(task))
+    return to_table(read(task))
 
 
 def start_readers(count: int, nodes: dict[str, str] | None) -> None:
@@ -54,7 +54,9 @@ class RayFeed:
         """`nodes` is a label selector for those that may read."""
         self._steps, self._preprocess, self._nodes = steps, preprocess, nodes
         self._tasks = max(tasks, REMOTE_TASKS if steps.split.source.grain.is_remote else 1)
-        self._reading = reading_of(steps)
+        rows = _STORED_BLOCK_ROWS if steps.order.seed is None else _SHUFFLED_BLOCK_ROWS
+        rows = min(rows, max(1, _BLOCK_BYTES // steps.bytes_per_row))
+        self._reading = by_spans(steps) or ByPlaces(steps, rows, in_turn=False)
 
     def batches(self) -> Iterator[Batch]:
         return self._finished(partial(preprocessed, preprocess=self._preprocess))
@@ -65,28 +67,28 @@ class RayFeed:
         return self._finished(Collate(self._preprocess))
 
     def _finished(self, finish: Callable[[Batch], Any]) -> Iterator[Any]:
-        blocks = self._reading.assemble(self._results())
+        blocks = self._reading.blocks(self._results)
         if self._preprocess:  # a user's function gets one batch after another, as they are needed
             return finished_ahead(blocks, self._steps, finish, rows=1)
         return finished_ahead(
             blocks, self._steps, finish, min(self._tasks, _MOST_FINISHING_THREADS)
         )
 
-    def _results(self) -> Iterator[Batch]:
+    def _results(self, read: Callable[[range], Batch], tasks: Iterator[range]) -> Iterator[Batch]:
         is_held = isinstance(self._reading, BySpans)  # for long, and so not in Ray's store
-        for dataset in self._datasets():
+        for dataset in self._datasets(partial(_as_table, read), tasks):
             for table in dataset.iter_batches(
                 batch_size=None, batch_format="pyarrow", prefetch_batches=0
             ):
                 rows = to_arrays(table)
                 yield {name: column.copy() for name, column in rows.items()} if is_held else rows
 
-    def _datasets(self) -> Iterator[Dataset]:
-        rows = _STORED_BLOCK_ROWS if self._steps.order.seed is None else _SHUFFLED_BLOCK_ROWS
-        tasks = self._reading.tasks(min(rows, max(1, _BLOCK_BYTES // self._steps.bytes_per_row)))
+    def _datasets(
+        self, read: Callable[[range], pa.Table], tasks: Iterator[range]
+    ) -> Iterator[Dataset]:
         while group := list(islice(tasks, _BLOCKS_PER_DATASET)):
             dataset = read_blocks(
-                partial(_read, self._reading),
+                read,
                 [(task, len(task)) for task in group],
                 num_cpus=_READER_CPUS,
                 label_selector=self._nodes,

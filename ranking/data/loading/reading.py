@@ -1,9 +1,9 @@
 """How a worker's steps are cut into tasks that each decode some rows, and put together again."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, tee
 from typing import NamedTuple
 
 import numpy as np
@@ -20,25 +20,28 @@ _SMALL_BYTES = 1 << 30  # rows that may all wait in memory for their turn
 _MOST_HELD_BYTES, _MOST_HELD_SHARE = 32 << 30, 0.25  # past these, a copy on disk costs less
 _HELD_READS = Grain(read_rows=1 << 20, gap_rows=1)
 
+# Like `map`, which is one: it is given the function that reads, and the tasks.
+Run = Callable[[Callable[[range], Batch], Iterator[range]], Iterator[Batch]]
+
 
 @dataclass(frozen=True)
 class ByPlaces:
     """A task gives the rows of a range of places, in their order. It is the usual way."""
 
     steps: Steps
+    task_rows: int  # about
+    in_turn: bool  # whether one thread reads all the tasks. If not, none of them cuts a span
 
-    def tasks(self, rows: int, in_turn: bool = False) -> Iterator[range]:
-        """Of about so many rows. Unless one thread reads them `in_turn`, none cuts a span."""
-        steps, grain = self.steps, self.steps.split.source.grain
+    def tasks(self) -> Iterator[range]:
+        steps, grain, rows = self.steps, self.steps.split.source.grain, self.task_rows
         order, wanted = steps.order, steps.places_of(steps.steps)
         if order.seed is not None or grain.seams is None or order.rows <= rows:
             yield from map(steps.places_of, steps.blocks(rows))
             return
         of_all_workers = rows * order.batch_size // steps.batch_size
         parts = grain.cut(order.rows, of_all_workers)
-        starts = [
-            start for part in parts for start in part[:: of_all_workers if in_turn else len(part)]
-        ]
+        stride = of_all_workers if self.in_turn else order.rows
+        starts = [start for part in parts for start in part[::stride]]
         in_steps, slots = np.divmod(starts, order.batch_size)
         own = (slots - order.slots_of(steps.lanes).start).clip(0, steps.batch_size)
         per_epoch = order.steps_per_epoch * steps.batch_size
@@ -53,10 +56,10 @@ class ByPlaces:
             steps.split.before_expansion().take(steps.row_numbers(places)), places
         )
 
-    def assemble(self, results: Iterable[Batch]) -> Iterator[Batch]:
-        """Blocks of whole steps."""
+    def blocks(self, run: Run) -> Iterator[Batch]:
+        """Of whole steps."""
         size, waiting, rows = self.steps.batch_size, list[Batch](), 0
-        for result in results:
+        for result in run(self.read, self.tasks()):
             whole, count = Sliceable(result), len(result["label"])
             first = min(count, -rows % size)
             last = count - (count - first) % size
@@ -96,15 +99,13 @@ class BySpans:
         usual = int(np.average(spans, weights=spans))
         return min(rows, len(self.steps.lanes) * min(usual, longest_span or usual))
 
-    def tasks(self, rows: int, in_turn: bool = False) -> Iterator[range]:
-        return (range(*self.seams[visit.span : visit.span + 2]) for visit in self.visits())
-
     def read(self, rows: range) -> Batch:
         return self.steps.split.before_expansion().take(np.arange(rows.start, rows.stop))
 
-    def assemble(self, results: Iterable[Batch]) -> Iterator[Batch]:
+    def blocks(self, run: Run) -> Iterator[Batch]:
         steps, split = self.steps, self.steps.split.before_expansion()
-        visits, coming = self.visits(), iter(results)
+        visits, to_read = tee(self.visits())
+        coming = run(self.read, (range(*self.seams[one.span : one.span + 2]) for one in to_read))
         visit, stops = next(visits, None), dict[int, int]()
         held: dict[int, Sliceable] = {}
         for block in steps.blocks():
@@ -166,12 +167,13 @@ class BySpans:
         return map(Visit._make, sorted(visits.tolist()))
 
 
-def reading_of(steps: Steps) -> ByPlaces | BySpans:
+def by_spans(steps: Steps) -> BySpans | None:
+    """None where they are read by places."""
     order, seams = steps.order, steps.split.source.grain.seams
     if order.seed is None or seams is None:
-        return ByPlaces(steps)
+        return None
     if not order.block_rows and order.rows * steps.bytes_per_row > _SMALL_BYTES:
-        return ByPlaces(steps)  # every span would be wanted all the time
+        return None  # every span would be wanted all the time
     return BySpans(steps, seams)
 
 
@@ -185,8 +187,8 @@ def ready_for(order: Order, split: Split, status: Callable[[str], None]) -> Spli
 
 def held_rows(steps: Steps) -> int:
     """In the spans that a worker holds, once its split is `ready_for` the order."""
-    reading = reading_of(steps)
-    if isinstance(reading, ByPlaces):
+    reading = by_spans(steps)
+    if reading is None:
         return 0
     longest = None
     if _needs_copies(steps.order, steps.split):
@@ -198,8 +200,8 @@ def _needs_copies(order: Order, split: Split) -> bool:
     if order.seed is None or split.source.grain.seams is None:
         return False
     steps = Steps(split, order, range(1), range(order.lanes))
-    reading = reading_of(steps)
-    if isinstance(reading, ByPlaces):
+    reading = by_spans(steps)
+    if reading is None:
         return True
     held, whole = (rows * steps.bytes_per_row for rows in (reading.held_rows(), order.rows))
     return held > min(_MOST_HELD_BYTES, max(_SMALL_BYTES, _MOST_HELD_SHARE * whole))

@@ -46,7 +46,7 @@ class IndexedFile:
             return grain
         seams = np.arange(0, self.rows, grain.read_rows)
         if isinstance(reader, InGroups):
-            edges = reader.group_edges.tolist()
+            edges = reader.edges.tolist()
             seams = np.concatenate([np.arange(*group, _LONGEST_SPAN) for group in pairwise(edges)])
             if self.index.findings.bad_rows:  # then a read starts at the mark before it
                 seams = np.searchsorted(self.index.marks[:, 0], seams) * ROWS_PER_MARK

@@ -11,13 +11,14 @@ import numpy as np
 from ranking.core.errors import DataError
 from ranking.core.system.machine import usable_cores
 from ranking.core.system.storage import Location
+from ranking.core.system.threads import tasks_in_threads
 from ranking.data.formats.reader import EmptyFileError, Reader
 from ranking.data.scan.cache import GROUP_FILES, Entry, Group, ScanCache, group_sizes
 from ranking.data.scan.indexed_file import IndexedFile
 from ranking.data.scan.statistics import NO_SKETCHES, merged_sketches
 from ranking.data.scan.stored_readers import reader_from_text
 from ranking.data.scan.visit import Manner, Visit
-from ranking.data.tasks import Cluster, tasks_in_threads
+from ranking.data.tasks import Cluster
 
 _MAX_THREADS = 32
 _MIN_REMOTE_THREADS = 8  # which mostly wait

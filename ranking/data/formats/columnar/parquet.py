@@ -61,16 +61,12 @@ _MOST_FETCHED_BYTES = 512 << 20
 @dataclass(frozen=True, eq=False)
 class ParquetReader(InGroups):
     file: Location
-    copy: Location  # in the cache: the start of a copy's name, or the copy that is read
+    sidecar: Location  # the start of the name of any copy in the cache
     edges: np.ndarray
     schema: pa.Schema
     layout: TableLayout
     detected: Detected
     constants: dict[str, str] = field(default_factory=dict)  # the columns of its folders
-
-    @property
-    def group_edges(self) -> np.ndarray:
-        return self.edges
 
     @property
     def stated_rows(self) -> int | None:
@@ -107,7 +103,7 @@ class ParquetReader(InGroups):
     def with_copy(self, rows: int) -> "ParquetReader":
         if not _has_large_groups(self.edges):
             return self
-        copy = self.copy.parent / f"{self.copy.name}-{rows}.parquet"
+        copy = self.sidecar.at(f"{self.sidecar.path}-{rows}.parquet")
         if not copy.exists():
             room = _COPY_GROWTH * self.file.info().size * rows // int(self.edges[-1])
             with (
@@ -121,7 +117,9 @@ class ParquetReader(InGroups):
                         break
         with _blaming_copy(copy, self.file):
             edges = footer_of(copy).edges
-        return _CopyReader(self.file, copy, edges, self.schema, self.layout, self.detected)
+        return _CopyReader(
+            self.file, self.sidecar, edges, self.schema, self.layout, self.detected, copy=copy
+        )
 
     def place(self, record: int, offset: int) -> str:
         return f"row {record + 1}"
@@ -182,7 +180,10 @@ class ParquetReader(InGroups):
         return _batches(footer, group, self.schema, self.constants, size, True, repetitive)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _CopyReader(ParquetReader):
+    copy: Location
+
     def _footer(self) -> Footer:
         return footer_of(self.copy)
 
