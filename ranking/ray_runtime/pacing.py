@@ -15,9 +15,13 @@ from ray.data._internal.execution import backpressure_policy, streaming_executor
 # A pause is a share of the time that nothing has happened for, so it follows the consumer's pace
 # and is short beside the blocks that are read ahead.
 _PAUSE_SHARE, _MIN_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.25, 0.01, 0.25
-_WAITED_SECONDS = 0.08  # a turn this long has been waiting for a task, which costs nothing
 
-_this_thread = threading.local()
+
+class _Scheduler(threading.local):
+    busy_at: float | None = None  # None unless this thread schedules a paced data set
+
+
+_scheduler = _Scheduler()
 
 
 class _RayForScheduler:
@@ -28,11 +32,14 @@ class _RayForScheduler:
     def __getattr__(self, name: str) -> Any:
         return getattr(ray, name)
 
-    def wait(self, tasks: list[Any], **options: Any) -> Any:
-        if tasks and getattr(_this_thread, "is_paced", False):
-            ray.wait(tasks, timeout=options["timeout"], fetch_local=False)
-            options["timeout"] = 0
-        return ray.wait(tasks, **options)
+    def wait(self, tasks: list[Any], timeout: float, **options: Any) -> Any:
+        if _scheduler.busy_at is not None:
+            if not ray.wait(tasks, timeout=0, fetch_local=False)[0]:
+                ray.wait(tasks, timeout=timeout, fetch_local=False)
+                # A task's end takes a few turns to register, which no pause must delay.
+                _scheduler.busy_at = time.monotonic()
+            timeout = 0
+        return ray.wait(tasks, timeout=timeout, **options)
 
 
 # At import, as a scheduler in another process has only unpickled the policy.
@@ -40,24 +47,21 @@ vars(streaming_executor_state)["ray"] = _RayForScheduler()
 
 
 class _PauseWhenIdle(backpressure_policy.BackpressurePolicy):
-    _progress, _progressed_at, _resumed_at = -1, 0.0, 0.0
+    _progress = -1
 
     def max_task_output_bytes_to_read(self, op: Any) -> None:
         # Asked once a turn of the loop for each operator, which makes it the place to wait.
         if not op.output_dependencies:
-            _this_thread.is_paced = True
             counts = (each.metrics for each in self._topology)
             progress = sum(
                 c.num_tasks_submitted + c.num_tasks_finished + c.num_task_outputs_generated
                 for c in counts
             )
             now = time.monotonic()
-            if progress != self._progress:
-                self._progress, self._progressed_at = progress, now
-            elif now - self._resumed_at < _WAITED_SECONDS:
-                pause = _PAUSE_SHARE * (now - self._progressed_at)
-                time.sleep(min(max(pause, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS))
-            self._resumed_at = time.monotonic()
+            if progress != self._progress or _scheduler.busy_at is None:
+                self._progress, _scheduler.busy_at = progress, now
+            elif (idle := now - _scheduler.busy_at) > _MIN_PAUSE_SECONDS:
+                time.sleep(min(max(_PAUSE_SHARE * idle, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS))
 
 
 def add_policy(dataset: Dataset, policy: type[backpressure_policy.BackpressurePolicy]) -> None:
