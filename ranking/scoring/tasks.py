@@ -9,7 +9,7 @@ from ranking.core.batch import PADDING, Batch
 from ranking.core.checkpoint.files import Checkpoint
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
-from ranking.data.loading.order import Order
+from ranking.data.loading.order import InShares, Order
 from ranking.data.loading.preprocess import Preprocess
 from ranking.data.loading.split import Split
 from ranking.data.loading.steps import Steps
@@ -35,11 +35,10 @@ class ScoringJob:
 
         return load_learner(self.config, self.features, self.checkpoint, worker, warn)
 
-    def batches(self, worker: Worker, reporter: Reporter) -> Iterator[Batch]:
-        """A step is the next rows of the input, with the first worker's share first."""
+    def batches(self, worker: Worker, reporter: Reporter, kind: type[Order]) -> Iterator[Batch]:
         rows = self.split.source.rows
         share = min(self.batch_size, -(-rows // worker.count))
-        order = Order(rows, share * worker.count, worker.count, seed=None)
+        order = kind(rows, share * worker.count, worker.count, seed=None)
         lanes = order.lanes_of(worker.rank, worker.count)
         steps = Steps(self.split, order, range(order.steps_per_epoch), lanes)
         for step, batch in enumerate(worker.make_feed(steps, self.preprocess).batches()):
@@ -51,7 +50,7 @@ class ScoringJob:
 
 def evaluate_rows(job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
     learner = job.learner(worker, reporter)
-    result = evaluate(learner, job.batches(worker, reporter), job.split.encoding)
+    result = evaluate(learner, job.batches(worker, reporter, InShares), job.split.encoding)
     if worker.rank == 0:
         reporter.report(Scored(result.metrics))
 
@@ -59,7 +58,7 @@ def evaluate_rows(job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
 def predict_rows(job: ScoringJob, worker: Worker, reporter: Reporter) -> None:
     """The first worker reports each step's probabilities, so only the driver needs the output."""
     learner, first, unknown = job.learner(worker, reporter), 0, 0
-    for batch in job.batches(worker, reporter):
+    for batch in job.batches(worker, reporter, Order):
         real = batch["row"] != PADDING
         logits = learner.predict(batch)[real].astype(np.float64)
         unknown += count_unknown_ids(batch, real, job.split.encoding)

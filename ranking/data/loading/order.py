@@ -73,6 +73,11 @@ class Order:
             steps = steps[stop - first :]
         return np.vstack(parts)
 
+    def places_before(self, rows: np.ndarray, lanes: range) -> np.ndarray:
+        """Unshuffled: how many of an epoch's slots of these lanes come before each row."""
+        slots, (steps, within) = self.slots_of(lanes), np.divmod(rows, self.batch_size)
+        return np.asarray(steps * len(slots) + (within - slots.start).clip(0, len(slots)))
+
     def chunks(self, epoch: int, steps: range, lanes: range) -> np.ndarray:
         """int64 [N, 3]: the turn, and the start and stop, of what shuffled steps of an epoch read.
 
@@ -142,3 +147,21 @@ class Order:
         starts = stretch.start + chunks * chunk_rows - (chunks > first) * (chunk_rows - short_rows)
         sizes = np.where(turns == whole_chunks, short_rows, chunk_rows) * (turns <= whole_chunks)
         return starts, starts + sizes
+
+
+@dataclass(frozen=True)
+class InShares(Order):
+    """Unshuffled, where it is no matter who gets which rows: each worker takes one stretch.
+
+    So no two decode the same row group. Only the shape of the steps is that of an `Order`.
+    """
+
+    def places_before(self, rows: np.ndarray, lanes: range) -> np.ndarray:
+        slots, steps = self.slots_of(lanes), self.steps_per_epoch
+        return np.asarray((rows - slots.start * steps).clip(0, len(slots) * steps))
+
+    def _within_epoch(self, epoch: int, first: int, stop: int, lanes: range) -> np.ndarray:
+        slots = self.slots_of(lanes)
+        places = np.arange(first * len(slots), stop * len(slots)).reshape(-1, len(slots))
+        numbers = slots.start * self.steps_per_epoch + places
+        return np.where(numbers < self.rows, numbers, PADDING)

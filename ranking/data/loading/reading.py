@@ -38,14 +38,11 @@ class ByPlaces:
         if order.seed is not None or grain.seams is None or order.rows <= rows:
             yield from map(steps.places_of, steps.blocks(rows))
             return
-        of_all_workers = rows * order.batch_size // steps.batch_size
-        parts = grain.cut(order.rows, of_all_workers)
-        stride = of_all_workers if self.in_turn else order.rows
-        starts = [start for part in parts for start in part[::stride]]
-        in_steps, slots = np.divmod(starts, order.batch_size)
-        own = (slots - order.slots_of(steps.lanes).start).clip(0, steps.batch_size)
         per_epoch = order.steps_per_epoch * steps.batch_size
-        edges = np.r_[in_steps * steps.batch_size + own, per_epoch]
+        seams = np.r_[order.places_before(grain.seams[:-1], steps.lanes), per_epoch]
+        parts = replace(grain, seams=seams).cut(per_epoch, rows)
+        stride = rows if self.in_turn else per_epoch
+        edges = np.array([*(start for part in parts for start in part[::stride]), per_epoch])
         for epoch in range(wanted.start // per_epoch, -(-wanted.stop // per_epoch)):
             cuts = np.unique((edges + epoch * per_epoch).clip(wanted.start, wanted.stop))
             yield from (range(start, stop) for start, stop in pairwise(cuts.tolist()))

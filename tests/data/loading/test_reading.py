@@ -12,10 +12,12 @@ import pytest
 from benchmarks.cases.parquet import decodings_of_the_terabyte_set
 from benchmarks.s3_server import serving
 from ranking import ConfigError, cli
+from ranking.core.batch import join_batches
 from ranking.core.checkpoint.files import Checkpoints
 from ranking.core.system.storage import Location
 from ranking.data.loading import order, reading
 from ranking.data.loading.ray_feed import RayFeed
+from ranking.data.loading.steps import Steps
 from ranking.training.job import Worker
 from tests.support.runs import (
     assert_same_batches,
@@ -125,6 +127,24 @@ def test_a_row_group_is_decoded_once_and_never_copied(
     assert len(list(job.train_feed(Worker(), 0).batches())) == job.total_steps
     assert sum(decoded_rows) == passes * ROWS
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < ROWS
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3])
+@pytest.mark.parametrize("in_turn", [False, True])
+def test_workers_in_shares_get_each_row_once_and_decode_only_their_own_groups(
+    logs, decoded_rows, workers, in_turn
+):
+    split = job_of(RUN | {"data.train": logs / "plain.parquet", "data.eval_fraction": 0}).train
+    shares, rows = order.InShares(ROWS, 3001, 3, seed=None), []
+    expected = split.take(np.arange(ROWS))
+    decoded_rows.clear()
+    for rank in range(workers):
+        steps = Steps(split, shares, range(shares.steps_per_epoch), shares.lanes_of(rank, workers))
+        own = join_batches(list(reading.ByPlaces(steps, 10_000, in_turn).blocks(map)))
+        assert len(own["row"]) == shares.steps_per_epoch * steps.batch_size
+        rows.append({name: column[own["weight"] > 0] for name, column in own.items()})
+    assert_same_batches([join_batches(rows)], [expected])
+    assert sum(decoded_rows) <= ROWS + (workers - 1) * GROUP_ROWS
 
 
 def test_the_terabyte_set_is_read_in_place_in_bounded_memory():
