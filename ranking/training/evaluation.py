@@ -62,14 +62,19 @@ def evaluate(
     """Threads count beside the forward passes, in the batches' order."""
     tally, unknown_ids = _Tally(stride), 0
     uncounted: deque[Future[None]] = deque()
-    with ThreadPoolExecutor(1) as id_counter, ThreadPoolExecutor(1) as counter:
+
+    def without_padding(batch: Batch) -> tuple[np.ndarray, list[np.ndarray], int]:
+        real = batch["row"] != PADDING
+        columns = [batch[name][real] for name in ("row", "label", "weight")]
+        return real, columns, count_unknown_ids(batch, real, encoding)
+
+    with ThreadPoolExecutor(1) as beside, ThreadPoolExecutor(1) as counter:
         for batch in batches:
-            real = batch["row"] != PADDING
-            unknown = id_counter.submit(count_unknown_ids, batch, real, encoding)
-            logits = learner.predict(batch)[real]
-            row, label, weight = (batch[name][real] for name in ("row", "label", "weight"))
-            uncounted.append(counter.submit(tally.add, row, label, weight, logits))
-            unknown_ids += unknown.result()
+            sifting = beside.submit(without_padding, batch)
+            logits = learner.predict(batch)
+            real, (row, label, weight), unknown = sifting.result()
+            uncounted.append(counter.submit(tally.add, row, label, weight, logits[real]))
+            unknown_ids += unknown
             if len(uncounted) > _MOST_UNCOUNTED:
                 uncounted.popleft().result()
         for counting in uncounted:
