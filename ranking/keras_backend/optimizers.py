@@ -1,12 +1,17 @@
 """Optimizers with Torch's formulas. Keras's own put epsilon elsewhere and do not merge ids."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 from tf_keras import optimizers
 
-from ranking.core.config.optimizers import OptimizerSettings, for_optimizer, kind_of
+from ranking.core.config.optimizers import (
+    OptimizerSettings,
+    corrected_rate,
+    for_optimizer,
+    kind_of,
+)
 from ranking.core.config.settings import EmbeddingOptimizerConfig
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
@@ -15,23 +20,27 @@ Update: TypeAlias = tuple[Gradient, tf.Variable]
 _OWNER = "the Keras backend"
 
 
-class _Rows(NamedTuple):
+class _Rows:
     """Distinct rows of a variable, which a formula can take for all of it.
 
     On a CPU, TensorFlow's sparse updates wait for one row after another, and take twice as long.
     """
 
-    variable: tf.Variable
-    rows: tf.Tensor
+    def __init__(self, variable: tf.Variable, rows: tf.Tensor) -> None:
+        self._variable, self._rows, self._values = variable, rows, tf.gather(variable, rows)
+
+    def read_value(self) -> tf.Tensor:
+        return self._values
 
     def assign_add(self, change: tf.Tensor) -> tf.Tensor:
-        return self._assign(tf.gather(self.variable, self.rows) + change)
+        return self._assign(self._values + change)
 
     def assign_sub(self, change: tf.Tensor) -> tf.Tensor:
-        return self._assign(tf.gather(self.variable, self.rows) - change)
+        return self._assign(self._values - change)
 
     def _assign(self, values: tf.Tensor) -> tf.Tensor:
-        self.variable.scatter_update(tf.IndexedSlices(values, self.rows))
+        self._values = values
+        self._variable.scatter_update(tf.IndexedSlices(values, self._rows))
         return values
 
 
@@ -62,6 +71,11 @@ class Optimizer(optimizers.Optimizer):
         index = self._index_dict.get(self._var_key(variable))
         return {} if index is None else dict(self._slot_values[index])
 
+    def rate(self) -> tf.Tensor:
+        """Of the coming update."""
+        rate = tf.cast(self.learning_rate, tf.float64)
+        return tf.cast(corrected_rate(self.settings, rate, self._step_number()), tf.float32)
+
     def aggregate_gradients(self, grads_and_vars: Iterable[Update]) -> list[Update]:
         """Summed over the workers, and with the penalty."""
         summed = super().aggregate_gradients(grads_and_vars)
@@ -91,11 +105,15 @@ class Optimizer(optimizers.Optimizer):
             "adagrad": self._adagrad,
             "rowwise_adagrad": self._rowwise_adagrad,
             "adam": self._adam,
+            "lazy_adam": self._lazy_adam,
         }
         change = for_optimizer(directions, self.settings, _OWNER)(gradient, slots)
         if self.settings.weight_decay:
             change += self.settings.weight_decay * variable
-        variable.assign_sub(self.learning_rate * change)
+        variable.assign_sub(self.rate() * change)
+
+    def _step_number(self) -> tf.Tensor:
+        return tf.cast(self.iterations + 1, tf.float64)
 
     def _adagrad(self, gradient: tf.Tensor, slots: dict[str, tf.Variable]) -> tf.Tensor:
         squares = slots["accumulator"].assign_add(tf.square(gradient))
@@ -107,16 +125,28 @@ class Optimizer(optimizers.Optimizer):
         return gradient / (tf.sqrt(squares) + self.settings.epsilon)
 
     def _adam(self, gradient: tf.Tensor, slots: dict[str, tf.Variable]) -> tf.Tensor:
-        settings = self.settings
-        mean = slots["mean"].assign_add((gradient - slots["mean"]) * (1 - settings.beta1))
-        change = (tf.square(gradient) - slots["variance"]) * (1 - settings.beta2)
-        variance = slots["variance"].assign_add(change)
-        step = tf.cast(self.iterations + 1, tf.float64)
+        settings, step = self.settings, self._step_number()
+        mean, variance = self._moments(gradient, slots)
         mean_weight, variance_weight = (
             tf.cast(1 - tf.constant(beta, tf.float64) ** step, tf.float32)
             for beta in (settings.beta1, settings.beta2)
         )
         return mean / mean_weight / (tf.sqrt(variance / variance_weight) + settings.epsilon)
+
+    def _lazy_adam(self, gradient: tf.Tensor, slots: dict[str, tf.Variable]) -> tf.Tensor:
+        mean, variance = self._moments(gradient, slots)
+        return mean / (tf.sqrt(variance) + self.settings.epsilon)
+
+    def _moments(
+        self, gradient: tf.Tensor, slots: dict[str, tf.Variable]
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        def moved(slot: tf.Variable, toward: tf.Tensor, beta: float) -> tf.Tensor:
+            return slot.assign_add((toward - slot.read_value()) * (1 - beta))
+
+        return (
+            moved(slots["mean"], gradient, self.settings.beta1),
+            moved(slots["variance"], tf.square(gradient), self.settings.beta2),
+        )
 
 
 def clipped(parts: Sequence[list[Update]], most: float) -> list[list[Update]]:

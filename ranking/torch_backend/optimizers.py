@@ -12,7 +12,12 @@ from torch import Tensor
 
 from ranking.core.checkpoint import initializers
 from ranking.core.checkpoint.state import State
-from ranking.core.config.optimizers import OptimizerSettings, for_optimizer, kind_of
+from ranking.core.config.optimizers import (
+    OptimizerSettings,
+    corrected_rate,
+    for_optimizer,
+    kind_of,
+)
 from ranking.core.config.settings import DenseOptimizerConfig
 from ranking.core.features import offsets_of
 from ranking.core.kernels import dense
@@ -78,12 +83,26 @@ def _rowwise_adagrad(
 def _adam(
     values: Tensor, grads: Tensor, slots: Slots, config: OptimizerSettings, scalars: StepScalars
 ) -> None:
-    mean, variance = slots["mean"], slots["variance"]
-    mean.lerp_(grads, 1 - config.beta1)
-    variance.mul_(config.beta2).addcmul_(grads, grads, value=1 - config.beta2)
+    mean, variance = _moments(grads, slots, config)
     scale = variance.sqrt().div_((1 - config.beta2**scalars.step).sqrt())
     torch.mul(mean, scalars.rate / (1 - config.beta1**scalars.step), out=grads)
     values.addcdiv_(grads, scale.add_(float(config.epsilon)), value=-1)
+
+
+def _lazy_adam(
+    values: Tensor, grads: Tensor, slots: Slots, config: OptimizerSettings, scalars: StepScalars
+) -> None:
+    """Of the rows in use. Unlike Adam, it adds epsilon before the variance is corrected."""
+    mean, variance = _moments(grads, slots, config)
+    torch.mul(mean, corrected_rate(config, scalars.rate, scalars.step), out=grads)
+    values.addcdiv_(grads, variance.sqrt().add_(float(config.epsilon)), value=-1)
+
+
+def _moments(grads: Tensor, slots: Slots, config: OptimizerSettings) -> tuple[Tensor, Tensor]:
+    return (
+        slots["mean"].lerp_(grads, 1 - config.beta1),
+        slots["variance"].mul_(config.beta2).addcmul_(grads, grads, value=1 - config.beta2),
+    )
 
 
 def _fused_adam(
@@ -104,7 +123,13 @@ def _flat(*tensors: Tensor) -> list[Tensor]:
     return [tensor.view(-1) for tensor in tensors]
 
 
-_UPDATES = {"sgd": _sgd, "adagrad": _adagrad, "rowwise_adagrad": _rowwise_adagrad, "adam": _adam}
+_UPDATES = {
+    "sgd": _sgd,
+    "adagrad": _adagrad,
+    "rowwise_adagrad": _rowwise_adagrad,
+    "adam": _adam,
+    "lazy_adam": _lazy_adam,
+}
 
 
 class DenseOptimizer:

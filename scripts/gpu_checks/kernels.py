@@ -1,7 +1,7 @@
 """Triton's kernels against the reference, and against themselves."""
 
 from functools import partial
-from itertools import product
+from itertools import cycle, product
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from ranking.core.config.settings import EmbeddingOptimizerConfig
 from ranking.torch_backend.embeddings.choice import trial
 from ranking.torch_backend.embeddings.reference import ReferenceEngine
 
-_RULES: tuple[Any, ...] = ("sgd", "adagrad", "rowwise_adagrad")
+_RULES: tuple[Any, ...] = ("sgd", "adagrad", "rowwise_adagrad", "lazy_adam")
 _KINDS = ((128, False, torch.bfloat16), (17, True, torch.float32), (1, False, torch.float32))
 _TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 1e-2}  # a row may sum 100,000 gradients
 
@@ -21,7 +21,7 @@ def check(device: torch.device, found: dict[str, Any]) -> None:
     is_toy = device.type == "cpu"
     # On a GPU, so many ids that each program of every kernel takes several turns.
     sizes, rows = ((2, 30), 4) if is_toy else ((2, 300, 1_000_000), 50_000)
-    cases = zip(_RULES, _KINDS, strict=True) if is_toy else product(_RULES, _KINDS)
+    cases = zip(_RULES, cycle(_KINDS)) if is_toy else product(_RULES, _KINDS)
     errors = found["relative_errors"] = {}
     for rule, (width, is_mean, dtype) in cases:
         name = f"{rule}, width {width}, {'mean' if is_mean else 'sum'}, {dtype}"

@@ -46,7 +46,7 @@ def test_it_passes_on_a_cpu_with_no_other_package_than_the_six(tmp_path):
     subprocess.run(command, cwd=tmp_path, env=os.environ | variables, check=True)
     report = json.loads((tmp_path / "check-gpu.json").read_text())
     assert (report["passed"], report["device"]) == (True, "cpu")
-    assert len(report["kernels"]["relative_errors"]) == 3
+    assert len(report["kernels"]["relative_errors"]) == 4
     assert [report["training"][name]["resumed_at"] for name in ("fp32", "bf16")] == [30, 30]
     assert list(report["speed"]["rows_per_second"]) == ["ours", "stock Torch"]
     assert any("mm" in line["name"] for line in report["speed"]["profile"])
@@ -56,7 +56,7 @@ def test_it_passes_on_a_cpu_with_no_other_package_than_the_six(tmp_path):
 def test_a_kernel_that_does_nothing_fails_it(monkeypatch):
     monkeypatch.setattr(triton_kernels, "update", mock.MagicMock())
     kernels.check(torch.device("cpu"), found := {"failures": []})
-    assert ["off the reference" in failure for failure in found["failures"]] == [True] * 3
+    assert ["off the reference" in failure for failure in found["failures"]] == [True] * 4
 
 
 @pytest.mark.processes

@@ -26,6 +26,7 @@ if __name__ == "__main__":
     for rule, width, is_mean, dtype in (
         ("adagrad", 128, False, torch.bfloat16),
         ("rowwise_adagrad", 17, True, torch.float32),
+        ("lazy_adam", 16, False, torch.bfloat16),
     ):
         embeddings = TritonEngine((5, 5), width, is_mean, EmbeddingOptimizerConfig(name=rule), cpu)
         embeddings.update(

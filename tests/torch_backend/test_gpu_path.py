@@ -42,7 +42,7 @@ SMALL = SMALL_MODEL | {
 }
 
 
-@pytest.mark.parametrize("rule", ["sgd", "adagrad", "rowwise_adagrad"])
+@pytest.mark.parametrize("rule", ["sgd", "adagrad", "rowwise_adagrad", "lazy_adam"])
 @pytest.mark.parametrize(
     ("width", "is_mean", "rows", "longest"),
     [(128, False, 19, 9), (5, True, 150, 3), (1, True, 1, 2), (16, False, 2, 0)],
@@ -118,7 +118,11 @@ A_PAPERS_RECIPE = {
 
 
 @pytest.mark.skipif(gpu_count() > 0, reason="the real thing is tested below")
-@pytest.mark.parametrize("recipe", [{}, A_PAPERS_RECIPE], ids=["plain", "a paper's recipe"])
+@pytest.mark.parametrize(
+    "recipe",
+    [{}, A_PAPERS_RECIPE, {"optimizer.embedding.name": "lazy_adam"}],
+    ids=["plain", "a paper's recipe", "lazy Adam"],
+)
 def test_a_replayed_step_equals_an_eager_one_and_never_waits_for_the_gpu(monkeypatch, recipe):
     job = job_of(SMALL | recipe)
     pretend_gpu.take_gpu_kernels(monkeypatch)

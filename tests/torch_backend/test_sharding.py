@@ -39,14 +39,15 @@ SHORT = {
     "features.multi_hot_sizes": [2, 1, 1, 3, 1, 1],
 }
 SGD = {"optimizer.embedding.name": "sgd", "optimizer.dense.name": "sgd", "optimizer.clip_norm": 1}
+LAZY = {"optimizer.embedding.name": "lazy_adam", "optimizer.embedding.learning_rate": 0.01}
 BF16 = BASE | {"trainer.precision": "bf16"} | SGD | {"optimizer.clip_norm": None}
 # `sharded_workers` goes by the last three names.
 ONLY_ON_THREE = {
     "bf16": BF16,
     "bf16, clipped": BF16 | {"optimizer.clip_norm": 0.05},
-    "graphed": BASE | SHORT,
-    "graphed but for one worker": BASE | SHORT,
-    "eager": BASE | SHORT,
+    "graphed": BASE | SHORT | LAZY,
+    "graphed but for one worker": BASE | SHORT | LAZY,
+    "eager": BASE | SHORT | LAZY,
 }
 FILES = {"features.num_dense": 1, "features.num_sparse": 3, "features.multi_hot_sizes": None}
 
@@ -100,6 +101,11 @@ def cases(tmp_path_factory):
             "optimizer.clip_norm": 0.05,
             "optimizer.embedding": {"name": "sgd", "l2": 0.01, "weight_decay": 0.01},
         },
+        "lazy adam": LAZY | {"model.embedding_dim": [4, 2, 7, 2, 4, 3]},
+        # Its rows of no weight have ids, and a gradient of exactly 0.
+        "lazy adam, replicated, clipped": LAZY
+        | {"cluster.max_replicated_rows": 300, "optimizer.clip_norm": 0.05}
+        | {"data.class_weights": [0, 1]},
         "gates on columns": {"model.name": "finalmlp", "model.gate_columns": [0, 1]},
         **{name: {"model.name": name} | SGD for name in OTHER_MODELS},
         # At the default rate it is unstable: one ReLU that a rounding turns moves every weight.
@@ -140,7 +146,7 @@ def runs(cases, tmp_path_factory):
     return dict(zip(settings, run_jobs(jobs, 3, folder), strict=True)), folder
 
 
-@pytest.mark.parametrize("case", range(18 + len(OTHER_MODELS)))
+@pytest.mark.parametrize("case", range(20 + len(OTHER_MODELS)))
 @pytest.mark.processes
 def test_three_workers_equal_one(tmp_path, cases, runs, case):
     (seen, folder), name = runs, list(cases)[case]

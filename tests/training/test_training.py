@@ -123,7 +123,9 @@ def test_a_batch_of_one_row_or_one_class_is_harmless(tmp_path, framework, count,
 
 
 @both_frameworks
-@pytest.mark.parametrize(("sparse", "dense"), [("adagrad", "adagrad"), ("rowwise_adagrad", "adam")])
+@pytest.mark.parametrize(
+    ("sparse", "dense"), [("adagrad", "adagrad"), ("rowwise_adagrad", "adam"), ("lazy_adam", "sgd")]
+)
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, framework, sparse, dense):
     settings = SHORT | {"framework": framework, "trainer.log_every": 1, "trainer.eval_every": 0}
     settings |= {"optimizer.embedding.name": sparse, "optimizer.dense.name": dense}

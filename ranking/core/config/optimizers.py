@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ranking.core.config.settings import Config, DenseOptimizerConfig, EmbeddingOptimizerConfig
 from ranking.core.errors import ConfigError
@@ -22,6 +22,8 @@ class OptimizerKind:
     # magnifies the rounding that differs between frameworks, and buys no accuracy.
     epsilon: float = 1e-4
     is_rowwise: bool = False  # a slot then has one value for each row
+    # It leaves a row that the batch does not use, but moves a used one even without a gradient.
+    is_lazy: bool = False
 
     def slot_widths(self, width: int) -> dict[str, int]:
         """For each row of a table."""
@@ -29,24 +31,29 @@ class OptimizerKind:
 
 
 _OF_ADAGRAD = ("accumulator",), ("epsilon", "initial_accumulator")
+_OF_ADAM = ("mean", "variance"), ("epsilon", "beta1", "beta2")
 OPTIMIZERS = {
     "sgd": OptimizerKind((), (), embedding_rate=1.0, dense_rate=0.1),
     "adagrad": OptimizerKind(*_OF_ADAGRAD, embedding_rate=0.03, dense_rate=0.01),
     "rowwise_adagrad": OptimizerKind(
         *_OF_ADAGRAD, embedding_rate=0.03, dense_rate=0.01, is_rowwise=True
     ),
-    "adam": OptimizerKind(
-        ("mean", "variance"),
-        ("epsilon", "beta1", "beta2"),
-        embedding_rate=0.001,
-        dense_rate=0.001,
-        epsilon=1e-6,
-    ),
+    "adam": OptimizerKind(*_OF_ADAM, embedding_rate=0.001, dense_rate=0.001, epsilon=1e-6),
+    "lazy_adam": OptimizerKind(*_OF_ADAM, embedding_rate=0.001, dense_rate=0.001, is_lazy=True),
 }
 
 
 def kind_of(optimizer: OptimizerSettings) -> OptimizerKind:
-    return for_optimizer(OPTIMIZERS, optimizer, "this release")
+    """Refuses settings that the optimizer has no formula for."""
+    kind = for_optimizer(OPTIMIZERS, optimizer, "this release")
+    for key in ("l2", "weight_decay"):
+        if kind.is_lazy and getattr(optimizer, key):
+            raise ConfigError(
+                f"optimizer.embedding.{key} moves every row of the tables in each step, but "
+                f"{optimizer.name} moves only the batch's rows. "
+                f"Set optimizer.embedding.{key}=0, or optimizer.embedding.name=adam."
+            )
+    return kind
 
 
 def for_optimizer(choices: Mapping[str, T], optimizer: OptimizerSettings, owner: str) -> T:
@@ -57,6 +64,26 @@ def for_optimizer(choices: Mapping[str, T], optimizer: OptimizerSettings, owner:
             f"expected {' or '.join(choices)}."
         )
     return choices[optimizer.name]
+
+
+def corrected_rate(optimizer: OptimizerSettings, rate: Any, step: Any) -> Any:
+    """Lazy Adam's bias correction lies wholly in its rate, as in `torch.optim.SparseAdam`.
+
+    `step` is the run's, from 1, and not a row's. It is a float or any framework's float64 tensor.
+    """
+    if optimizer.name != "lazy_adam":
+        return rate
+    return rate * (1 - optimizer.beta2**step) ** 0.5 / (1 - optimizer.beta1**step)
+
+
+def kernel_terms(optimizer: EmbeddingOptimizerConfig) -> tuple[float, float, float]:
+    """Epsilon, and a new gradient's shares of Adam's mean and variance."""
+    return float(optimizer.epsilon), 1.0 - optimizer.beta1, 1.0 - optimizer.beta2
+
+
+def kernel_slots(slots: Mapping[str, T], unused: T) -> tuple[T, T]:
+    """The squared gradients and the mean one. A kernel takes both, whichever its rule keeps."""
+    return slots.get("accumulator", slots.get("variance", unused)), slots.get("mean", unused)
 
 
 def state_width(config: Config, width: int) -> int:

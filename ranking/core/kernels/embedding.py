@@ -13,8 +13,8 @@ from numba import prange
 from ranking.core.kernels.jit import kernel
 from ranking.core.kernels.simd import LANES, load, prefetch, splat, sqrt, store, sum_lanes
 
-SGD, ADAGRAD, ROWWISE_ADAGRAD = range(3)
-RULES = {"sgd": SGD, "adagrad": ADAGRAD, "rowwise_adagrad": ROWWISE_ADAGRAD}
+SGD, ADAGRAD, ROWWISE_ADAGRAD, LAZY_ADAM = range(4)
+RULES = {"sgd": SGD, "adagrad": ADAGRAD, "rowwise_adagrad": ROWWISE_ADAGRAD, "lazy_adam": LAZY_ADAM}
 
 _CACHE_LINE = 64
 _BLOCK_ROWS = 32
@@ -84,7 +84,8 @@ def _pool_block(
 @kernel(parallel=True)
 def update(
     table: np.ndarray,
-    accumulator: np.ndarray,
+    squares: np.ndarray,
+    means: np.ndarray,
     first_rows: np.ndarray,
     ids: np.ndarray,
     offsets: np.ndarray,
@@ -92,17 +93,19 @@ def update(
     grads: np.ndarray,
     rule: int,
     rate: float,
-    epsilon: float,
+    terms: tuple[float, float, float],
     threads: int,
 ) -> None:
     """Updates the rows in the batch from the pooled gradients [B, F, E].
 
+    `squares`, `means`, `rate` and `terms` are as `core/config/optimizers.py` gives them to kernels.
     Each feature's ids are sorted, so that equal ones form a run. All threads then share the runs.
     """
     rooms, owners = _plan(offsets, grads.shape[1], threads)
     entries, runs = np.empty(rooms[-1], np.uint64), np.empty(rooms[-1], np.uint32)
     run_counts = np.empty(grads.shape[1], np.int64)
     shares = np.empty((grads.shape[1], grads.shape[0]), np.float32)
+    settings = np.array((rate, *terms), np.float32)
     for thread in prange(threads):
         for feature in range(grads.shape[1]):
             if owners[feature] == thread:
@@ -116,13 +119,15 @@ def update(
             stop = rooms[feature] + run_counts[feature] * (np.int64(thread) + 1) // threads
             _apply(
                 table[first_rows[feature] :],
-                accumulator[first_rows[feature] :],
+                squares[first_rows[feature] :],
+                means[first_rows[feature] :],
                 entries[rooms[feature] :],
                 runs[start : stop + 1],
                 grads,
                 feature,
                 shares[feature],
-                (rule, np.float32(rate), np.float32(epsilon)),
+                rule,
+                settings,
             )
 
 
@@ -198,17 +203,20 @@ def _sort_into_runs(
 @kernel()
 def _apply(
     table: np.ndarray,
-    accumulator: np.ndarray,
+    squares: np.ndarray,
+    means: np.ndarray,
     entries: np.ndarray,
     runs: np.ndarray,
     grads: np.ndarray,
     feature: int,
     shares: np.ndarray,
-    settings: tuple[int, np.float32, np.float32],
+    rule: int,
+    settings: np.ndarray,
 ) -> None:
-    rule, rate, epsilon = settings
+    rate, epsilon, mean_share, variance_share = settings
     _, features, width = grads.shape
-    values, squares, source = table.reshape(-1), accumulator.reshape(-1), grads.reshape(-1)
+    values, source = table.reshape(-1), grads.reshape(-1)
+    squares, means = squares.reshape(-1), means.reshape(-1)
     sums, ahead = np.empty(width, np.float32), 1 + _LINES_AHEAD * LANES // (2 * width)
     high, low = np.uint64(32), np.uint64(0xFFFFFFFF)
     for run in range(len(runs) - 1):
@@ -232,6 +240,15 @@ def _apply(
                 total = load(squares, place, left) + grad * grad
                 store(squares, place, left, total)
                 grad = grad / (sqrt(total) + splat(epsilon))
+            if rule == LAZY_ADAM:
+                prefetch(squares, later * width + column)
+                prefetch(means, later * width + column)
+                first, second = load(means, place, left), load(squares, place, left)
+                first += (grad - first) * splat(mean_share)
+                second += (grad * grad - second) * splat(variance_share)
+                store(means, place, left, first)
+                store(squares, place, left, second)
+                grad = first / (sqrt(second) + splat(epsilon))
             store(values, place, left, load(values, place, left) - splat(rate) * grad)
         if rule == ROWWISE_ADAGRAD:
             prefetch(squares, later)

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from ranking.core.checkpoint.state import State, StateTensor
 from ranking.core.checkpoint.tables import TableGroup, group_by_width
-from ranking.core.config.optimizers import for_optimizer, kind_of
+from ranking.core.config.optimizers import for_optimizer, kernel_slots, kernel_terms, kind_of
 from ranking.core.config.settings import Config
 from ranking.core.features import Features, offsets_of
 from ranking.core.kernels import embedding
@@ -20,7 +20,7 @@ from ranking.keras_backend.threads import call_kernels, kernel_threads
 
 
 class CpuEngine:
-    """Its tables are NumPy arrays. Of the Keras optimizer it takes only the learning rate."""
+    """Its tables are NumPy arrays. Of the Keras optimizer it takes only the rate and the step."""
 
     def __init__(self, config: Config, features: Features) -> None:
         self._features, self._settings = features, config.optimizer.embedding
@@ -41,7 +41,8 @@ class CpuEngine:
 
     def update(self, ids: tf.Tensor, lengths: tf.Tensor | None, grads: tf.Tensor) -> None:
         bags = [ids] if lengths is None else [ids, lengths]
-        call_kernels(self._update, [grads, self.optimizer.learning_rate.read_value(), *bags], [])
+        call_kernels(self._update, [grads, self.optimizer.rate(), *bags], [])
+        self.optimizer.iterations.assign_add(1)
 
     def state(self) -> State:
         state: State = {}
@@ -67,13 +68,13 @@ class CpuEngine:
         for group, table, slots in zip(self._groups, self._tables, self._slots, strict=True):
             embedding.update(
                 table,
-                slots.get("accumulator", table),
+                *kernel_slots(slots, table),
                 group.first_rows,
                 *bags,
                 _by_table(np.ascontiguousarray(grads[:, :, : group.width]), group),
                 self._rule,
                 float(rate),
-                self._settings.epsilon,
+                kernel_terms(self._settings),
                 kernel_threads(),
             )
 

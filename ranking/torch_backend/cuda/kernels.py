@@ -9,7 +9,7 @@ A popular row's run is long, so the whole chunks within it are summed in paralle
 import triton
 import triton.language as tl
 
-SGD, ADAGRAD, ROWWISE_ADAGRAD = (tl.constexpr(rule) for rule in range(3))
+SGD, ADAGRAD, ROWWISE_ADAGRAD, LAZY_ADAM = (tl.constexpr(rule) for rule in range(4))
 
 
 @triton.jit
@@ -136,7 +136,8 @@ def sum_chunks(
 @triton.jit
 def update(
     table: tl.tensor,
-    accumulator: tl.tensor,
+    squares: tl.tensor,
+    means: tl.tensor,
     count: tl.tensor,
     rows: tl.tensor,
     bags: tl.tensor,
@@ -145,6 +146,8 @@ def update(
     sums: tl.tensor,
     rate: tl.tensor,
     epsilon: tl.tensor,
+    mean_share: tl.tensor,
+    variance_share: tl.tensor,
     rule: tl.constexpr,
     width: tl.constexpr,
     columns: tl.constexpr,
@@ -176,14 +179,22 @@ def update(
         place = row.to(tl.int64)[:, None] * width + column
         is_kept = is_first[:, None] & (column < width)
         if rule == ADAGRAD:
-            squares = tl.load(accumulator + place, is_kept, 0.0) + total * total
-            tl.store(accumulator + place, squares, is_kept)
-            total /= tl.sqrt(squares) + epsilon
+            second = tl.load(squares + place, is_kept, 0.0) + total * total
+            tl.store(squares + place, second, is_kept)
+            total /= tl.sqrt(second) + epsilon
         if rule == ROWWISE_ADAGRAD:
-            means = tl.load(accumulator + row, is_first, 0.0) + tl.sum(total * total, 1) / width
+            of_row = tl.load(squares + row, is_first, 0.0) + tl.sum(total * total, 1) / width
             tl.debug_barrier()  # other threads of this program read the value to be replaced
-            tl.store(accumulator + row, means, is_first)
-            total /= tl.sqrt(means)[:, None] + epsilon
+            tl.store(squares + row, of_row, is_first)
+            total /= tl.sqrt(of_row)[:, None] + epsilon
+        if rule == LAZY_ADAM:
+            first = tl.load(means + place, is_kept, 0.0)
+            second = tl.load(squares + place, is_kept, 0.0)
+            first += (total - first) * mean_share
+            second += (total * total - second) * variance_share
+            tl.store(means + place, first, is_kept)
+            tl.store(squares + place, second, is_kept)
+            total = first / (tl.sqrt(second) + epsilon)
         values = tl.load(table + place, is_kept, 0.0)
         tl.store(table + place, values - tl.load(rate) * total, is_kept)
         start += tl.num_programs(0) * block

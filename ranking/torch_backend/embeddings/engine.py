@@ -29,6 +29,7 @@ class Engine(ABC):
     ) -> None:
         self._sizes, self._optimizer, self._is_mean = vocab_sizes, optimizer, is_mean
         self._first_rows = torch.from_numpy(offsets_of(vocab_sizes)).to(device)
+        self._is_lazy = kind_of(optimizer).is_lazy
         self.table = self._allocate(width)
         widths = kind_of(optimizer).slot_widths(width)
         self.slots = {slot: self._allocate(width) for slot, width in widths.items()}
@@ -58,10 +59,14 @@ class Engine(ABC):
         """Takes the gradient [B, F, E] of what `pool` gave, for the next `step`.
 
         Returns that of every row, if it is asked for or needed. It may be changed in place.
+        For a lazy optimizer it has one more column, which is above 0 in the rows that are used,
+        so that its sum across workers tells a row without a gradient from one that none used.
         """
         if not (whole or self._optimizer.updates_all_rows):
             self._received = bags, grads
             return None
+        if self._is_lazy:
+            grads = functional.pad(grads, (0, 1), value=1)
         ascent = self.table.new_full((), -1.0)  # from zeros, SGD at this rate leaves the gradient
         self.update_rows(self._gradient.zero_(), {}, _SGD, bags, grads, StepScalars(ascent, ascent))
         return self._gradient
@@ -69,12 +74,12 @@ class Engine(ABC):
     def squared_norm(self) -> Tensor:
         """Of the gradient that it has received."""
         if self._received is None:
-            return squared_norm(self.table, self._gradient, self._optimizer)
+            return squared_norm(self.table, self._whole_gradient(), self._optimizer)
         return self._row_gradients(*self._received)[1].square().sum()
 
     def step(self, scalars: StepScalars) -> None:
         if self._received is None:
-            apply_update(self.table, self._gradient, self.slots, self._optimizer, scalars)
+            self._step_whole(scalars)
             return
         (bags, grads), self._received = self._received, None
         if scalars.clip is not None:
@@ -84,6 +89,17 @@ class Engine(ABC):
     def update(self, bags: Bags, grads: Tensor, scalars: StepScalars) -> None:
         self.receive(bags, grads)
         self.step(scalars)
+
+    def _step_whole(self, scalars: StepScalars) -> None:
+        """A lazy optimizer's unused rows are put back, as finding them would wait for a GPU."""
+        lazy = [self.table, *self.slots.values()] if self._is_lazy else []
+        before = [values.clone() for values in lazy]
+        apply_update(self.table, self._whole_gradient(), self.slots, self._optimizer, scalars)
+        for values, old in zip(lazy, before, strict=True):
+            torch.where(self._gradient[:, -1:] > 0, values, old, out=values)
+
+    def _whole_gradient(self) -> Tensor:
+        return self._gradient[:, : self.table.shape[1]].contiguous()
 
     def _row_gradients(self, bags: Bags, grads: Tensor) -> tuple[Tensor, Tensor]:
         """The distinct rows that the bags use, and the summed gradient of each."""
@@ -107,7 +123,7 @@ class Engine(ABC):
 
     @cached_property
     def _gradient(self) -> Tensor:
-        return self._allocate(self.table.shape[1])
+        return self._allocate(self.table.shape[1] + self._is_lazy)
 
     def _allocate(self, width: int) -> Tensor:
         return torch.empty(sum(self._sizes), width, device=self._first_rows.device)

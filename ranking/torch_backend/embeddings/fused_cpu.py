@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ranking.core.config.optimizers import for_optimizer
+from ranking.core.config.optimizers import corrected_rate, for_optimizer, kernel_slots, kernel_terms
 from ranking.core.config.settings import EmbeddingOptimizerConfig
 from ranking.core.kernels import embedding
 from ranking.torch_backend.embeddings.bags import Bags
@@ -30,12 +30,12 @@ class CpuEngine(Engine):
     ) -> None:
         embedding.update(
             table.numpy(),
-            slots.get("accumulator", table).numpy(),
+            *(values.numpy() for values in kernel_slots(slots, table)),
             *self._arguments(bags),
             grads.float().contiguous().numpy(),
             for_optimizer(embedding.RULES, optimizer, "the CPU kernels"),
-            float(scalars.rate),
-            optimizer.epsilon,
+            corrected_rate(optimizer, float(scalars.rate), float(scalars.step)),
+            kernel_terms(optimizer),
             kernel_threads(),
         )
 

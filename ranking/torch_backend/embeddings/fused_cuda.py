@@ -6,7 +6,7 @@ import torch
 import triton
 from torch import Tensor
 
-from ranking.core.config.optimizers import for_optimizer
+from ranking.core.config.optimizers import corrected_rate, for_optimizer, kernel_slots, kernel_terms
 from ranking.core.config.settings import EmbeddingOptimizerConfig
 from ranking.torch_backend.cuda import kernels as triton_kernels
 from ranking.torch_backend.cuda.sorting import sort_pairs
@@ -22,6 +22,7 @@ _RULES = {
     "sgd": triton_kernels.SGD,
     "adagrad": triton_kernels.ADAGRAD,
     "rowwise_adagrad": triton_kernels.ROWWISE_ADAGRAD,
+    "lazy_adam": triton_kernels.LAZY_ADAM,
 }
 
 
@@ -38,7 +39,7 @@ class TritonEngine(Engine):
     _prepared: tuple[Bags, _Entries] | None = None
 
     def pool(self, bags: Bags, dtype: torch.dtype = torch.float32) -> Tensor:
-        (rows, features), (width, columns, block) = bags.lengths.shape, self._tiling()
+        (rows, features), (width, columns, block) = bags.lengths.shape, _tiling(self.table)
         pooled = self.table.new_empty(rows, features, width, dtype=dtype)
         arrays = self.table, self._first_rows, bags.ids.contiguous(), bags.offsets, pooled
         triton_kernels.pool[triton.cdiv(rows, block), features](
@@ -59,7 +60,7 @@ class TritonEngine(Engine):
         scalars: StepScalars,
     ) -> None:
         rule = for_optimizer(_RULES, optimizer, "the Triton kernels")
-        room, (width, columns, block) = len(bags.ids), self._tiling()
+        room, (width, columns, block) = len(bags.ids), _tiling(table)
         if not room:
             return
         prepared, self._prepared = self._prepared, None
@@ -70,9 +71,10 @@ class TritonEngine(Engine):
             triton_kernels.sum_chunks[(programs,)](*arrays, width, columns, _CHUNK)
         triton_kernels.update[(min(triton.cdiv(room, block), _MOST_PROGRAMS),)](
             table,
-            slots.get("accumulator", table),
+            *kernel_slots(slots, table),
             *arrays,
-            *(scalars.rate, optimizer.epsilon),
+            corrected_rate(optimizer, scalars.rate, scalars.step).float(),
+            *kernel_terms(optimizer),
             *(rule.value, width, columns, _CHUNK, block),
         )
 
@@ -90,8 +92,9 @@ class TritonEngine(Engine):
         triton_kernels.locate[grid](*given, ends, rows, numbers, size, features, _BAGS_TO_LOCATE)
         return _Entries(ends[-1:], *sort_pairs(rows, numbers, ends[-1:], len(self.table)), shares)
 
-    def _tiling(self) -> tuple[int, int, int]:
-        """The width, the power of two that covers it, and the vectors that a program takes."""
-        width = self.table.shape[1]
-        columns = triton.next_power_of_2(width)
-        return width, columns, max(1, min(128, _VALUES_PER_PROGRAM // columns))
+
+def _tiling(table: Tensor) -> tuple[int, int, int]:
+    """The width, the power of two that covers it, and the vectors that a program takes."""
+    width = table.shape[1]
+    columns = triton.next_power_of_2(width)
+    return width, columns, max(1, min(128, _VALUES_PER_PROGRAM // columns))
