@@ -73,6 +73,7 @@ trainer:
   eval_every: auto
   evals_per_epoch: null
   target_auc: null
+  target_log_loss: null
   patience: null
   plateau_factor: 1.0
   checkpoint_every: auto

@@ -6,6 +6,7 @@ data:
   eval_rows: null
   test: null
   test_fraction: 0.0
+  test_from_eval: 0.0
   split: tail
   split_seed: 2018
   max_rows: null

@@ -1,3 +1,6 @@
 name: dlrm
+self_interaction: false
 _declares_:
+  types:
+    self_interaction: bool
   equal_widths: true

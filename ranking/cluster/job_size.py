@@ -15,7 +15,6 @@ from ranking.core.limits import MAX_DENSE_PARAMETERS
 from ranking.data.loading.steps import Steps
 from ranking.data.splits.splits import Splits
 from ranking.training.job import Job
-from ranking.training.memory import check_fit
 from ranking.training.step_memory import (
     Need,
     batch_need,
@@ -25,6 +24,7 @@ from ranking.training.step_memory import (
     ids_per_row,
     reading_need,
 )
+from ranking.training.table_fit import check_fit
 
 _BATCH_KEY = "trainer.global_batch_size"
 _FEW_PARAMETERS = 50_000_000  # less than 1 GiB with any optimizer

@@ -19,7 +19,7 @@ from ranking.data.loading.ray_feed import RayFeed, start_readers
 from ranking.ray_runtime.task_errors import original
 from ranking.training.events import Failed
 from ranking.training.job import Worker
-from ranking.training.memory import check_fit
+from ranking.training.table_fit import check_fit
 
 # A peer's own error also breaks the collectives. It must be heard of before the restart.
 _GRACE_SECONDS = 2

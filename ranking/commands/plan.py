@@ -18,6 +18,7 @@ from ranking.training.job import Job, plan_job
 from ranking.training.memory import GIB, TableBudget, memory_for_a_worker
 from ranking.training.step_memory import dense_need, ids_per_row
 from ranking.training.summary import describe_job
+from ranking.training.table_fit import ways_out
 
 _IS_PLAN = json_with(("embedding_parameters", "dense_parameters", "fits", "tables", "workers"))
 
@@ -71,6 +72,7 @@ def _facts(job: Job, dense: int, fits: bool) -> dict[str, Any]:
         kind = {0: "replicated", 1: "whole"}.get(len(shards), "split")
         tables.append({"feature": feature, "rows": size, "placement": kind, "shards": shards})
     in_tables = config.model.embedding_parameters(job.features)
+    ways = ways_out(config, job.features, available) if available and not fits else ()
     return {
         "parameters": in_tables + dense,
         "embedding_parameters": in_tables,
@@ -79,6 +81,7 @@ def _facts(job: Job, dense: int, fits: bool) -> dict[str, Any]:
         "global_batch_size": order.batch_size,
         "worker_memory_bytes": available,
         "fits": None if available is None else fits,
+        "ways_out": [asdict(way) for way in ways],
         "tables": tables,
         "workers": [
             {

@@ -29,13 +29,19 @@ def one_line(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
 
 
-def ending(metrics: Mapping[str, Any], target_auc: float | None) -> str | None:
+def target_of(trainer: Mapping[str, Any]) -> str | None:
+    if log_loss := trainer.get("target_log_loss"):
+        return f"log loss of {log_loss}"
+    return f"AUC of {trainer['target_auc']}" if trainer["target_auc"] else None
+
+
+def ending(metrics: Mapping[str, Any], target: str | None) -> str | None:
     """What there is to say of how a run ended, if not simply at its last step."""
     facts = []
     if (seconds := metrics.get("seconds_to_target")) is not None:
-        facts.append(f"reached the target AUC of {target_auc} after {duration(seconds)}")
-    elif target_auc:
-        facts.append(f"did not reach the target AUC of {target_auc}")
+        facts.append(f"reached the target {target} after {duration(seconds)}")
+    elif target:
+        facts.append(f"did not reach the target {target}")
     if metrics.get("ended") == "no_improvement":
         facts.append("stopped early, as evaluation no longer improved")
     step = metrics.get("checkpoint_step")

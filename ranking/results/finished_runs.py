@@ -55,6 +55,9 @@ class Run:
             return self.scored_rows == other.scored_rows
         if not math.isclose(_label_entropy(ours), _label_entropy(theirs), rel_tol=1e-9):
             return False
+        shares = [run.effective.get("data.test_from_eval") for run in (self, other)]
+        if split == "test" and any(shares):
+            return all(shares) and self.scored_the_same(other, "eval")
         has_own_files = split in self.files or split in other.files
         source = split if has_own_files else "train"
         # A checksum is of the columns in use, which may differ for the same rows.

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ranking.console.wording import caveats, duration, ending, figure, setting
+from ranking.console.wording import caveats, duration, ending, figure, setting, target_of
 from ranking.core.config.settings import Config
 from ranking.core.config.typed import build
 from ranking.core.redaction import redacted
@@ -51,7 +51,7 @@ class Report:
         ):
             warnings.append(warning)
         notes = [f'<p class="warning"><b>Warning:</b> {_text(text)}</p>' for text in warnings]
-        if end := ending(self.metrics, self.settings["trainer"]["target_auc"]):
+        if end := ending(self.metrics, target_of(self.settings["trainer"])):
             notes.insert(0, f'<p class="note">{_text(end[0].upper() + end[1:])}.</p>')
         return Template((here / "report.html").read_text("utf-8")).substitute(
             style=(here / "report.css").read_text("utf-8"),
@@ -83,8 +83,8 @@ class Report:
             detail = f"log loss {figure(test['log_loss'])}, on {test['rows']:,} rows"
             cards.append(("Test AUC", figure(test["auc"]), detail))
         if (seconds := metrics.get("seconds_to_target")) is not None:
-            target = self.settings["trainer"]["target_auc"]
-            cards.append(("Time to target", duration(seconds), f"of AUC {target}"))
+            target = target_of(self.settings["trainer"])
+            cards.append(("Time to target", duration(seconds), str(target)))
         if count := metrics.get("parameters"):
             cards.append(("Parameters", f"{count:,}", f"{metrics['dense_parameters']:,} dense"))
         cards.append(("Rows trained", f"{train['rows']:,}", f"in {train['steps']:,} steps"))

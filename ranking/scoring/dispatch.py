@@ -26,11 +26,11 @@ from ranking.scoring.run import TrainedRun
 from ranking.scoring.tasks import ScoringJob
 from ranking.training.events import Event, Message, Predicted, Reporter, Scored
 from ranking.training.job import Worker
-from ranking.training.memory import check_fit
 from ranking.training.monitor import show_message
 from ranking.training.out_of_memory import out_of_memory_explained
 from ranking.training.step_memory import batch_need, check_needs, ids_per_row
 from ranking.training.summary import describe_place
+from ranking.training.table_fit import check_fit
 
 # Below this, starting Ray would take a good part of the time.
 _MOST_ROWS_IN_PROCESS = 10_000_000
@@ -48,7 +48,7 @@ def open_run(config: ScoringConfig | ExportConfig, terminal: Terminal) -> Traine
 def plan_scoring(run: TrainedRun, config: ScoringConfig, rows: ScoringInput) -> ScoringJob:
     settled = settled_config(run, config, rows.split.source.rows)
     check_machine(settled)
-    check_fit(settled, run.encoding, workers_here(settled))
+    check_fit(settled, run.encoding, workers_here(settled), is_trained=True)
     _check_batch(settled, run, rows, config.batch_size)
     if settled.cluster.address:
         check_address(settled.cluster)
@@ -65,7 +65,7 @@ def _check_batch(config: Config, run: TrainedRun, rows: ScoringInput, batch_size
     ids, features = ids_per_row(rows.split, rows.scan), run.encoding.features
     check_batch_ids(share, ids, "batch_size")
     need = batch_need(config, features, share, ids, "batch_size", is_training=False)
-    check_needs(config, features, [need], workers_here(config))
+    check_needs(config, features, [need], workers_here(config), is_trained=True)
 
 
 def settled_config(run: TrainedRun, config: ScoringConfig, rows: int) -> Config:

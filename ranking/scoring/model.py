@@ -21,7 +21,7 @@ from ranking.scoring.in_memory import encode_table
 from ranking.scoring.learners import load_learner, probabilities
 from ranking.scoring.run import TrainedRun
 from ranking.training.job import Worker
-from ranking.training.memory import check_fit
+from ranking.training.table_fit import check_fit
 
 
 class TrainedModel:
@@ -31,7 +31,7 @@ class TrainedModel:
         cluster = ClusterConfig(num_workers=0, use_gpu=use_gpu)
         config = replace(run.for_scoring(framework), cluster=cluster)
         check_machine(config)
-        check_fit(config, run.encoding, 1)
+        check_fit(config, run.encoding, 1, is_trained=True)
         self._run, self._preprocess = run, load_preprocess(config.data.collate_fn)
         self._encoding = run.encoding.with_bag_tables(cache_location(None))
         self._learner = load_learner(config, run.encoding.features, run.checkpoint, Worker())

@@ -11,6 +11,7 @@ class EarlyStopping:
 
     evaluated_step: int | None = None
     auc: float | None = None  # of that step
+    log_loss: float | None = None
     seconds: float = 0.0  # of training, evaluating and saving, up to that step
     best_auc: float = 0.0
     best_step: int | None = None
@@ -42,6 +43,9 @@ class EarlyStopping:
     def stop_reason(self, trainer: TrainerConfig) -> str | None:
         """Why the run should end before its last step."""
         if trainer.target_auc and self.auc is not None and self.auc >= trainer.target_auc:
+            return "target"
+        wanted = trainer.target_log_loss
+        if wanted and self.log_loss is not None and self.log_loss <= wanted:
             return "target"
         if trainer.patience and self.stale >= trainer.patience:
             return "no_improvement"

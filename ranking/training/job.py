@@ -225,8 +225,9 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
 
 
 def _curve_every(trainer: TrainerConfig, steps: int, eval_every: int) -> int:
-    """Only where `auto` gives fewer than three points, and no rule reads the AUC."""
-    is_steered = trainer.target_auc or trainer.patience or trainer.plateau_factor < 1
+    """Only where `auto` gives fewer than three points, and no rule reads the scores."""
+    has_target = trainer.target_auc or trainer.target_log_loss
+    is_steered = has_target or trainer.patience or trainer.plateau_factor < 1
     is_free = trainer.eval_every == "auto" and not (trainer.evals_per_epoch or is_steered)
     return -(-steps // 4) if is_free and steps <= 2 * eval_every else 0
 
@@ -259,9 +260,14 @@ def _check_model(config: Config, features: Features) -> None:
 def _check_stopping(trainer: TrainerConfig, splits: Splits) -> None:
     is_set = {
         "target_auc": trainer.target_auc is not None,
+        "target_log_loss": trainer.target_log_loss is not None,
         "patience": trainer.patience is not None,
         "plateau_factor": trainer.plateau_factor < 1,
     }
+    if is_set["target_auc"] and is_set["target_log_loss"]:
+        raise ConfigError(
+            "trainer.target_auc and trainer.target_log_loss are both set. Set one of them to null."
+        )
     name = next((name for name in is_set if is_set[name]), None)
     if name and splits.eval is None:
         raise ConfigError(

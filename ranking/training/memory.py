@@ -1,4 +1,4 @@
-"""What each worker holds and exchanges, by arithmetic, and the refusal of what will not fit."""
+"""What each worker holds and exchanges, by arithmetic, and the memory that it has."""
 
 import math
 import resource
@@ -8,10 +8,8 @@ from functools import cached_property
 from ranking.core.checkpoint.placement import Placement, lookups_per_row, place_tables
 from ranking.core.config.optimizers import state_width
 from ranking.core.config.settings import Config
-from ranking.core.errors import ConfigError
 from ranking.core.features import Features
 from ranking.core.system.machine import gpu_memory_bytes, memory_bytes
-from ranking.data.encoding.encoding import Encoding
 
 GIB = 2**30
 # The address space that each takes as it loads, at the least.
@@ -26,6 +24,11 @@ class TableBudget:
     @property
     def workers(self) -> int:
         return max(1, self.config.cluster.num_workers)
+
+    @property
+    def may_use_host_memory(self) -> bool:
+        """TorchRec keeps there the tables that a GPU has no room for."""
+        return self.config.trainer.embedding_kernels == "torchrec" and self.config.cluster.use_gpu
 
     @cached_property
     def placement(self) -> Placement:
@@ -117,27 +120,3 @@ def describe_memory(config: Config, available: int) -> str:
     is_capped = available == _address_space_left(config)
     origin = "ulimit -v, less the framework" if is_capped else "cluster.worker_memory_gib"
     return f"{available / GIB:,.2f} GiB ({origin})"
-
-
-def check_fit(config: Config, encoding: Encoding, workers_here: int) -> None:
-    """Counts the embeddings alone, so that only what cannot fit is refused."""
-    budget = TableBudget(config, encoding.features)
-    available, needed = memory_for_a_worker(config, workers_here), max(budget.table_bytes())
-    if available is None or needed <= available:
-        return
-    remedies = ["Lower features.vocab_sizes or model.embedding_dim"]
-    if config.optimizer.embedding.name == "adagrad":
-        remedies.append("use optimizer.embedding.name=rowwise_adagrad")
-    if encoding.encoded and config.data.format != "synthetic":
-        remedies.append("hash large ids with data.encoded=false")
-    width = max(budget.widths)
-    state = state_width(config, width)
-    most = "up to " if min(budget.widths) < width else ""
-    sharing = "framework=torch and " if config.framework == "keras" else ""
-    raise ConfigError(
-        f"the embeddings need {needed / GIB:,.2f} GiB on a worker ({max(budget.rows()):,} rows × "
-        f"({most}{width} weights + {state} of optimizer state) × 4 "
-        f"bytes), and it has {describe_memory(config, available)}.\n"
-        f"{', or '.join(remedies)}, or spread them over more machines or GPUs with "
-        f"{sharing}cluster.num_workers."
-    )

@@ -25,6 +25,7 @@ _FIXED: dict[str, Any] = {
     "data.collate_fn": None,
     "init_from": None,
     "features.dense_as": "numbers",
+    "data.test_from_eval": 0,
     "model.name": "dcn_v2",
     "model.batch_norm": False,
     "model.dropout": 0,

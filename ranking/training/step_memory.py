@@ -15,6 +15,7 @@ from ranking.data.loading.split import Split
 from ranking.data.loading.steps import Steps
 from ranking.data.scan.scan import Scan
 from ranking.training.memory import GIB, TableBudget, describe_memory, memory_for_a_worker
+from ranking.training.table_fit import remedy_for_tables
 
 
 @dataclass(frozen=True)
@@ -86,19 +87,24 @@ def reading_need(config: Config, steps: Steps, ids: int) -> Need:
     )
 
 
-def check_needs(config: Config, features: Features, needs: list[Need], workers_here: int) -> None:
-    tables = Need(
-        max(TableBudget(config, features).table_bytes()),
-        "the embeddings",
-        "Lower features.vocab_sizes or model.embedding_dim",
-    )
-    available = memory_for_a_worker(config, workers_here)
-    needed = sum(need.size for need in (tables, *needs))
+def check_needs(
+    config: Config,
+    features: Features,
+    needs: list[Need],
+    workers_here: int,
+    is_trained: bool = False,
+) -> None:
+    budget, available = TableBudget(config, features), memory_for_a_worker(config, workers_here)
+    of_tables = 0 if budget.may_use_host_memory else max(budget.table_bytes())
+    needed = of_tables + sum(need.size for need in needs)
     if available is None or needed <= available:
         return
-    largest = max(tables, *needs, key=lambda need: need.size)
+    largest = max(needs, key=lambda need: need.size)
+    remedy = f"{largest.remedy}."
+    if of_tables >= largest.size:
+        largest = Need(of_tables, "the embeddings", "")
+        remedy = remedy_for_tables(config, features, available - (needed - of_tables), is_trained)
     raise ConfigError(
         f"a step needs at least {needed / GIB:,.2f} GiB on a worker, {largest.size / GIB:,.2f} of "
-        f"them for {largest.what}, and its limit is {describe_memory(config, available)}.\n"
-        f"{largest.remedy}."
+        f"them for {largest.what}, and its limit is {describe_memory(config, available)}.\n{remedy}"
     )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ranking.console.terminal import Terminal
-from ranking.console.wording import ending, figure
+from ranking.console.wording import ending, figure, target_of
 from ranking.data.scan.findings import describe_scan, scan_warnings
 from ranking.data.splits.splits import Splits
 from ranking.data.splits.warnings import split_warnings
@@ -78,7 +78,7 @@ def closing_summary(metrics: dict[str, Any], job: Job) -> str:
             f"Test       AUC {figure(test['auc'])}, log loss {figure(test['log_loss'])}, "
             f"on {test['rows']:,} rows"
         )
-    if end := ending(metrics, job.config.trainer.target_auc):
+    if end := ending(metrics, target_of(vars(job.config.trainer))):
         lines.append(f"Outcome    {end}")
     return "\n".join(
         [*lines, f"Run folder {job.run_dir}", f"Report     {job.run_dir / REPORT_FILE}"]

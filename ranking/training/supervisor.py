@@ -249,6 +249,7 @@ class Supervisor:
         self._evaluation = evaluation = self._score_average(self._job.eval)
         metrics, stopping = evaluation.metrics, self._stopping
         is_regular = self._is_due(self._trainer.eval_every)
+        stopping.log_loss = metrics["log_loss"]
         is_best = stopping.update(
             self.step, metrics["auc"], self._seconds(), self._trainer, is_regular
         )

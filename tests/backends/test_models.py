@@ -72,6 +72,7 @@ MODELS |= OTHERS | {
     | {"model.gate_columns": [2], "model.second_gate_columns": [0, 1]}
     | {"model.embedding_dim": [4, 2, 7, 2], "model.fusion_init_scale": 0.3},
     "finalmlp, no gates": MODELS["finalmlp"] | {"model.gates": False},
+    "dlrm, with squares": {"model.name": "dlrm", "model.self_interaction": True},
     "lr, tokens": {"model.name": "lr", "features.dense_as": "tokens"},
     "autoint, as on Criteo": {"model.name": "autoint", "model.first_order": True}
     | {"model.scale_attention": False, "model.attention_heads": 1, "model.attention_width": 4},

@@ -96,3 +96,28 @@ def test_a_checkpoint_is_as_large_as_planned(tmp_path, two_files, optimizer):
     for workers in (0, 3):
         spread = {"cluster.num_workers": workers, "cluster.max_replicated_rows": 0}
         assert needs_of(tmp_path, settings | spread)["checkpoint_bytes"] == saved
+
+
+@pytest.mark.parametrize("framework", ["torch", "keras"])
+def test_each_way_out_needs_what_its_own_plan_says(tmp_path, capsys, framework):
+    def plan(*words):
+        assert cli.main(["plan", *words, f"output={tmp_path}/plan.json"]) == 0
+        return json.loads((tmp_path / "plan.json").read_text())
+
+    words = ["features.vocab_sizes=2000000", "optimizer.embedding.name=adam"]
+    words += [f"framework={framework}", "cluster.worker_memory_gib=4"]
+    ways = plan(*words)["ways_out"]
+    assert cli.main(["train", *words]) == 2
+    said = " ".join(capsys.readouterr().err.split())
+    for way in ways:
+        assert said.count(f"{way['memory_bytes'] / 2**30:.2f} GiB with {way['overrides']}:") == 2
+    *others, host = ways
+    assert "torchrec" in host["overrides"]
+    assert host["memory_bytes"] == 26 * 2_000_000 * 16 * 4 * 4
+    fits = []
+    for way in others:
+        facts = plan(*words, *way["overrides"].split())
+        fullest = max(worker["memory_bytes"] for worker in facts["workers"])
+        assert fullest == way["memory_bytes"] + 4 * 3 * facts["dense_parameters"]
+        fits.append(facts["fits"])
+    assert fits == [True, False, True, True]  # a shared table, lazy Adam, row-wise, more workers

@@ -88,6 +88,7 @@ def test_a_tenth_of_the_non_clicks_with_weights_leaves_predictions_calibrated(tm
         # The bottom MLP, any cross layer, the top's first layer, and the rest of it.
         ("garden_dlrm", 187_767_399 * 64, 154_944 + (64 + 351 + 1) * 1024 + 1_705_985),
         ("garden_dcn", 187_767_399 * 64, 154_944 + 1729 * 1728 + 1793 * 1024 + 1_705_985),
+        ("algoperf_dlrm_small", 4_194_304 * 128, 539_267_457 - 4_194_304 * 128),
     ],
 )
 def test_the_published_models_have_their_parameters(tmp_path, name, tables, dense):
@@ -100,6 +101,43 @@ def test_mlperfs_split_holds_out_day_23():
     preset = yaml.safe_load((config_dir() / "experiment" / "mlperf_dcn_v2.yaml").read_text())
     rows = 4_195_197_692 + 178_274_637
     assert round(rows * preset["data"]["eval_fraction"]) == 178_274_637
+
+
+def test_algoperfs_split_cuts_day_23_where_the_reference_does():
+    path = config_dir() / "experiment" / "algoperf_dlrm_small.yaml"
+    data = yaml.safe_load(path.read_text())["data"]
+    day_23 = round((4_195_197_692 + 178_274_637) * data["eval_fraction"])
+    test_rows = round(day_23 * data["test_from_eval"])
+    assert (test_rows, day_23 - test_rows) == (95_000_000, 83_274_637)
+
+
+@pytest.mark.slow
+def test_algoperfs_small_preset_stops_at_its_log_loss(tmp_path, capsys):
+    metrics = run_preset(tmp_path, "algoperf_dlrm_small", "trainer.target_log_loss=0.49")
+    *earlier, last = (line["log_loss"] for line in history(tmp_path, "eval"))
+    assert min(earlier) > 0.49 >= last == metrics["eval"]["log_loss"]
+    assert (metrics["ended"], metrics["train"]["steps"] < 200) == ("target", True)
+    assert (metrics["test"]["rows"], metrics["eval"]["rows"]) == (2183, 1913)
+    assert "reached the target log loss of 0.49" in capsys.readouterr().out
+    assert "log loss of 0.49" in (tmp_path / "report.html").read_text()
+    again = ["trainer.target_log_loss=0.49", "resume=true"]
+    assert run_preset(tmp_path, "algoperf_dlrm_small", *again) == metrics
+
+
+@pytest.mark.parametrize("has_own_file", [False, True])
+def test_test_rows_can_be_the_first_evaluation_rows(tmp_path, has_own_file):
+    rows = [[str(n % 2), str(n), "a"] for n in range(100)]
+    settings = {"features.num_dense": 1, "features.num_sparse": 1, "data.format": "tsv"}
+    settings |= {"features.dense_transform": "none", "data.test_from_eval": 0.3}
+    settings["data.train"] = logs.write_tsv(tmp_path / "a.tsv", rows)
+    if has_own_file:
+        settings["data.eval"] = logs.write_tsv(tmp_path / "b.tsv", rows[90:])
+    job = job_of(settings)
+    found = [s.take(np.arange(s.source.rows))["dense"][:, 0].tolist() for s in (job.test, job.eval)]
+    assert found == [[90, 91, 92], list(range(93, 100))]
+    for wrong in ({"data.test_from_eval": 0.01}, {"data.test_fraction": 0.1}):
+        with pytest.raises(ConfigError, match="test_from_eval=0"):
+            job_of(settings | wrong)
 
 
 @both_frameworks

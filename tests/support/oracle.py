@@ -100,7 +100,10 @@ def dcn_v2(parts):
 
 
 def dlrm(parts):
-    return parts.logit(parts.top(np.column_stack([parts.vectors()[0], *parts.dot_products()])))
+    vectors, products = parts.vectors(), parts.dot_products()
+    if parts.model.setting("self_interaction"):
+        products += [(vector * vector).sum(1) for vector in vectors]
+    return parts.logit(parts.top(np.column_stack([vectors[0], *products])))
 
 
 def deepfm(parts):

@@ -83,10 +83,11 @@ def of_batch_norm() -> dict[str, Initializer]:
 
 
 def table(shape: Shape, config: Config) -> Distribution:
-    rows, width = shape
+    (rows, width), scale = shape, config.model.embedding_init_scale
     return {
-        "uniform": Distribution(Family.UNIFORM, config.model.embedding_init_scale),
-        "normal": Distribution(Family.NORMAL, config.model.embedding_init_scale),
+        "uniform": Distribution(Family.UNIFORM, scale),
+        "positive": Distribution(Family.UNIFORM, scale / 2, scale / 2),
+        "normal": Distribution(Family.NORMAL, scale),
         "by_rows": Distribution(Family.UNIFORM, rows**-0.5),
         "by_width": Distribution(Family.TRUNCATED_NORMAL, width**-0.5),
     }[config.model.embedding_init]

@@ -41,6 +41,8 @@ def checked_with_input(cls: type[_WithInput], values: Any) -> _WithInput:
     if config.data.train is not None:
         raise ConfigError("data.train is for training. Give the files as input=PATH.")
     # Drawn test rows must be known before a vocabulary is counted.
+    if config.data.test_from_eval:
+        raise ConfigError("data.test_from_eval is for training. Give it to train.")
     if config.data.test is not None or (config.data.test_fraction and config.data.split == "tail"):
         raise ConfigError("data.test and data.test_fraction are for training. Give them to train.")
     if config.features.dense_as != "numbers":
@@ -59,6 +61,11 @@ def _checked_input(data: DataConfig, features: FeaturesConfig, key: str) -> Feat
         raise ConfigError(f"data={data.format} needs {key}: a file, folder, glob or list.")
     if data.eval is not None and data.eval_rows is not None:
         raise ConfigError("data.eval and data.eval_rows both choose the evaluation rows. Keep one.")
+    if data.test_from_eval and (data.test or data.test_fraction or data.split == "bars"):
+        raise ConfigError(
+            "data.test_from_eval takes the test rows from the evaluation rows, and data.test, "
+            "data.test_fraction or data.split=bars gives others. Set data.test_from_eval=0."
+        )
     _check_split(data, is_training=key == "data.train")
     if data.class_weights is not None and (
         len(data.class_weights) != 2 or not any(data.class_weights)

@@ -44,7 +44,7 @@ class ModelConfig:
     fusion_heads: Size = 4
     batch_norm: bool = False
     dropout: Share = 0.0
-    embedding_init: Literal["uniform", "normal", "by_rows", "by_width"] = "uniform"
+    embedding_init: Literal["uniform", "positive", "normal", "by_rows", "by_width"] = "uniform"
     dense_init: MatrixInit = "glorot_uniform"
     cross_init: MatrixInit = "glorot_uniform"
     _target_: str | None = None

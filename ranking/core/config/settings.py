@@ -44,6 +44,7 @@ class DataConfig:
     eval_rows: Size | None = None
     test: Paths | None = None
     test_fraction: Share = 0.0
+    test_from_eval: Share = 0.0
     split: Literal["tail", "random", "bars"] = "tail"
     split_seed: Annotated[int, Bounds(at_least=0, below=2**32)] = 2018  # BARS's
     max_rows: Size | None = None
@@ -160,6 +161,7 @@ class TrainerConfig:
     eval_every: Auto | Count = "auto"
     evals_per_epoch: Size | None = None
     target_auc: Annotated[float, Bounds(above=0, at_most=1)] | None = None
+    target_log_loss: Positive | None = None
     patience: Size | None = None
     plateau_factor: Annotated[float, Bounds(above=0, at_most=1)] = 1.0
     checkpoint_every: Auto | Count = "auto"

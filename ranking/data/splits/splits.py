@@ -21,7 +21,7 @@ from ranking.data.prepared.reading import (
 )
 from ranking.data.scan.paths import PathsLike
 from ranking.data.scan.scan import Scan, cache_location
-from ranking.data.sources import DownSampled, first_rows
+from ranking.data.sources import DownSampled, Sliced, first_rows
 from ranking.data.splits.earlier_run import EarlierRun, for_new_files
 from ranking.data.splits.file_columns import with_file_columns
 from ranking.data.splits.hold_out import Parts, hold_out
@@ -95,6 +95,8 @@ def open_splits(
     else:
         opener = _FileOpener(data, config.features, earlier, status, cluster)
         splits = opener.open("data.train" if isinstance(config, Config) else "input")
+    if data.test_from_eval:
+        splits = _with_test_from_eval(splits, data.test_from_eval)
     source = splits.train.source
     if data.negative_sample_rate < 1:
         source = DownSampled(source, data.negative_sample_rate, config.seed)
@@ -102,6 +104,21 @@ def open_splits(
             raise ConfigError("data.negative_sample_rate leaves no training row. Raise it.")
     train = Split(source, splits.train.encoding, data.class_weights)
     return replace(splits, train=train, initial_weights=earlier.weights)
+
+
+def _with_test_from_eval(splits: Splits, share: float) -> Splits:
+    whole = splits.eval
+    rows = whole.source.rows if whole else 0
+    if whole is None or not 0 < (first := round(rows * share)) < rows:
+        raise ConfigError(
+            f"data.test_from_eval={share} cannot cut {rows} evaluation rows in two. "
+            "Give more of them, or set data.test_from_eval=0."
+        )
+    return replace(
+        splits,
+        test=replace(whole, source=first_rows(whole.source, first)),
+        eval=replace(whole, source=Sliced(whole.source, first, rows - first)),
+    )
 
 
 @dataclass(frozen=True)
@@ -142,7 +159,7 @@ class _FileOpener:
             opener = self._reading("data.test")
             split, scan = opener._open_held_out(splits, test_files, test_shards, None)
             splits = replace(splits, test=split, test_scan=scan)
-        elif is_training and not (data.test_fraction or splits.test):
+        elif is_training and not (data.test_fraction or data.test_from_eval or splits.test):
             splits = self._with_own_test(splits, *given.held_out("test", files + eval_files))
         return splits
 

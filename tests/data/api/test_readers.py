@@ -74,6 +74,7 @@ def test_every_reader_takes_every_key_of_the_features():
     [
         {"min_count": 2, "max_vocab_size": 9, "dense_as": "both", "weight_column": "share"},
         {"max_vocab_size": 50, "count_transform": "log_plus_3", "id_column": "share"},
+        {"shared_table_rows": 50},
         {"vocab_sizes": 50, "multi_hot_sizes": [2, 3], "multi_hot_expansion": "mlperf"},
         {"sparse_columns": ["share"], "encoded": True, "vocab_sizes": 2, "wrap_ids": True},
     ],

@@ -1,0 +1,67 @@
+"""AUC against memory, for separate and shared tables. Usage: measure_shared_table.py [ROWS]"""
+
+import contextlib
+import io
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import ranking
+from ranking.core.config.settings import SyntheticConfig
+from ranking.core.features import MLPERF_VOCAB_SIZES
+from ranking.data.formats.synthetic import SyntheticRows
+
+_MOST_IDS = 1_000_000  # of one feature
+_CAPS = 1_000, 10_000, 100_000  # on the rows of a separate table
+_SEEDS = range(2)
+
+
+def write_log(path: Path, count: int) -> None:
+    """A file, since synthetic rows would change with the tables' sizes."""
+    sizes = tuple(min(size, _MOST_IDS) for size in MLPERF_VOCAB_SIZES)
+    rows = SyntheticRows(count, "train", 13, sizes, SyntheticConfig()).calibrated().read(0, count)
+    columns = {"label": rows.label}
+    columns |= {f"I{at + 1}": values for at, values in enumerate(rows.dense.T)}
+    columns |= {f"C{at + 1}": ids for at, ids in enumerate(rows.tokens.reshape(count, -1).T)}
+    pq.write_table(pa.table(columns), path, row_group_size=65_536)
+
+
+def trained(log: Path, eval_rows: int, seed: int, **features: Any) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        config = ranking.Config(
+            run_dir=folder,
+            seed=seed,
+            data=ranking.DataConfig(
+                format="parquet",
+                train=str(log),
+                eval_rows=eval_rows,
+                encoded=False,
+                cache_dir=str(log.parent),
+            ),
+            features=ranking.FeaturesConfig(**features),
+            trainer=ranking.TrainerConfig(eval_every=0, checkpoint_every=0),
+            cluster=ranking.ClusterConfig(num_workers=0),
+        )
+        return ranking.train(config)
+
+
+def main(rows: int) -> None:
+    print("table rows  MiB     tables    AUC for each seed")
+    with tempfile.TemporaryDirectory() as folder:
+        write_log(log := Path(folder, "log.parquet"), rows + rows // 10)
+        for cap in _CAPS:
+            separate = [trained(log, rows // 10, seed, max_vocab_size=cap) for seed in _SEEDS]
+            values = separate[0]["embedding_parameters"]
+            total = values // 16  # the default width
+            shared = [trained(log, rows // 10, seed, shared_table_rows=total) for seed in _SEEDS]
+            for name, runs in (("separate", separate), ("shared", shared)):
+                aucs = " ".join(f"{run['eval']['auc']:.4f}" for run in runs)
+                print(f"{total:<12,}{4 * values / 2**20:<8.1f}{name:10}{aucs}", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 5_000_000)
