@@ -18,7 +18,7 @@ from ranking.data.scan.scan import Scan, cache_location
 from ranking.data.sources import first_rows
 from ranking.data.splits.earlier_run import EarlierRun
 from ranking.data.splits.raw_files import Status, scan_progress
-from ranking.data.splits.splits import Splits, open_splits, split_of
+from ranking.data.splits.splits import Splits, cut_off_test, open_splits, split_of
 from ranking.data.splits.warnings import unseen_change_warnings
 from ranking.scoring.read_settings import asked_settings
 from ranking.scoring.run import TrainedRun
@@ -77,15 +77,20 @@ def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> ScoringInput
 
 
 def _own_eval_files(run: TrainedRun, data: InputConfig, status: Status) -> ScoringInput:
-    trained = run.config.data
-    limit = min(filter(None, (data.max_rows, trained.max_eval_rows)), default=None)
+    trained, asked = run.config.data, data.max_rows
+    limits = (None if trained.test_from_eval else asked, trained.max_eval_rows)
+    limit = min(filter(None, limits), default=None)
     is_stated = trained.encoded == run.encoding.encoded
     encoded = run.encoding.encoded if is_stated else None
     data = replace(data, max_rows=limit, schema=trained.schema, encoded=encoded)
     # Beside prepared data, and in version 1, the keys describe the evaluation rows.
     if run.is_from_shards or run.checkpoint.manifest["format_version"] == 1:
         data = replace(data, **{key: getattr(trained, key) for key in _COLUMN_KEYS})
-    return open_rows(run, _own_files(run, "eval", data), data, status, needs_label=True)
+    rows = open_rows(run, _own_files(run, "eval", data), data, status, needs_label=True)
+    if not trained.test_from_eval:
+        return rows
+    _, split = cut_off_test(rows.split, trained.test_from_eval)
+    return replace(rows, split=replace(split, source=first_rows(split.source, asked)))
 
 
 def _held_out_rows(run: TrainedRun, data: InputConfig, status: Status) -> ScoringInput:

@@ -58,6 +58,7 @@ def test_evaluate_gives_the_runs_metrics_and_scikit_learn_agrees(run, home, expe
         ("ids.tsv", {"features.multi_hot_sizes": 2, "features.multi_hot_expansion": "mlperf"}),
         ("train.tsv", {"data.negative_sample_rate": 0.5, "optimizer.dense.name": "adam"}),
         ("train.tsv", {"features.dense_as": "both", "data.test_fraction": 0.2}),
+        ("train.tsv", {"features.shared_table_rows": 99, "data.test_from_eval": 0.4}),
     ],
 )
 def test_without_input_it_finds_the_held_out_rows(home, tmp_path, monkeypatch, data, settings):
@@ -113,3 +114,10 @@ def test_the_page_and_the_yaml_files_have_the_typed_keys(capsys):
     first_cells = re.findall(r"^\| (`[^|]+)\|", text, re.MULTILINE)
     listed = {key for cell in first_cells for key in re.findall("`([^`]+)`", cell)}
     assert listed == {key for config in typed.values() for key in flatten(plain(config))}
+
+
+def test_the_test_rows_of_an_evaluation_file_are_left_out(home, tmp_path):
+    settings = {"data.eval": home / "new.tsv", "data.test_from_eval": 0.4}
+    run = trained(tmp_path / "run", home / "train.tsv", settings)
+    assert evaluated(run, tmp_path) == pytest.approx(stored_scores(run), abs=1e-7)
+    assert evaluated(run, tmp_path, "data.max_rows=7")["rows"] == 7

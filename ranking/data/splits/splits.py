@@ -96,7 +96,8 @@ def open_splits(
         opener = _FileOpener(data, config.features, earlier, status, cluster)
         splits = opener.open("data.train" if isinstance(config, Config) else "input")
     if data.test_from_eval:
-        splits = _with_test_from_eval(splits, data.test_from_eval)
+        test, held_out = cut_off_test(splits.eval, data.test_from_eval)
+        splits = replace(splits, test=test, eval=held_out)
     source = splits.train.source
     if data.negative_sample_rate < 1:
         source = DownSampled(source, data.negative_sample_rate, config.seed)
@@ -106,19 +107,15 @@ def open_splits(
     return replace(splits, train=train, initial_weights=earlier.weights)
 
 
-def _with_test_from_eval(splits: Splits, share: float) -> Splits:
-    whole = splits.eval
+def cut_off_test(whole: Split | None, share: float) -> tuple[Split, Split]:
     rows = whole.source.rows if whole else 0
     if whole is None or not 0 < (first := round(rows * share)) < rows:
         raise ConfigError(
             f"data.test_from_eval={share} cannot cut {rows} evaluation rows in two. "
             "Give more of them, or set data.test_from_eval=0."
         )
-    return replace(
-        splits,
-        test=replace(whole, source=first_rows(whole.source, first)),
-        eval=replace(whole, source=Sliced(whole.source, first, rows - first)),
-    )
+    test, rest = Sliced(whole.source, 0, first), Sliced(whole.source, first, rows - first)
+    return replace(whole, source=test), replace(whole, source=rest)
 
 
 @dataclass(frozen=True)
