@@ -1,4 +1,4 @@
-"""AUC against memory, for separate and shared tables. Usage: measure_shared_table.py [ROWS]"""
+"""AUC against memory, for separate and shared tables. Usage: measure_shared_table.py [SEED]"""
 
 import contextlib
 import io
@@ -17,7 +17,7 @@ from ranking.data.formats.synthetic import SyntheticRows
 
 _MOST_IDS = 1_000_000  # of one feature
 _CAPS = 1_000, 10_000, 100_000  # on the rows of a separate table
-_SEEDS = range(2)
+_ROWS, _EVAL_ROWS = 5_000_000, 500_000
 
 
 def write_log(path: Path, count: int) -> None:
@@ -30,7 +30,7 @@ def write_log(path: Path, count: int) -> None:
     pq.write_table(pa.table(columns), path, row_group_size=65_536)
 
 
-def trained(log: Path, eval_rows: int, seed: int, **features: Any) -> dict[str, Any]:
+def trained(log: Path, seed: int, **features: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         config = ranking.Config(
             run_dir=folder,
@@ -38,7 +38,7 @@ def trained(log: Path, eval_rows: int, seed: int, **features: Any) -> dict[str, 
             data=ranking.DataConfig(
                 format="parquet",
                 train=str(log),
-                eval_rows=eval_rows,
+                eval_rows=_EVAL_ROWS,
                 encoded=False,
                 cache_dir=str(log.parent),
             ),
@@ -49,19 +49,18 @@ def trained(log: Path, eval_rows: int, seed: int, **features: Any) -> dict[str, 
         return ranking.train(config)
 
 
-def main(rows: int) -> None:
-    print("table rows  MiB     tables    AUC for each seed")
+def main(seed: int) -> None:
+    print("table rows  MiB     AUC: separate  shared")
     with tempfile.TemporaryDirectory() as folder:
-        write_log(log := Path(folder, "log.parquet"), rows + rows // 10)
+        write_log(log := Path(folder, "log.parquet"), _ROWS + _EVAL_ROWS)
         for cap in _CAPS:
-            separate = [trained(log, rows // 10, seed, max_vocab_size=cap) for seed in _SEEDS]
-            values = separate[0]["embedding_parameters"]
-            total = values // 16  # the default width
-            shared = [trained(log, rows // 10, seed, shared_table_rows=total) for seed in _SEEDS]
-            for name, runs in (("separate", separate), ("shared", shared)):
-                aucs = " ".join(f"{run['eval']['auc']:.4f}" for run in runs)
-                print(f"{total:<12,}{4 * values / 2**20:<8.1f}{name:10}{aucs}", flush=True)
+            separate = trained(log, seed, max_vocab_size=cap)
+            values = separate["embedding_parameters"]
+            rows = values // ranking.ModelConfig().width
+            shared = trained(log, seed, shared_table_rows=rows)
+            aucs = (f"{run['eval']['auc']:<15.4f}" for run in (separate, shared))
+            print(f"{rows:<12,}{4 * values / 2**20:<8.1f}{''.join(aucs)}", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 5_000_000)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 0)
