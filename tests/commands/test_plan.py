@@ -108,7 +108,7 @@ def test_each_way_out_needs_what_its_own_plan_says(tmp_path, capsys, framework):
     words += [f"framework={framework}", "cluster.worker_memory_gib=4"]
     ways = plan(*words)["ways_out"]
     assert cli.main(["train", *words]) == 2
-    said = " ".join(capsys.readouterr().err.split())
+    said = " ".join("".join(capsys.readouterr()).split())
     for way in ways:
         assert said.count(f"{way['memory_bytes'] / 2**30:.2f} GiB with {way['overrides']}:") == 2
     *others, host = ways

@@ -20,7 +20,7 @@ from ranking.data.encoding.vocabulary import VOCABULARY_FILE
 from ranking.data.formats.columns.roles import ColumnChoice
 from ranking.data.formats.reader import ReadSettings
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _NAME = "manifest.json"
 _KIND = "criteo-ranking prepared data"
 
