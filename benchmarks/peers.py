@@ -13,7 +13,6 @@ from benchmarks.case import BenchmarkError
 
 _REQUIREMENTS = Path(__file__).with_name("peers.txt")
 _MODULES = ("fuxictr.preprocess", "polars", "tensorflow_recommenders")
-_LINUX_MODULES = ("fbgemm_gpu", "torchrec")
 
 
 def cache_folder() -> Path:
@@ -44,7 +43,7 @@ def install() -> None:
     try:
         pip = ["-m", "pip", "install", "--no-deps", "--target", str(draft)]
         _python([*pip, "--requirement", str(_REQUIREMENTS)], os.environ, "install the peers")
-        for module in _MODULES + _LINUX_MODULES if sys.platform == "linux" else _MODULES:
+        for module in _MODULES:
             _python(["-c", f"import {module}"], environment(os.environ, draft), f"import {module}")
         draft.rename(folder())
     finally:

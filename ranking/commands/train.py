@@ -36,6 +36,7 @@ from ranking.training.monitor import Monitor
 from ranking.training.resuming import resumed
 from ranking.training.run_folder import RunFolder, json_text
 from ranking.training.summary import closing_summary, describe_job, introduce_data
+from ranking.training.torchrec_install import check_torchrec
 
 
 def train(config: Config) -> dict[str, Any]:
@@ -47,6 +48,8 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
     config = checked_config(config)
     check_machine(config)
     mlperf.check_mlperf_logging(config)
+    if config.trainer.embedding_kernels == "torchrec" and runs_here(config, ray.is_private):
+        check_torchrec(config.cluster.use_gpu)
     if config.cluster.address:
         check_address(config.cluster)  # before a scan that may take long
     folder = RunFolder(config)

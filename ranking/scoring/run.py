@@ -85,6 +85,8 @@ class TrainedRun:
             clip_norm=None,
         )
         trainer, framework = replace(config.trainer, ema_decay=None), framework or config.framework
+        if trainer.embedding_kernels == "torchrec":  # so that scoring needs no TorchRec
+            trainer = replace(trainer, embedding_kernels="fused")
         return replace(config, framework=framework, optimizer=stateless, trainer=trainer)
 
     def check_prepared(self, manifest: Manifest, source: object) -> None:

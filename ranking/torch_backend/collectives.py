@@ -13,6 +13,10 @@ from ranking.torch_backend.cuda.graph import outside_graph
 Wait = Callable[[], None]  # on a GPU it is the device that waits, and not the host
 
 
+def no_wait() -> None:
+    """For what is done already."""
+
+
 def start_sum(
     tensors: Sequence[Tensor], dtypes: Sequence[torch.dtype]
 ) -> tuple[list[Tensor], Wait]:

@@ -18,7 +18,7 @@ from ranking.core.schedule import Rates
 from ranking.data.loading.to_torch import to_tensors
 from ranking.torch_backend.collectives import concatenate_across_workers, start_sum
 from ranking.torch_backend.cuda.graph import GraphedStep, Tensors
-from ranking.torch_backend.embeddings.choice import choose_engine
+from ranking.torch_backend.embeddings.choice import choose_engine, our_tables, torchrec_tables
 from ranking.torch_backend.embeddings.engine import Engine
 from ranking.torch_backend.embeddings.reference import ReferenceEngine
 from ranking.torch_backend.fall_back import Warn
@@ -46,8 +46,14 @@ class TorchLearner:
         if device.type == "cuda":
             gc.collect()  # a compiled model refers to itself, so an earlier run's may hold the GPU
         precision = choose_precision(config, device, workers, warn)
-        engine = choose_engine(config, features, device, warn, precision.in_transit)
-        self.model = RankingModel(config, features, engine, device, workers, precision)
+        rate, dtype = torch.zeros((), device=device), precision.in_transit
+        if config.trainer.embedding_kernels == "torchrec":
+            engine = None
+            tables = torchrec_tables(config, features, device, workers, dtype, rate, warn)
+        else:
+            engine = choose_engine(config, features, device, warn, dtype)
+            tables = our_tables(engine, config, features, device, workers)
+        self.model = RankingModel(config, features, tables, rate, device, workers, precision)
         self.dense_parameters = sum(values.numel() for values in self.model.optimizer.parameters)
         self.steps_done = 0
         self._run_step: Callable[[Tensors], Tensor] = self.model.train_step
@@ -105,10 +111,13 @@ class TorchLearner:
                 values.copy_(total / self._workers)
 
 
-def _has_fixed_shapes(config: Config, features: Features, engine: type[Engine]) -> bool:
-    """As a graph needs. The reference, and clipping's norm, find the batch's distinct rows."""
+def _has_fixed_shapes(config: Config, features: Features, engine: type[Engine] | None) -> bool:
+    """As a graph needs. The reference, and clipping's norm, find the batch's distinct rows.
+
+    Without an engine the tables are TorchRec's, which sends only the ids that there are.
+    """
     clips_rows = config.optimizer.clip_norm and not config.optimizer.embedding.updates_all_rows
-    return bool(features.bag_sizes) and engine is not ReferenceEngine and not clips_rows
+    return bool(features.bag_sizes) and engine not in (None, ReferenceEngine) and not clips_rows
 
 
 def _as_float32(rate: float) -> float:

@@ -1,6 +1,6 @@
 """A network with its embeddings and optimizers, and one step of training it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,13 +20,12 @@ from ranking.core.network_contract import (
     without_gradient,
 )
 from ranking.torch_backend.averaging import MovingAverage
-from ranking.torch_backend.collectives import SumWithGradient, start_sum
+from ranking.torch_backend.collectives import SumWithGradient, no_wait, start_sum
 from ranking.torch_backend.cuda.compiled import Checked, compiled
 from ranking.torch_backend.cuda.graph import Tensors
 from ranking.torch_backend.embeddings.bags import Bags, FixedBags
 from ranking.torch_backend.embeddings.engine import Engine
-from ranking.torch_backend.embeddings.sharding import ShardedTables
-from ranking.torch_backend.embeddings.tables import Tables
+from ranking.torch_backend.embeddings.interface import Embeddings
 from ranking.torch_backend.fall_back import Warn
 from ranking.torch_backend.layers.batch_norm import BatchNorm
 from ranking.torch_backend.models import build_network
@@ -46,7 +45,8 @@ class RankingModel:
         self,
         config: Config,
         features: Features,
-        engine: type[Engine],
+        embeddings: Embeddings,
+        embedding_rate: Tensor,
         device: torch.device,
         workers: int,
         precision: Precision,
@@ -55,19 +55,7 @@ class RankingModel:
         self._workers, self._clip_norm = workers, config.optimizer.clip_norm
         self._is_bf16, self._in_transit = precision.is_bf16, precision.in_transit
         self._fixed_bags = FixedBags(features.bag_sizes or (), device)
-        self.embeddings = (
-            ShardedTables(engine, config, features, device)
-            if workers > 1
-            else Tables(
-                engine,
-                range(len(features.table_sizes)),
-                features.table_sizes,
-                config.model.stored_widths(features),
-                config.model.pooling == "mean",
-                config.optimizer.embedding,
-                device,
-            )
-        )
+        self.embeddings = embeddings
         with torch.random.fork_rng(devices=[]):  # a user's model starts alike on every worker
             torch.default_generator.manual_seed(key_of(config.seed, "network"))
             self.network = build_network(config.model, features).to(device)
@@ -76,7 +64,8 @@ class RankingModel:
         trained = {prefix + name: values for name, values in named if values.requires_grad}
         self.optimizer = DenseOptimizer(trained, config.optimizer.dense, device)
         self._takes_ids = takes_ids(self.network.forward)
-        decay, engines = config.trainer.ema_decay, self.embeddings.engines
+        self._engines = engines = [*embeddings.replicated_engines, *embeddings.own_engines]
+        decay = config.trainer.ema_decay
         self.average = MovingAverage(self.network, prefix, engines, decay) if decay else None
         self._norms = [layer for layer in self.network.modules() if isinstance(layer, BatchNorm)]
         for norm in self._norms:
@@ -85,7 +74,7 @@ class RankingModel:
         self.global_rows = torch.ones((), dtype=torch.float64, device=device)
         self.step_number = torch.ones((), dtype=torch.float64, device=device)
         self.dense_scalars = StepScalars(torch.zeros((), device=device), self.step_number)
-        self.embedding_scalars = StepScalars(torch.zeros((), device=device), self.step_number)
+        self.embedding_scalars = StepScalars(embedding_rate, self.step_number)
         self._compiled_gradients: Checked | None = None
         self._compiled_update: Checked | None = None
 
@@ -111,7 +100,7 @@ class RankingModel:
 
     def __call__(self, batch: Tensors) -> Tensor:
         bags = self._bags(batch)
-        pooled = self._pool(bags, is_training=False)
+        pooled = self.embeddings.pool(bags, self._in_transit, is_training=False)
         outputs = self._outputs(batch["dense"], pooled, self._ids(bags))
         logits: Tensor = logits_in(outputs, len(bags.lengths))
         return logits.flatten()
@@ -119,18 +108,13 @@ class RankingModel:
     def train_step(self, batch: Tensors) -> Tensor:
         """Trains on this worker's share of a batch, and returns the whole batch's loss."""
         bags = self._bags(batch)
-        pooled = self._pool(bags, is_training=True)
+        pooled = self.embeddings.pool(bags, self._in_transit, is_training=True)
         for norm in self._norms:
             norm.counted = (batch["weight"] > 0).float()
         loss, grads, dense_grads = (self._compiled_gradients or self._gradients)(
             pooled, batch["dense"], self._ids(bags), batch["label"], batch["weight"]
         )
-        if isinstance(self.embeddings, ShardedTables):
-            return self._update_across_workers(self.embeddings, loss, grads, dense_grads)
-        self.optimizer.receive(dense_grads)
-        self.embeddings.receive(bags, grads)
-        self._update(self.embeddings.engines, self._clip(0, self.embeddings.engines))
-        return loss
+        return self._apply_gradients(loss, grads, dense_grads)
 
     def _gradients(self, *inputs: Any) -> Gradients:
         return self._differentiate(self._loss, *inputs)
@@ -146,17 +130,18 @@ class RankingModel:
         grads, *dense_grads = torch.autograd.grad(loss, inputs, materialize_grads=True)
         return loss.detach(), grads, dense_grads
 
-    def _update_across_workers(
-        self, tables: ShardedTables, loss: Tensor, grads: Tensor, dense_grads: list[Tensor]
-    ) -> Tensor:
+    def _apply_gradients(self, loss: Tensor, grads: Tensor, dense_grads: list[Tensor]) -> Tensor:
         """The shards are updated while the rest is summed, unless clipping needs that sum."""
+        tables = self.embeddings
         small_grads, wait_for_shards = tables.send_gradients(grads)
         numbers, gradients = [loss], [*small_grads, *dense_grads]
         if self._clip_norm:
             wait_for_shards()
             numbers.append(sum((e.squared_norm() for e in tables.own_engines), loss.new_zeros(())))
         dtypes = [torch.float32] * len(numbers) + [self._in_transit] * len(gradients)
-        totals, wait_for_sum = start_sum(numbers + gradients, dtypes)
+        totals, wait_for_sum = numbers + gradients, no_wait
+        if self._workers > 1:
+            totals, wait_for_sum = start_sum(totals, dtypes)
         if not self._clip_norm:
             wait_for_shards()
             for engine in tables.own_engines:
@@ -167,20 +152,14 @@ class RankingModel:
             kept.copy_(total)
         self.optimizer.receive(gradients[len(small_grads) :])
         if self._clip_norm:
-            self._update(tables.engines, self._clip(numbers[1], tables.replicated_engines))
+            whole = (engine.squared_norm() for engine in tables.replicated_engines)
+            norm = sum(whole, numbers[1] + self.optimizer.squared_norm()).sqrt()
+            self._update(self._engines, (self._clip_norm / norm).clamp(max=1))
         else:
             self._update(tables.replicated_engines, None)
         return numbers[0].clone()  # a view would keep all the gradients until the loss is read
 
-    def _clip(self, squares_of_shards: Tensor | int, whole_tables: list[Engine]) -> Tensor | None:
-        if not self._clip_norm:
-            return None
-        of_tables = (engine.squared_norm() for engine in whole_tables)
-        norm = sum(of_tables, squares_of_shards + self.optimizer.squared_norm()).sqrt()
-        clip: Tensor = (self._clip_norm / norm).clamp(max=1)
-        return clip
-
-    def _update(self, engines: list[Engine], clip: Tensor | None) -> None:
+    def _update(self, engines: Sequence[Engine], clip: Tensor | None) -> None:
         for engine in engines:
             engine.step(self.embedding_scalars._replace(clip=clip))
         (self._compiled_update or self._dense_update)(*self.dense_scalars._replace(clip=clip))
@@ -217,11 +196,6 @@ class RankingModel:
 
     def _ids(self, bags: Bags) -> Tensor | None:
         return bags.by_row() if self._takes_ids else None
-
-    def _pool(self, bags: Bags, is_training: bool) -> Tensor:
-        if isinstance(self.embeddings, ShardedTables):
-            return self.embeddings.pool(bags, self._in_transit, is_training)
-        return self.embeddings.pool(bags, self._in_transit)
 
     def _outputs(self, dense: Tensor, pooled: Tensor, ids: Tensor | None) -> Any:
         further = {} if ids is None else {"ids": ids}

@@ -91,13 +91,15 @@ def main(folder, workers, rank):
             raise OSError("No space left on device")
         write(self, content)
 
-    dist.all_to_all_single, dist.all_reduce = noted_all_to_all, noted_all_reduce
     loop.TorchLearner.step, Location.write_bytes = noted_step, write_unless_full
     results = []
     for job in pickle.loads((folder / "jobs").read_bytes()):
         witness = Witness()
         try:
             with pytest.MonkeyPatch.context() as patch:
+                if job.config.trainer.embedding_kernels != "torchrec":  # which has its own
+                    patch.setattr(dist, "all_to_all_single", noted_all_to_all)
+                    patch.setattr(dist, "all_reduce", noted_all_reduce)
                 take_gpu_path(job.run_dir.name, rank, patch, witness)
                 loop.train(job, Worker(rank, workers, threads=1), witness)
         except RankingError as error:

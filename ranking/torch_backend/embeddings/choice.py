@@ -1,4 +1,4 @@
-"""Which engine a device gets."""
+"""Which embeddings a run gets, and which engine a device."""
 
 import torch
 
@@ -7,9 +7,39 @@ from ranking.core.features import Features
 from ranking.torch_backend.embeddings.bags import Bags
 from ranking.torch_backend.embeddings.engine import Engine
 from ranking.torch_backend.embeddings.fused_cpu import CpuEngine
+from ranking.torch_backend.embeddings.interface import Embeddings, WholeTables
 from ranking.torch_backend.embeddings.reference import ReferenceEngine
+from ranking.torch_backend.embeddings.sharding import ShardedTables
 from ranking.torch_backend.fall_back import Warn, cause_of
 from ranking.torch_backend.optimizers import StepScalars
+from ranking.training.torchrec_install import check_torchrec, refusal
+
+
+def our_tables(
+    engine: type[Engine], config: Config, features: Features, device: torch.device, workers: int
+) -> Embeddings:
+    if workers > 1:
+        return ShardedTables(engine, config, features, device)
+    sizes, widths = features.table_sizes, config.model.stored_widths(features)
+    is_mean, optimizer = config.model.pooling == "mean", config.optimizer.embedding
+    return WholeTables(engine, range(len(sizes)), sizes, widths, is_mean, optimizer, device)
+
+
+def torchrec_tables(
+    config: Config,
+    features: Features,
+    device: torch.device,
+    workers: int,
+    in_transit: torch.dtype,
+    rate: torch.Tensor,
+    warn: Warn,
+) -> Embeddings:
+    check_torchrec(device.type == "cuda")  # on a joined cluster, the driver's says nothing
+    try:
+        from ranking.torch_backend.embeddings.torchrec_tables import TorchRecTables
+    except (ImportError, OSError) as error:
+        raise refusal(f"it does not load ({cause_of(error)})") from error
+    return TorchRecTables(config, features, device, workers, in_transit, rate, warn)
 
 
 def choose_engine(
