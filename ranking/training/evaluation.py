@@ -1,8 +1,6 @@
 """Scores a worker's share of some labelled rows, and merges that with the other workers'."""
 
-from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +10,7 @@ from ranking.core.batch import NO_ID, PADDING, Batch
 from ranking.core.errors import DivergedError
 from ranking.core.features import offsets_of
 from ranking.core.metrics import Metrics
+from ranking.core.system.threads import tasks_in_threads
 from ranking.data.encoding.encoding import Encoding
 from ranking.results.scores import Scores
 from ranking.training.learner import Learner
@@ -38,10 +37,17 @@ class _Tally:
     kept: list[np.ndarray] = field(default_factory=lambda: [np.empty((0, 4))])
     lowest: float = np.inf
     highest: float = -np.inf
+    unknown_ids: int = 0
 
     def add(
-        self, row: np.ndarray, label: np.ndarray, weight: np.ndarray, logits: np.ndarray
+        self,
+        logits: np.ndarray,
+        row: np.ndarray,
+        label: np.ndarray,
+        weight: np.ndarray,
+        unknown: int,
     ) -> None:
+        self.unknown_ids += unknown
         self.lowest = logits.min(initial=self.lowest)
         self.highest = logits.max(initial=self.highest)
         if not self.is_finite:
@@ -60,27 +66,21 @@ def evaluate(
     learner: Learner, batches: Iterable[Batch], encoding: Encoding, stride: int | None = None
 ) -> Evaluation:
     """Threads count beside the forward passes, in the batches' order."""
-    tally, unknown_ids = _Tally(stride), 0
-    uncounted: deque[Future[None]] = deque()
+    tally = _Tally(stride)
 
-    def without_padding(batch: Batch) -> tuple[np.ndarray, list[np.ndarray], int]:
+    def sifted(batch: Batch) -> tuple[Batch, np.ndarray, list[Any]]:
         real = batch["row"] != PADDING
         columns = [batch[name][real] for name in ("row", "label", "weight")]
-        return real, columns, count_unknown_ids(batch, real, encoding)
+        return batch, real, [*columns, count_unknown_ids(batch, real, encoding)]
 
-    with ThreadPoolExecutor(1) as beside, ThreadPoolExecutor(1) as counter:
-        for batch in batches:
-            sifting = beside.submit(without_padding, batch)
-            logits = learner.predict(batch)
-            real, (row, label, weight), unknown = sifting.result()
-            uncounted.append(counter.submit(tally.add, row, label, weight, logits[real]))
-            unknown_ids += unknown
-            if len(uncounted) > _MOST_UNCOUNTED:
-                uncounted.popleft().result()
-        for counting in uncounted:
-            counting.result()
+    predicted = (
+        (learner.predict(batch)[real], *known)
+        for batch, real, known in tasks_in_threads(sifted, batches, threads=1)
+    )
+    for _ in tasks_in_threads(lambda each: tally.add(*each), predicted, 1, _MOST_UNCOUNTED):
+        pass
     is_finite = tally.is_finite
-    own = [is_finite, unknown_ids, *((tally.lowest, tally.highest) if is_finite else (0, 0))]
+    own = [is_finite, tally.unknown_ids, *((tally.lowest, tally.highest) if is_finite else (0, 0))]
     workers = learner.gather(np.array([own], np.float64))
     if not workers[:, 0].all():
         raise DivergedError("a prediction is not finite")

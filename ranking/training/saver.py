@@ -62,7 +62,7 @@ class Saver:
         self._thread = ThreadPoolExecutor(1, "save")
         self._stage: _Stage | None = None
         self._is_closed = False
-        self._cost: float | None = None  # the seconds for which the last save held training
+        self._cost: float | None = None  # the seconds for which a save holds training
         self._unsaved_since = time.perf_counter()
 
     def save(self, step: int, notes: dict[str, Any]) -> None:
@@ -87,12 +87,12 @@ class Saver:
         self._cost = self._unsaved_since - began
 
     def is_worth_saving(self) -> bool:
-        size, cost = held_bytes(self._share()), self._cost
-        if cost is None:
-            cost = expected_seconds(size, self._has_room())
+        size = held_bytes(self._share())
+        if self._cost is None:
+            self._cost = expected_seconds(size, self._has_room())
         unsaved = time.perf_counter() - self._unsaved_since
         self._move_on()
-        return self._all(is_worth_saving(size, cost, unsaved, is_writing=bool(self._stage)))
+        return self._all(is_worth_saving(size, self._cost, unsaved, is_writing=bool(self._stage)))
 
     def poll(self, step: int) -> None:
         """After each step: takes a save as far as it can go without waiting."""

@@ -29,17 +29,23 @@ class LocalFeed:
         self._steps, self._preprocess = steps, preprocess
 
     def batches(self) -> Iterator[Batch]:
-        steps, grain = self._steps, self._steps.split.source.grain
-        rows = max(grain.read_rows, _LEAST_BLOCK_ROWS)
-        reading = by_spans(steps) or ByPlaces(steps, rows, in_turn=not grain.is_remote)
-        run = partial(tasks_in_threads, threads=REMOTE_TASKS) if grain.is_remote else map
-        for batch in finished_ahead(reading.blocks(run), steps, lambda batch: batch):
-            yield preprocessed(batch, self._preprocess)
+        return self._finished(lambda batch: batch)
 
     def torch_batches(self) -> Iterator[dict[str, Any]]:
         from ranking.data.loading.to_torch import to_tensors
 
-        return map(to_tensors, self.batches())
+        return self._finished(to_tensors)
+
+    def _finished(self, convert: Callable[[Batch], _Item]) -> Iterator[_Item]:
+        steps, grain = self._steps, self._steps.split.source.grain
+        rows = max(grain.read_rows, _LEAST_BLOCK_ROWS)
+        reading = by_spans(steps) or ByPlaces(steps, rows, in_turn=not grain.is_remote)
+        run = partial(tasks_in_threads, threads=REMOTE_TASKS) if grain.is_remote else map
+        if self._preprocess is None:
+            yield from finished_ahead(reading.blocks(run), steps, convert)
+        else:  # a user's function is spared the threads
+            for batch in finished_ahead(reading.blocks(run), steps, lambda batch: batch):
+                yield convert(preprocessed(batch, self._preprocess))
 
 
 def finished_ahead(
