@@ -114,11 +114,13 @@ def _ours(uses_ray: bool, setting: Setting) -> Iterator[Work]:
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir=setting.folder))
         job, timelines = _job(size, Path(folder)), []
         if uses_ray:
-            from ranking.data.loading.ray_feed import RayFeed
+            from ranking.data.loading.ray_feed import RayFeed, start_readers
             from ranking.ray_runtime.private_ray import private_ray
 
             stack.enter_context(private_ray())
-            worker = Worker(make_feed=partial(RayFeed, tasks=max(1, usable_cores() // 2)))
+            tasks = max(1, usable_cores() // 2)  # all as a worker on a GPU does
+            start_readers(tasks, None, reads_eval_ahead=True)
+            worker = Worker(make_feed=partial(RayFeed, tasks=tasks))
         _rehearse(job, worker, SleepingLearner(size.rows_a_step, 1))  # which loads the kernels
         learner = SleepingLearner(size.rows_a_step, size.steps, sum(size.vocab_sizes))
 

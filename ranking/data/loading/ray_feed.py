@@ -32,10 +32,13 @@ def _as_table(read: Callable[[range], Batch], task: range) -> pa.Table:
     return to_table(read(task))
 
 
-def start_readers(count: int, nodes: dict[str, str] | None) -> None:
-    """Lets their processes start, and load the compiler, while the model is being built."""
+def start_readers(count: int, nodes: dict[str, str] | None, reads_eval_ahead: bool = False) -> None:
+    """Lets their processes start, and load the compiler, while the model is being built.
+
+    With one more for evaluation rows, or a task of either kind would wait seconds for a new one.
+    """
     task = ray.remote(_load_compiler).options(num_cpus=_READER_CPUS, label_selector=nodes)
-    for _ in range(count):
+    for _ in range(count + reads_eval_ahead):
         task.remote()
 
 
