@@ -12,10 +12,11 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from benchmarks import logs
-from benchmarks.case import Case, Contender, Setting, Target, Work
+from benchmarks.case import Case, Contender, Setting, Target, Timed, Work
 from benchmarks.s3_server import serving
 
 _DELAY_SECONDS = 0.01
+_MOST_CACHE_BYTES = 20_000  # for each file
 
 
 def _parts(setting: Setting, files: int, rows: int, distinct: int) -> Path:
@@ -105,8 +106,12 @@ def _cache_size(folder: Path) -> Iterator[Work]:
     with tempfile.TemporaryDirectory() as scratch:
         files = len(_scan(folder, cache := Path(scratch)).files)
         size = sum(file.stat().st_size for file in cache.iterdir())
-        figures = {"kB of cache for each file (must: 20)": size / files / 1000}
-        yield Work(lambda: len(_scan(folder, cache).files), None, lambda: figures)
+        figures = {"kB of cache for each file": size / files / 1000}
+        yield Work(lambda: Timed(files, size / _MOST_CACHE_BYTES), None, lambda: figures)
+
+
+def _limit(setting: Setting) -> Iterator[Work]:
+    yield Work(lambda: Timed(1, 1), values=None)
 
 
 CASES = [
@@ -125,14 +130,17 @@ CASES = [
     ),
     Case(
         "scan.cache",
-        "Opening Parquet files whose scan is cached",
+        "What the scan of Parquet files leaves in the cache",
         (
             Contender("725,000 rows", lambda setting: _cache_size(_large(setting))),
             Contender("1,000 rows", lambda setting: _cache_size(_many(setting))),
+            Contender("the limit", _limit),
         ),
-        (),
+        tuple(Target(("the limit",), must=1, ours=rows) for rows in ("725,000 rows", "1,000 rows")),
         prepare=lambda setting: (_large(setting), _many(setting)),
         unit="files",
-        per_core=True,
+        per="20 kB",
+        warm_ups=0,
+        max_runs=1,
     ),
 ]

@@ -1,9 +1,13 @@
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
 
 from ranking.data.loading.ray_feed import RayFeed
 from ranking.data.rows import Grain
+from ranking.ray_runtime import pacing
 from ranking.training.job import Worker
 from tests.support.runs import job_of
 
@@ -45,3 +49,33 @@ def test_for_a_busy_consumer_reading_stays_a_few_blocks_ahead_and_the_scheduler_
     batches.close()
     assert sum(int(file.read_text() or 0) for file in tmp_path.iterdir()) <= 12 * 131_072
     assert 0 < len(turns) < allowed
+
+
+def test_the_scheduler_pauses_when_it_spins_but_not_as_a_long_task_ends(monkeypatch):
+    clock, pauses = [0.0], []
+
+    def wait(tasks, timeout, **options):
+        """The task ends after a second."""
+        clock[0] = min(clock[0] + timeout, max(clock[0], 1.03))
+        return (tasks, []) if clock[0] >= 1.03 else ([], tasks)
+
+    monkeypatch.setattr(pacing, "ray", SimpleNamespace(wait=wait))
+    monkeypatch.setattr(pacing, "_scheduler", pacing._Scheduler())
+    monkeypatch.setattr(
+        pacing, "time", SimpleNamespace(monotonic=lambda: clock[0], sleep=pauses.append)
+    )
+    policy = pacing._PauseWhenIdle(None, {}, None)
+
+    def turn():
+        policy.max_task_output_bytes_to_read(SimpleNamespace(output_dependencies=[]))
+        clock[0] += 0.002
+        return pacing._RayForScheduler().wait(["task"], timeout=0.1)[0]
+
+    while not turn():
+        pass
+    for _ in range(3):  # in which Ray takes the block, its metadata, and the end of the task
+        turn()
+    assert not pauses
+    clock[0] += 0.4
+    turn()
+    assert pauses == [pytest.approx(0.1, abs=0.01)]
