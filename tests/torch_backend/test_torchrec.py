@@ -12,6 +12,7 @@ import yaml
 from ranking import cli
 from ranking.core.errors import ConfigError
 from ranking.core.features import MLPERF_BAG_SIZES, MLPERF_VOCAB_SIZES, Features
+from ranking.core.system.machine import gpu_count
 from ranking.core.system.storage import Location
 from ranking.torch_backend.learner import TorchLearner
 from ranking.training import torchrec_install
@@ -205,6 +206,18 @@ def test_a_resume_is_exact_and_loads_its_best_step_even_behind_a_cache(
     train(tmp_path / "resumed", settings | HALF)
     assert train(tmp_path / "resumed", settings | {"resume": True})["eval"] == unbroken["eval"]
     assert_same_tensors(tmp_path / "unbroken", tmp_path / "resumed", tolerance=0)
+
+
+@pytest.mark.skipif(not gpu_count(), reason="this machine has no GPU")
+def test_a_table_behind_a_real_cache_equals_the_default_engine_on_the_cpu(tmp_path, capsys):
+    settings = BASE | {"features.vocab_sizes": [400_000, 7, 60, 300, 40, 3]}
+    train(tmp_path / "cpu", settings)
+    settings |= TORCHREC | {"trainer.precision": "fp32"}
+    settings |= {"cluster.use_gpu": True, "cluster.worker_memory_gib": 0.01}
+    train(tmp_path / "gpu", settings | HALF)
+    train(tmp_path / "gpu", settings | {"resume": True})
+    assert "keeps 1 of 6 tables in host memory" in "".join(capsys.readouterr())
+    assert_same_tensors(tmp_path / "cpu", tmp_path / "gpu", tolerance=1e-3)
 
 
 def learner_of(settings):

@@ -115,7 +115,7 @@ def plan_tables(config: Config, features: Features, hardware: Hardware) -> Plan:
         TrainerConfig(workers, hardware.workers_on_a_host, hardware.gpu_bytes, hardware.host_bytes),
         kernel_config=KernelConfig(device_type),
     )
-    lookups = features.bag_sizes or (1,) * features.num_sparse
+    lookups = features.bag_sizes or (1,) * features.num_sparse  # of each feature
     constraints = {
         str(table): ParameterConstraints(
             # With fewer rows, the last worker's range could be empty.
@@ -129,7 +129,7 @@ def plan_tables(config: Config, features: Features, hardware: Hardware) -> Plan:
         topology,
         batch_size=-(-int(config.trainer.global_batch_size) // workers),
         storage_reservation=FixedPercentageStorageReservation(_RESERVED),
-        # Its default, but for a grid search that takes minutes on a dozen tables.
+        # Its default ones, without the grid search of up to 10,000 plans.
         proposer=[GreedyProposer(), GreedyProposer(use_depth=False), UniformProposer()],
         stats=[],
         constraints=constraints,
