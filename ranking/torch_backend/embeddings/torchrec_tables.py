@@ -87,10 +87,8 @@ class TorchRecTables:
         state: State = {}
         optimizer, sizes = self._config.optimizer.embedding, self._features.table_sizes
         for kernel in self._kernels:
-            tables, slots = (
-                kernel.config.embedding_tables,
-                kernel.emb_module.split_optimizer_states(),
-            )
+            tables = kernel.config.embedding_tables
+            slots = kernel.emb_module.split_optimizer_states()  # empty for SGD
             for at, weights in enumerate(kernel.split_embedding_weights()):
                 start = tables[at].local_metadata.shard_offsets[0]
                 shard = Shard(int(tables[at].name), start, start + len(weights))
