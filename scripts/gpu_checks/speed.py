@@ -24,6 +24,8 @@ def check(device: torch.device, found: dict[str, Any]) -> None:
     is_gpu = device.type == "cuda"
     work = mlperf_work(Setting(quick=not is_gpu, folder=Path()), use_gpu=is_gpu)
     rates = found["rows_per_second"] = {}
+    if is_gpu:
+        torch.cuda.reset_peak_memory_stats()  # or the peak might be an earlier check's
     ours = Ours(work, warn=found["failures"].append)
     values, rates["ours"] = _values(ours, work), _rate(ours, work)
     found["profile"] = _profile(ours, _PROFILED_STEPS if is_gpu else 1, is_gpu)

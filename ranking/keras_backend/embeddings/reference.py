@@ -1,6 +1,6 @@
 """The engine in plain TensorFlow operations: the reference, and the path for any device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -13,11 +13,9 @@ from ranking.keras_backend.averaging import MovingAverage
 from ranking.keras_backend.optimizers import Optimizer, Update
 from ranking.keras_backend.state import table_tensor
 
-# Each with its gradient.
-_POOLINGS = {
-    "sum": (tf.sparse.segment_sum, tf.raw_ops.SparseSegmentSumGrad),
-    "mean": (tf.sparse.segment_mean, tf.raw_ops.SparseSegmentMeanGrad),
-}
+# On a CPU, `unique` and a segment sum take one thread each, so the rows are dealt into parts that
+# run side by side. A GPU's kernels fill it by themselves.
+_PARTS_ON_A_CPU = 4
 
 
 class ReferenceEngine:
@@ -25,7 +23,10 @@ class ReferenceEngine:
 
     def __init__(self, config: Config, features: Features) -> None:
         self._features = features
-        self._reduce, self._spread = _POOLINGS[config.model.pooling]
+        self._is_mean = config.model.pooling == "mean"
+        self._reduce = tf.sparse.segment_mean if self._is_mean else tf.sparse.segment_sum
+        is_whole = config.cluster.use_gpu or config.optimizer.embedding.updates_all_rows
+        self._parts = 1 if is_whole else _PARTS_ON_A_CPU
         widths = config.model.stored_widths(features)
         self._groups = group_by_width(features.table_sizes, widths)
         self._tables = [
@@ -53,15 +54,15 @@ class ReferenceEngine:
     def gradients(
         self, ids: tf.Tensor, lengths: tf.Tensor | None, grads: tf.Tensor
     ) -> list[Update]:
-        """Of the tables, from that of the pooled vectors."""
+        """Of the tables, from that of the pooled vectors. No row is in two of them."""
         of_bags, updates = tf.reshape(grads, (-1, self._groups[-1].width)), []
         for table, rows, bags in self._lookups(ids, lengths):
-            (distinct, places), own = tf.unique(rows), of_bags[:, : table.shape[1]]
-            sums = self._spread(
-                grad=own, indices=places, segment_ids=bags, output_dim0=tf.size(distinct)
-            )
-            gradient = tf.IndexedSlices(sums, distinct, tf.constant(list(table.shape), tf.int64))
-            updates.append((self.optimizer.penalized(gradient, table), table))
+            own = of_bags[:, : table.shape[1]]
+            if self._is_mean:
+                sizes = tf.math.unsorted_segment_sum(tf.ones_like(bags), bags, tf.shape(own)[0])
+                own /= tf.cast(tf.maximum(sizes, 1), tf.float32)[:, None]
+            for part in _dealt(rows, bags, self._parts):
+                updates.append((self.optimizer.penalized(_summed(own, *part, table), table), table))
         return updates
 
     def state(self) -> State:
@@ -94,3 +95,22 @@ class ReferenceEngine:
             kept = tf.where(tf.reshape(present, (-1,)))[:, 0]
             rows = tf.reshape(ids + tf.gather(group.first_rows, feature), (-1,))
             yield table, tf.gather(rows, kept), tf.gather(tf.reshape(bags, (-1,)), kept)
+
+
+def _dealt(rows: tf.Tensor, bags: tf.Tensor, parts: int) -> Iterable[tuple[tf.Tensor, tf.Tensor]]:
+    """Both, in parts that have no row in common. Each keeps its order."""
+    if parts == 1:
+        return [(rows, bags)]
+    part = tf.cast(rows % parts, tf.int32)
+    return zip(*(tf.dynamic_partition(one, part, parts) for one in (rows, bags)), strict=True)
+
+
+def _summed(
+    of_bags: tf.Tensor, rows: tf.Tensor, bags: tf.Tensor, table: tf.Variable
+) -> tf.IndexedSlices:
+    """The gradient of each distinct row: the sum of its bags'."""
+    distinct, places = tf.unique(rows)
+    sums = tf.raw_ops.SparseSegmentSumGrad(
+        grad=of_bags, indices=places, segment_ids=bags, output_dim0=tf.size(distinct)
+    )
+    return tf.IndexedSlices(sums, distinct, tf.constant(list(table.shape), tf.int64))
