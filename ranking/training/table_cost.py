@@ -7,10 +7,10 @@ from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.training.memory import GIB, TableBudget
 
-_LEAST_RATIO = 3  # then the pass takes most of the step, even if the reckoning is off
-_PASSES_OF_A_LOOKUP = 8  # pooling, the model's use of the vector, and the gradients of both
+_LEAST_RATIO = 2  # then the pass takes most of the step, even if the reckoning is off
+_PASSES_OF_A_LOOKUP = 24  # to pool, use and update a vector, which lies anywhere in memory
 # On a CPU, and on a GPU.
-_FLOPS_FOR_A_BYTE = 8, 100
+_FLOPS_FOR_A_BYTE = 3, 100
 _LEAST_BYTES = GIB // 16, GIB  # less takes no longer than a step's fixed costs
 
 
