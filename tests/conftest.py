@@ -59,6 +59,15 @@ def ray_cluster():
         yield
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """TensorFlow imports Keras 3, which the tests of a user's Keras 3 layer need on Torch."""
+    from ranking.core.config.users_code import importing_for
+
+    with importing_for("torch"):
+        return (yield)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests share a process, and so their fixtures. The slowest files start first."""

@@ -40,9 +40,9 @@ def launch(workload: Workload, reporter: Reporter, is_private: bool) -> None:
             # The controller does so before each start, but a mistake need not wait for that.
             files.reach_nodes(lambda text: reporter.report(Message("status", text)))
             mailbox, shared = open_mailbox(), ray.put(workload)
-            folders = code_folders(config)
+            folders, framework = code_folders(config), config.framework
             LeanTrainer(
-                lambda: work(shared, mailbox, folders),
+                lambda: work(shared, mailbox, folders, framework),
                 partial(_relay_events, mailbox, reporter, is_private),
                 backend_config=_worker_group(config),
                 scaling_config=_scaling_config(cluster),

@@ -12,7 +12,7 @@ import ray.train
 from ranking.cluster.faults import is_loss, one_line
 from ranking.cluster.mailbox import MailboxReporter
 from ranking.cluster.workload import Workload
-from ranking.core.config.users_code import search_also
+from ranking.core.config.users_code import importing_for, search_also
 from ranking.core.errors import RankingError, StoppedError
 from ranking.core.system.machine import usable_cores
 from ranking.data.loading.ray_feed import RayFeed, start_readers
@@ -25,17 +25,18 @@ from ranking.training.table_fit import check_fit
 _GRACE_SECONDS = 2
 
 
-def work(shared_workload: Any, mailbox: Any, code_folders: list[str]) -> None:
+def work(shared_workload: Any, mailbox: Any, code_folders: list[str], framework: str) -> None:
     for folder in code_folders:  # as the driver did. A joined cluster is sent the code instead
         search_also(folder)
-    workload: Workload = ray.get(shared_workload)
+    with importing_for(framework):  # which imports the module of `data.collate_fn`
+        workload: Workload = ray.get(shared_workload)
     context = ray.train.get_context()
     threads = max(1, _node_cores() // context.get_local_world_size())
     tasks, nodes = max(1, threads // 2), ray.get(mailbox.nodes.remote())
     start_readers(tasks, nodes)
     feed = partial(RayFeed, tasks=tasks, nodes=nodes)
     worker = Worker(context.get_world_rank(), context.get_world_size(), threads, feed)
-    if workload.config.framework == "keras":  # TensorFlow would take every GPU that it sees
+    if framework == "keras":  # TensorFlow would take every GPU that it sees
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, ray.get_gpu_ids()))
     reporter = MailboxReporter(mailbox)
     try:

@@ -7,11 +7,21 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ranking.core.config.model import ModelConfig
 from ranking.core.errors import ConfigError
+from ranking.core.features import Features
 
 Mean = Callable[[Any], Any]  # [B] -> the weighted mean over the real rows of all workers
 
 _LOSS = "loss(outputs, labels, mean)"
+_TRIAL_ROWS = 2
+
+
+def trial_shapes(config: ModelConfig, features: Features) -> tuple[tuple[int, ...], ...]:
+    """Of `dense`, `embeddings` and `ids`, for the call at which a Keras layer makes its tensors."""
+    vectors = features.num_sparse, max(config.stored_widths(features))
+    bags = (sum(features.bag_sizes),) if features.bag_sizes else (features.num_sparse, 1)
+    return tuple((_TRIAL_ROWS, *shape) for shape in ((features.num_dense,), vectors, bags))
 
 
 def takes_ids(forward: Callable[..., Any], *offered: str) -> bool:

@@ -17,7 +17,7 @@ from ranking.console.terminal import Terminal
 from ranking.core.config.beyond_limits import check_batch_ids
 from ranking.core.config.scoring import ExportConfig, ScoringConfig
 from ranking.core.config.settings import Config
-from ranking.core.config.users_code import import_target
+from ranking.core.config.users_code import import_model
 from ranking.core.errors import ConfigError
 from ranking.data.loading.preprocess import load_preprocess
 from ranking.data.scan.findings import describe_scan, scan_warnings
@@ -54,7 +54,7 @@ def plan_scoring(run: TrainedRun, config: ScoringConfig, rows: ScoringInput) -> 
         check_address(settled.cluster)
     if settled.model._target_:
         # Before Ray starts, which sends its file along.
-        import_target(settled.model._target_, "model._target_")
+        import_model(settled.model._target_, settled.framework)
     preprocess = load_preprocess(settled.data.collate_fn)
     features = run.encoding.features
     return ScoringJob(settled, features, run.checkpoint, rows.split, config.batch_size, preprocess)

@@ -6,13 +6,17 @@ from torch import nn
 
 from ranking.core.checkpoint import initializers
 from ranking.core.checkpoint.initializers import Initializer
+from ranking.core.checkpoint.keras_names import KerasTensor
 from ranking.core.checkpoint.state import USERS_PREFIX, State, StateTensor
 
 
 def network_state(network: nn.Module, is_users: bool) -> State:
     tensors = network.state_dict().items()
     if is_users:
-        return {USERS_PREFIX + n: state_tensor(values, initializers.keep) for n, values in tensors}
+        state = {name: state_tensor(values, initializers.keep) for name, values in tensors}
+        for name, path in getattr(network, "keras_paths", {}).items():
+            state[name] = KerasTensor(**vars(state[name]), path=path)
+        return {USERS_PREFIX + name: tensor for name, tensor in state.items()}
     declared = {
         f"{path}.{name}" if path else name: initializer
         for path, layer in network.named_modules()

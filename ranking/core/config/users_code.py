@@ -3,9 +3,14 @@
 import importlib
 import inspect
 import os
+import random
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from ranking.core.config.settings import Config, ModelConfig
 from ranking.core.errors import ConfigError
@@ -13,11 +18,13 @@ from ranking.core.features import Features
 
 T = TypeVar("T")
 
+_KERAS_BACKEND = "KERAS_BACKEND"
 
-def build_users_model(config: ModelConfig, features: Features, base: type[T]) -> T:
+
+def build_users_model(config: ModelConfig, features: Features, base: type[T], framework: str) -> T:
     """Only a class of the framework's is ever called, whatever a stored run may name."""
     name = config._target_ or ""
-    cls = import_target(name, "model._target_")
+    cls = import_model(name, framework)
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise ConfigError(
             f"model._target_: {name} is not a subclass of {base.__module__.partition('.')[0]}'s "
@@ -35,6 +42,50 @@ def build_users_model(config: ModelConfig, features: Features, base: type[T]) ->
             f"model._target_: {name} must take {', '.join(sizes)} and model.arguments ({error})."
         ) from None
     return cls(*call.args[1:], **call.kwargs)
+
+
+def import_model(dotted_name: str, framework: str) -> Any:
+    with importing_for(framework):
+        cls = import_target(dotted_name, "model._target_")
+    if framework != "torch" and is_keras_3(cls):
+        raise ConfigError(
+            f"model._target_: {dotted_name} is written in Keras 3, which runs on Torch here. "
+            "Set framework=torch; framework=keras takes a layer of tf_keras."
+        )
+    return cls
+
+
+def is_keras_3(cls: object) -> bool:
+    return any(base.__module__.startswith("keras.") for base in getattr(cls, "__mro__", ()))
+
+
+@contextmanager
+def importing_for(framework: str) -> Iterator[None]:
+    """Keras 3 takes its backend from the environment, once, when a user's module imports it."""
+    if framework != "torch":
+        yield
+        return
+    backend = os.environ.get(_KERAS_BACKEND)
+    os.environ[_KERAS_BACKEND] = "torch"
+    try:
+        yield
+    finally:
+        os.environ.pop(_KERAS_BACKEND, None)
+        if backend is not None:
+            os.environ[_KERAS_BACKEND] = backend
+
+
+@contextmanager
+def seeded_python(seed: int) -> Iterator[None]:
+    """Keras's initializers take their seeds from `random`, and all workers must start alike."""
+    before = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
 
 
 def import_target(dotted_name: str, key: str) -> Any:

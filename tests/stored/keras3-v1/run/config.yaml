@@ -1,0 +1,90 @@
+framework: torch
+seed: 0
+run_dir: run
+resume: false
+init_from: null
+data:
+  format: tsv
+  train: rows.tsv
+  eval: null
+  eval_fraction: 0.1
+  eval_rows: null
+  test: null
+  test_fraction: 0.0
+  max_rows: null
+  max_eval_rows: null
+  encoded: auto
+  on_bad_rows: fail
+  shuffle: true
+  lanes: 64
+  label_column: null
+  weight_column: null
+  id_column: null
+  dense_columns: null
+  sparse_columns: null
+  schema: null
+  class_weights: null
+  negative_sample_rate: 1.0
+  collate_fn: null
+  cache_dir: null
+  synthetic: {labels: hidden_model, click_rate: 0.25, missing_rate: 0.15, seed: 0}
+features:
+  num_dense: 2
+  num_sparse: 3
+  dense_transform: log1p
+  count_transform: log1p
+  dense_as: numbers
+  vocab_sizes: [20, 20, 20]
+  max_vocab_size: 1000000
+  min_count: null
+  wrap_ids: false
+  multi_hot_sizes: null
+  multi_hot_expansion: hash
+model:
+  name: custom
+  embedding_dim: 2
+  pooling: mean
+  embedding_init_scale: 0.5
+  bottom_mlp: [64]
+  top_mlp: [128, 64]
+  cross_layers: 2
+  cross_rank: 64
+  structure: parallel
+  concat_dense: false
+  second_mlp: [64]
+  gate_mlp: [64]
+  fusion_heads: 4
+  batch_norm: false
+  dropout: 0.0
+  embedding_init: uniform
+  dense_init: glorot_uniform
+  cross_init: glorot_uniform
+  _target_: tests.support.keras3_layers.BuiltByHand
+  arguments: null
+optimizer:
+  embedding:
+    name: adagrad
+    learning_rate: 0.03
+    epsilon: 1.0e-05
+    initial_accumulator: 0.0
+    beta1: 0.9
+    beta2: 0.999
+    l2: 0.0
+    schedule: {warmup_steps: 0, decay_start: 0, decay_steps: 0, decay_power: 2.0,
+      final_factor: 0.0, base_batch_size: null, min_rate: 0.0}
+  dense:
+    name: adagrad
+    learning_rate: 0.01
+    epsilon: 0.0001
+    initial_accumulator: 0.0
+    beta1: 0.9
+    beta2: 0.999
+    l2: 0.0
+    schedule: {warmup_steps: 0, decay_start: 0, decay_steps: 0, decay_power: 2.0,
+      final_factor: 0.0, base_batch_size: null, min_rate: 0.0}
+trainer: {global_batch_size: 64, epochs: null, max_steps: null, label_smoothing: 0.0,
+  precision: auto, embedding_kernels: fused, log_every: 10, eval_every: 10, evals_per_epoch: null,
+  target_auc: null, patience: null, plateau_factor: 1.0, checkpoint_every: 1000, keep_checkpoints: 2,
+  cuda_graph: true, cached_batch: false, profile_steps: 0, mlperf_log: false}
+cluster: {num_workers: 0, address: null, use_gpu: false, max_failures: 3, wait_seconds: 600,
+  worker_memory_gib: auto, max_replicated_rows: 10000}
