@@ -1,13 +1,14 @@
 import gc
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from ranking.core.system.machine import gpu_count
-from tests.support.paths import ROOT
+from tests.support.paths import FORKED_WORKERS, ROOT
 
 # Before Numba loads: a read out of bounds in compiled code then raises. Subprocesses inherit it.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
@@ -50,12 +51,31 @@ def no_waiting_for_the_disk():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def composing_once():
+    """Hydra composes twice, first for `hydra.mode` alone, which the shipped files never set."""
+    from hydra._internal.hydra import Hydra
+
+    get_mode = Hydra.get_mode
+
+    def if_it_may_be_set(self, **arguments):
+        may_be_set = any(word.startswith("-") or "hydra" in word for word in sys.argv[1:])
+        return get_mode(self, **arguments) if may_be_set else None
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Hydra, "get_mode", if_it_may_be_set)
+        yield
+
+
 @pytest.fixture(scope="session")
 def ray_cluster():
     """One Ray for a process's tests that need one. They are run last, so it slows no others."""
     from ranking.ray_runtime.private_ray import private_ray
 
-    with private_ray(min_cpus=3):
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PYTHONPATH", str(FORKED_WORKERS), prepend=os.pathsep)
+            stack.enter_context(private_ray(min_cpus=3))
         yield
 
 

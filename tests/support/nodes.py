@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.paths import FORKED_WORKERS
+
 HEAD = "10.77.0.1"
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 UNSHARE = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -99,12 +101,15 @@ class Node:
             "RAY_enable_worker_prestart": "0",  # those lack the job's environment, and go unused
             "RAY_prestart_worker_first_driver": "0",
             "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+            "RAY_TRAIN_METRICS_ENABLED": "0",
+            "RAY_enable_metrics_collection": "0",
             "RAY_AUTH_TOKEN": "known-to-every-node-of-this-test",
             **AUTH_MODE,
             "AWS_EC2_METADATA_DISABLED": "true",
             "NO_GCE_CHECK": "true",
             # One cache of compiled kernels spares each new node a minute.
             **{name: value for name, value in os.environ.items() if name.startswith("NUMBA_")},
+            **{name: os.environ[name] for name in ("OMP_NUM_THREADS", "GOMP_SPINCOUNT")},
         }
         enter = ["nsenter", f"--target={self.pid}", "--net", "--pid", "--mount"]
         words = [*enter, "env", f"--chdir={self.home}", *map(str, words)]
@@ -115,7 +120,8 @@ class Node:
     def start_ray(self, *options):
         sizes = ["--num-cpus=1", f"--object-store-memory={200 * 2**20}"]
         address = f"--node-ip-address={self.address}"
-        return self.start(*RAY, "start", "--block", address, *sizes, *options)
+        words = [*RAY, "start", "--block", address, *sizes, *options]
+        return self.start(*words, PYTHONPATH=str(FORKED_WORKERS))
 
     def processes(self):
         own = os.readlink(f"/proc/{self.pid}/ns/pid")

@@ -19,7 +19,7 @@ from ranking.data.scan import scan
 from ranking.data.splits.splits import open_splits
 from ranking.data.splits.warnings import split_warnings
 from tests.support import logs, runs
-from tests.support.paths import ROOT
+from tests.support.paths import FORKED_WORKERS, ROOT
 from tests.support.scoring import SMALL, command, raw, trained
 from tests.support.tables import table_of
 
@@ -256,7 +256,7 @@ def test_code_in_the_current_folder_is_found_and_announced(data, tmp_path):
         done = subprocess.run(
             [sys.executable, "-P", "-m", "ranking", *words],
             cwd=folder,
-            env=os.environ | {"PYTHONPATH": str(ROOT)},
+            env=os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{FORKED_WORKERS}"},
             capture_output=True,
             text=True,
         )

@@ -21,7 +21,7 @@ import ray.train
 from ranking.core.errors import RankingError
 from ranking.ray_runtime.users_trainers import fitted_trainers
 from tests.support.logs import raw_rows, write_tsv
-from tests.support.paths import ROOT
+from tests.support.paths import FORKED_WORKERS, ROOT
 
 EPOCHS = 2
 # In batches of 256, on two workers.
@@ -264,7 +264,8 @@ def test_the_ray_of_read_tsv_runs_the_torch_example_and_refuses_too_many_workers
     run = subprocess.run(
         [sys.executable, "-c", ON_ITS_OWN_RAY, *paths],
         cwd=ROOT,
-        env=environment | {"HOME": str(tmp_path)},
+        env=environment
+        | {"HOME": str(tmp_path), "PYTHONPATH": f"{ROOT}{os.pathsep}{FORKED_WORKERS}"},
         capture_output=True,
         text=True,
         timeout=300,
