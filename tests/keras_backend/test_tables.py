@@ -11,6 +11,7 @@ from tests.support.runs import SMALL_MODEL, config_of
 
 SIZES, ROWS = (37, 64), 5
 FIXED, ANY_LENGTH = Features(2, SIZES, (1, 3)), Features(2, SIZES, None)
+ADAMS = {"optimizer.embedding.name": "lazy_adam", "optimizer.dense.name": "adam"}
 
 
 def config_with(settings):
@@ -44,6 +45,7 @@ def whole_table_operations(operations):
     [
         ({"optimizer.embedding.name": "adagrad"}, False),
         ({"optimizer.embedding.name": "rowwise_adagrad", "optimizer.clip_norm": 0.1}, False),
+        ({"optimizer.embedding.name": "lazy_adam"}, False),
         ({"optimizer.embedding.name": "sgd", "optimizer.embedding.weight_decay": 0.1}, True),
     ],
 )
@@ -59,7 +61,7 @@ def test_workers_take_one_workers_steps_through_nccl_and_copy_no_table(tmp_path)
     for settings, features in [
         ({"model.pooling": "sum"}, FIXED),
         ({"optimizer.clip_norm": 0.1}, ANY_LENGTH),
-        ({"trainer.embedding_kernels": "fused"}, ANY_LENGTH),
+        ({"trainer.embedding_kernels": "fused"} | ADAMS, ANY_LENGTH),
     ]:
         # The shares are unequal, and the second step's bags of any length are all empty.
         batches = [[share_of(n, features, random, most) for n in (2, 3)] for most in (3, 0, 3)]
@@ -68,7 +70,8 @@ def test_workers_take_one_workers_steps_through_nccl_and_copy_no_table(tmp_path)
         config, features, batches, rows = case
         joined = [{key: np.concatenate([a[key], b[key]]) for key in a} for a, b in batches]
         expected, _ = take_steps(config, features, joined, rows)
-        assert expected["embeddings.1:accumulator"][:6].all()
+        squares = "variance" if config.optimizer.dense.name == "adam" else "accumulator"
+        assert expected[f"embeddings.1:{squares}"][:6].all()
         for tensors, operations in ranks:
             for name, values in expected.items():
                 np.testing.assert_allclose(tensors[name], values, atol=1e-6, err_msg=name)

@@ -59,8 +59,9 @@ class ReferenceEngine:
         for table, rows, bags in self._lookups(ids, lengths):
             own = of_bags[:, : table.shape[1]]
             if self._is_mean:
-                sizes = tf.math.unsorted_segment_sum(tf.ones_like(bags), bags, tf.shape(own)[0])
-                own /= tf.cast(tf.maximum(sizes, 1), tf.float32)[:, None]
+                ones = tf.ones_like(bags, tf.float32)
+                sizes = tf.math.unsorted_segment_sum(ones, bags, tf.shape(own)[0])
+                own /= tf.maximum(sizes, 1)[:, None]
             for part in _dealt(rows, bags, self._parts):
                 updates.append((self.optimizer.penalized(_summed(own, *part, table), table), table))
         return updates
