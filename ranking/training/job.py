@@ -17,7 +17,7 @@ from ranking.core.config.settings import (
     TrainerConfig,
 )
 from ranking.core.config.typed import plain
-from ranking.core.config.users_code import code_folders, import_target
+from ranking.core.config.users_code import code_folders, import_model
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
 from ranking.core.limits import MAX_LANES, MAX_STEPS
@@ -254,7 +254,7 @@ def _check_model(config: Config, features: Features) -> None:
     check_row_values(config.model, features.num_sparse)
     config.model.stored_widths(features)  # which refuses a column that the rows lack
     if config.model._target_:
-        import_target(config.model._target_, "model._target_")  # before Ray starts
+        import_model(config.model._target_, config.framework)  # before Ray starts
 
 
 def _check_stopping(trainer: TrainerConfig, splits: Splits) -> None:

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
+from ranking.console.overrides import as_overrides
 from ranking.core.config.optimizers import state_width
 from ranking.core.config.settings import Config
+from ranking.core.config.torchrec import changes_for_torchrec
+from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError
 from ranking.core.features import Features
 from ranking.core.system.machine import memory_bytes
@@ -13,6 +17,10 @@ from ranking.training.memory import GIB, TableBudget, describe_memory, memory_fo
 
 _MOST_WORKERS = 64
 _SHARE_FOR_TABLES = 0.75  # the batch and the dense layers need the rest
+_LEANER = {
+    "lazy_adam": "no gradient of every row",
+    "rowwise_adagrad": "one value of state for each row",
+}
 
 
 @dataclass(frozen=True)
@@ -75,51 +83,54 @@ def _need(config: Config, features: Features) -> int:
     return max(TableBudget(config, features).table_bytes())
 
 
+def _way(config: Config, features: Features, changes: dict[str, Any], remark: str) -> WayOut:
+    """`changes` are by dotted key."""
+    settings = flatten(plain(config))
+    changes = {key: value for key, value in changes.items() if settings[key] != value}
+    for key, value in changes.items():
+        config = _changed(config, key, value)
+    return WayOut(" ".join(as_overrides(changes)), _need(config, features), remark)
+
+
+def _changed(group: Any, key: str, value: Any) -> Any:
+    name, _, rest = key.partition(".")
+    return replace(group, **{name: _changed(getattr(group, name), rest, value) if rest else value})
+
+
 def _shared_table(config: Config, features: Features, available: int) -> Iterator[WayOut]:
+    widths = config.model.embedding_dim
+    one_width = {"model.embedding_dim": max(widths)} if isinstance(widths, tuple) else {}
     for rows in (2**power for power in range(30, 9, -1) if 2**power < sum(features.table_sizes)):
         shared = replace(features, vocab_sizes=(rows,) * features.num_sparse, is_shared=True)
-        if (need := _need(config, shared)) <= _SHARE_FOR_TABLES * available:
-            yield WayOut(f"features.shared_table_rows={rows}", need, "one table for all features")
+        if _need(config, shared) <= _SHARE_FOR_TABLES * available:
+            changes = {"features.shared_table_rows": rows} | one_width
+            yield _way(config, shared, changes, "one table for all features")
             return
 
 
 def _leaner_optimizers(config: Config, features: Features) -> Iterator[WayOut]:
-    now = config.optimizer.embedding
-    plain = replace(now, l2=0.0, weight_decay=0.0)
-    zeros = "".join(f" optimizer.embedding.{k}=0" for k in ("l2", "weight_decay") if vars(now)[k])
-    for leaner, remark in (
-        (replace(plain, name="lazy_adam"), "no gradient of every row"),
-        (replace(plain, name="rowwise_adagrad"), "one value of state for each row"),
-    ):
-        changed = replace(config, optimizer=replace(config.optimizer, embedding=leaner))
-        if (need := _need(changed, features)) < _need(config, features):
-            yield WayOut(f"optimizer.embedding.name={leaner.name}{zeros}", need, remark)
+    for name, remark in _LEANER.items():
+        settings = {"name": name, "l2": 0, "weight_decay": 0}
+        changes = {f"optimizer.embedding.{key}": value for key, value in settings.items()}
+        way = _way(config, features, changes, remark)
+        if way.memory_bytes < _need(config, features):
+            yield way
 
 
 def _more_workers(config: Config, features: Features, available: int) -> Iterator[WayOut]:
-    workers = max(1, config.cluster.num_workers)
-    while True:
-        workers *= 2
-        cluster = replace(config.cluster, num_workers=workers)
-        need = _need(replace(config, framework="torch", cluster=cluster), features)
-        if need <= _SHARE_FOR_TABLES * available or workers >= _MOST_WORKERS:
-            break
-    remark = "sharded over as many GPUs or machines"
+    workers, remark = max(1, config.cluster.num_workers), "sharded over as many GPUs or machines"
     if config.framework == "keras" and config.model._target_:
         remark += ", with the model as a Keras 3 layer"
-    yield WayOut(f"{_in_torch(config)}cluster.num_workers={workers}", need, remark)
+    while True:
+        workers *= 2
+        way = _way(config, features, {"framework": "torch", "cluster.num_workers": workers}, remark)
+        if way.memory_bytes <= _SHARE_FOR_TABLES * available or workers >= _MOST_WORKERS:
+            yield way
+            return
 
 
 def _host_memory(config: Config, features: Features) -> Iterator[WayOut]:
-    if config.trainer.embedding_kernels == "torchrec":
-        return
-    gpu = "" if config.cluster.use_gpu else " cluster.use_gpu=true"
-    yield WayOut(
-        f"{_in_torch(config)}trainer.embedding_kernels=torchrec{gpu}",
-        _need(replace(config, framework="torch"), features),
-        "of the host's memory, behind a cache on the GPU",
-    )
-
-
-def _in_torch(config: Config) -> str:
-    return "framework=torch " if config.framework == "keras" else ""
+    if not TableBudget(config, features).may_use_host_memory:
+        changes = {"trainer.embedding_kernels": "torchrec", "cluster.use_gpu": True}
+        changes |= changes_for_torchrec(config)
+        yield _way(config, features, changes, "of the host's memory, behind a cache on the GPU")

@@ -22,6 +22,7 @@ def _conditions(config: Config) -> dict[str, bool]:
     """For each key that does not always apply, whether it does here."""
     data, features, cluster = config.data, config.features, config.cluster
     is_synthetic, is_torch = data.format == "synthetic", config.framework == "torch"
+    has_our_tables = is_torch and config.trainer.embedding_kernels != "torchrec"
     has_hidden_model = is_synthetic and data.synthetic.labels == "hidden_model"
     return {
         "data.block_rows": data.shuffle and data.block_rows != "auto",
@@ -44,10 +45,10 @@ def _conditions(config: Config) -> dict[str, bool]:
         "model.embedding_init_scale": config.model.embedding_init not in ("by_rows", "by_width"),
         **_of_optimizer(config.optimizer.embedding, "optimizer.embedding"),
         **_of_optimizer(config.optimizer.dense, "optimizer.dense"),
-        "trainer.cuda_graph": is_torch and cluster.use_gpu,
+        "trainer.cuda_graph": has_our_tables and cluster.use_gpu,
         "cluster.max_failures": cluster.num_workers > 0,
         "cluster.wait_seconds": cluster.num_workers > 0,
-        "cluster.max_replicated_rows": is_torch and cluster.num_workers > 1,
+        "cluster.max_replicated_rows": has_our_tables and cluster.num_workers > 1,
     }
 
 

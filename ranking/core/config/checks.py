@@ -14,7 +14,8 @@ from ranking.core.config.settings import (
     InspectConfig,
     PrepareConfig,
 )
-from ranking.core.config.typed import build, flatten, plain
+from ranking.core.config.torchrec import check_for_torchrec
+from ranking.core.config.typed import build
 from ranking.core.errors import ConfigError
 
 _WithInput = TypeVar("_WithInput", InspectConfig, PrepareConfig)
@@ -26,7 +27,7 @@ def checked_config(values: Config | Mapping[str, Any]) -> Config:
     config = replace(config, model=checked_model(config.model))
     check_training_limits(config)
     if config.trainer.embedding_kernels == "torchrec":
-        _check_torchrec(config)
+        check_for_torchrec(config)
     if config.resume and config.run_dir is None:
         raise ConfigError("resume=true needs run_dir, the folder of the run to continue.")
     if config.cluster.address is not None and config.cluster.num_workers == 0:
@@ -37,35 +38,14 @@ def checked_config(values: Config | Mapping[str, Any]) -> Config:
     return config
 
 
-def _check_torchrec(config: Config) -> None:
-    """Names all that is in the way at once, as a preset may bring several."""
-    allowed = {
-        "framework": ("torch",),
-        "optimizer.embedding.name": ("adagrad", "rowwise_adagrad", "sgd"),
-        "optimizer.embedding.l2": (0,),
-        "optimizer.embedding.weight_decay": (0,),
-        "optimizer.clip_norm": (None,),
-        "trainer.ema_decay": (None, 0),
-    }
-    settings = flatten(plain(config))
-    if keys := [key for key, values in allowed.items() if settings[key] not in values]:
-        given = ", ".join(f"{key}={settings[key]}" for key in keys)
-        instead = " ".join(f"{key}={allowed[key][0]}".replace("None", "null") for key in keys)
-        raise ConfigError(
-            f"trainer.embedding_kernels=torchrec cannot train with {given}. It runs in Torch, and "
-            "updates only a batch's rows, by SGD or Adagrad, as their gradient arrives.\n"
-            f"Add {instead}, or use trainer.embedding_kernels=fused."
-        )
-
-
 def checked_with_input(cls: type[_WithInput], values: Any) -> _WithInput:
     """For the commands that take `input`, which then stands in `data.train`."""
     config = build(cls, values)
     if config.data.train is not None:
         raise ConfigError("data.train is for training. Give the files as input=PATH.")
-    # Drawn test rows must be known before a vocabulary is counted.
     if config.data.test_from_eval:
         raise ConfigError("data.test_from_eval is for training. Give it to train.")
+    # Drawn test rows must be known before a vocabulary is counted.
     if config.data.test is not None or (config.data.test_fraction and config.data.split == "tail"):
         raise ConfigError("data.test and data.test_fraction are for training. Give them to train.")
     if config.features.dense_as != "numbers":

@@ -66,10 +66,6 @@ class ShardedTables:
         self._routes: dict[bool, _Routes] = {}
 
     @property
-    def engines(self) -> list[Engine]:
-        return self.replicated_engines + self.own_engines
-
-    @property
     def replicated_engines(self) -> list[Engine]:
         return self._small.engines
 
