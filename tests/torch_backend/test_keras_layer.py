@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -17,7 +20,7 @@ from ranking.export.encode import Encoder
 from tests.support import logs, oracle, own_losses, scoring
 from tests.support.commands import run_command
 from tests.support.learners import learner_of, step, tensors_of
-from tests.support.paths import ROOT
+from tests.support.paths import ROOT, STORED
 from tests.support.runs import assert_same_weights, history, job_of, saved_tensors, train
 
 SMALL = {
@@ -183,6 +186,35 @@ def test_another_backend_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(keras.backend, "backend", lambda: "tensorflow")
     with pytest.raises(ConfigError, match=r"loaded Keras with tensorflow.*KERAS_BACKEND=torch"):
         train(tmp_path, settings_of("Penalized"))
+
+
+def test_a_run_with_keras_own_names_predicts_as_it_did_and_resumes(tmp_path):
+    """This process has made other layers than that one had."""
+    stored = shutil.copytree(STORED / "keras3-v1", tmp_path / "stored")
+    run, rows, sizes = stored / "run", stored / "rows.tsv", {"features.vocab_sizes": 20}
+    then = np.loadtxt(stored / "predictions.csv", skiprows=1)
+    scoring.close(scoring.predicted(run, rows, tmp_path), then)
+
+    before = saved_tensors(run)
+    settings = settings_of("BuiltByHand") | sizes | {"model.embedding_dim": 2, "resume": True}
+    settings |= {"data": {"format": "tsv", "train": rows}, "model.arguments": None}
+    train(run, settings | {"trainer.epochs": 2, "optimizer.dense.learning_rate": 0})
+    after, old = saved_tensors(run), "network._torch_params.built_by_hand/dense_10/kernel"
+    assert not any("_torch_params" in name for name in after)
+    np.testing.assert_array_equal(after["network.stack/10/kernel"], before[old])
+    assert (after["network.stack/10/kernel:accumulator"] > before[f"{old}:accumulator"]).all()
+
+
+@pytest.mark.processes
+def test_a_new_process_needs_no_variable_and_no_tensorflow(tmp_path):
+    code = (
+        "import os, sys; from ranking import cli; assert cli.main(sys.argv[1:]) == 0;"
+        "assert 'tensorflow' not in sys.modules and 'KERAS_BACKEND' not in os.environ"
+    )
+    words = ["train", "cluster.num_workers=0", "data.max_rows=200", f"model._target_={EXAMPLE}"]
+    command = [sys.executable, "-c", code, *words, f"run_dir={tmp_path}"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_two_workers_agree_with_one(ray_cluster, tmp_path):

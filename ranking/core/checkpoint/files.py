@@ -13,6 +13,7 @@ from typing import Any
 
 import safetensors.numpy
 
+from ranking.core.checkpoint.keras_names import under_stored_names
 from ranking.core.checkpoint.part import Entry, Part
 from ranking.core.checkpoint.state import AVERAGE, PIECE_BYTES, State, weights_of
 from ranking.core.errors import ConfigError, DataError
@@ -67,6 +68,7 @@ class Checkpoint:
 
     def load(self, state: State) -> None:
         """Fills the rows that `state` holds, from the files that have any, one at a time."""
+        state = under_stored_names(state, self.manifest["shapes"])
         for name, tensor in state.items():
             stored = self.manifest["shapes"].get(name)
             if stored != list(tensor.shape):
@@ -88,7 +90,7 @@ class Checkpoint:
     def load_model(self, state: State) -> None:
         """The weights alone, as the run scores with them: their moving averages, if it has any."""
         stored, chosen = self.manifest["shapes"], {}
-        for name, tensor in weights_of(state).items():
+        for name, tensor in weights_of(under_stored_names(state, stored)).items():
             chosen[average if (average := f"{name}:{AVERAGE}") in stored else name] = tensor
         self.load(chosen)
 
