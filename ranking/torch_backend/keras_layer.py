@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import keras  # type: ignore[import-untyped]
+import keras
 import torch
-from keras.src.random.seed_generator import global_seed_generator  # type: ignore[import-untyped]
+from keras.src.random.seed_generator import global_seed_generator
 from torch import Tensor, nn
 
 from ranking.core.config.model import ModelConfig

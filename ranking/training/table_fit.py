@@ -75,8 +75,8 @@ def ways_out(config: Config, features: Features, available: int) -> Iterator[Way
 
 
 def _listed(ways: Iterator[WayOut]) -> str:
-    lines = (f"\n  {w.memory_bytes / GIB:,.2f} GiB with {w.overrides}: {w.remark}" for w in ways)
-    return "A worker's tables would need:" + "".join(lines)
+    each = (f"{w.memory_bytes / GIB:,.2f} GiB with {w.overrides} ({w.remark})" for w in ways)
+    return f"They would need {'; or '.join(each)}."
 
 
 def _need(config: Config, features: Features) -> int:
@@ -133,4 +133,4 @@ def _host_memory(config: Config, features: Features) -> Iterator[WayOut]:
     if not TableBudget(config, features).may_use_host_memory:
         changes = {"trainer.embedding_kernels": "torchrec", "cluster.use_gpu": True}
         changes |= changes_for_torchrec(config)
-        yield _way(config, features, changes, "of the host's memory, behind a cache on the GPU")
+        yield _way(config, features, changes, "in the host's memory, behind a cache on the GPU")

@@ -110,7 +110,7 @@ def test_each_way_out_needs_what_its_own_plan_says(tmp_path, capsys, framework):
     assert cli.main(["train", *words]) == 2
     said = " ".join("".join(capsys.readouterr()).split())
     for way in ways:
-        assert said.count(f"{way['memory_bytes'] / 2**30:.2f} GiB with {way['overrides']}:") == 2
+        assert said.count(f"{way['memory_bytes'] / 2**30:.2f} GiB with {way['overrides']} (") == 2
     *others, host = ways
     assert "torchrec" in host["overrides"]
     assert host["memory_bytes"] == 26 * 2_000_000 * 16 * 2 * 4  # with Adagrad in Adam's place

@@ -78,6 +78,25 @@ def test_a_stored_run_remembers_how_its_rows_were_spelled(tmp_path):
     assert (now["auc"], now["log_loss"]) == pytest.approx((then["auc"], then["log_loss"]), abs=1e-5)
 
 
+SHARED = ENCODING | {"features.shared_table_rows": 37}
+
+
+def test_a_stored_run_and_stored_shards_keep_their_shared_table(tmp_path):
+    stored = Path(shutil.copytree(STORED / "v5-shared", tmp_path / "stored"))
+    words = [f"model_dir={stored}/run", f"input={stored}/rows.tsv", f"output={stored}/now.csv"]
+    assert cli.main(["predict", *words]) == 0
+    now, then = (np.loadtxt(stored / name, skiprows=1) for name in ("now.csv", "predictions.csv"))
+    np.testing.assert_allclose(now, then, atol=1e-5)
+
+    raw = SHARED | {"data.format": "tsv", "data.train": stored / "rows.tsv", "data.eval_rows": 50}
+    prepared = {"data.format": "parquet", "data.train": stored / "prepared"}
+    assert_same_batches(batches_of(prepared), batches_of(raw))
+    settings = RUN | raw | {"optimizer.embedding.name": "lazy_adam", "resume": True}
+    train(stored / "run", settings | {"trainer.epochs": 2})
+    losses = [line["loss"] for line in history(stored / "run", "train")]
+    assert losses == pytest.approx(json.loads((stored / "losses.json").read_text()), abs=1e-4)
+
+
 DRAWN = ENCODING | {"features.multi_hot_sizes": None, "features.missing_as_unseen": True}
 DRAWN |= {"data.split": "random", "data.test_fraction": 0.2}
 
