@@ -18,6 +18,7 @@ from ranking.training.job import Job, plan_job
 from ranking.training.memory import GIB, TableBudget, memory_for_a_worker
 from ranking.training.step_memory import dense_need, ids_per_row
 from ranking.training.summary import describe_job
+from ranking.training.table_cost import whole_table_warning
 from ranking.training.table_fit import ways_out
 
 _IS_PLAN = json_with(("embedding_parameters", "dense_parameters", "fits", "tables", "workers"))
@@ -45,6 +46,8 @@ def plan(settings: PlanConfig) -> dict[str, Any]:
         facts = _facts(job, dense, fits=refusal is None) | {"needs": asdict(needs)}
         _show(facts, job, terminal)
         terminal.say(_describe_needs(needs))
+        if slow := whole_table_warning(job.config, job.features, dense):
+            terminal.warn(slow)
         if refusal:
             terminal.warn(refusal)
     if target:

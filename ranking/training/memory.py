@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ranking.core.checkpoint.placement import Placement, lookups_per_row, place_tables
-from ranking.core.config.optimizers import state_width
+from ranking.core.config.optimizers import kind_of, state_width
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.core.system.machine import gpu_memory_bytes, memory_bytes
@@ -86,6 +86,8 @@ class TableBudget:
         )
         scalars = 2 if self.config.optimizer.clip_norm else 1  # the loss, and the shards' norm
         gradients = dense_parameters + sum(map(math.prod, self._replicated()))
+        if kind_of(self.config.optimizer.embedding).is_lazy:  # whether each row is used
+            gradients += sum(rows for rows, _ in self._replicated())
         precision, on_gpu = self.config.trainer.precision, self.config.cluster.use_gpu
         size = 2 if precision == "bf16" or (precision == "auto" and on_gpu) else 4
         sums = [(scalars + gradients, 4)] if size == 4 else [(scalars, 4), (gradients, size)]

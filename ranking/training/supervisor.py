@@ -34,6 +34,7 @@ from ranking.training.job import Job, Worker
 from ranking.training.learner import Learner
 from ranking.training.profiling import Tracer, traced
 from ranking.training.saver import Saver, how_to_resume
+from ranking.training.table_cost import whole_table_warning
 
 _WARM_UP_STEPS = 3  # they compile, trace and wait for the first block
 
@@ -85,6 +86,8 @@ class Supervisor:
         self._losses: list[SupportsFloat] = []
         self._evaluation: Evaluation | None = None  # of this very step
         self._eval_rows = EvalRows(job, job.eval, worker, learner) if job.eval else None
+        if slow := whole_table_warning(job.config, job.features, learner.dense_parameters):
+            self._report(Message("warning", slow))
         self._report(Started(self.step, self.is_over, self._has_new_eval_rows))
         self._since = time.perf_counter()
         self._began = self._since - notes.get("seconds", 0.0)

@@ -17,6 +17,7 @@ from ranking.torch_backend.embeddings.fused_cpu import CpuEngine
 from ranking.torch_backend.embeddings.reference import ReferenceEngine
 from ranking.torch_backend.embeddings.tables import Tables
 from ranking.torch_backend.optimizers import StepScalars
+from ranking.training.job import Worker
 from tests.support.learners import FRAMEWORKS, learner_of, step, tensors_of
 from tests.support.runs import SMALL_MODEL, config_of, job_of, train
 
@@ -133,3 +134,14 @@ def test_what_would_move_every_row_is_refused(tmp_path, key):
     with pytest.raises(ConfigError, match=f"Set optimizer.embedding.{key}=0, or .*name=adam"):
         train(tmp_path / "run", SMALL | {f"optimizer.embedding.{key}": 0.1})
     assert not (tmp_path / "run").exists()
+
+
+def folded(batch):
+    return {"ids": batch["ids"] % 3}
+
+
+def test_a_users_function_gives_padding_no_ids():
+    job = job_of(SMALL | {"data.collate_fn": f"{__name__}.folded"})
+    *_, last = job.train_feed(Worker(), 0).batches()
+    assert np.unique(last["ids"][last["row"] < 0]).tolist() == [-1]
+    assert np.unique(last["ids"][last["row"] >= 0]).tolist() == [0, 1, 2]

@@ -158,7 +158,8 @@ def test_three_workers_equal_one(tmp_path, cases, runs, case):
 
 @pytest.mark.processes
 @pytest.mark.parametrize(
-    "name", ["adagrad, mean", "clipped, averaged", "bf16", "bf16, clipped", "a shared table"]
+    "name",
+    ["adagrad, mean", "clipped, averaged", "bf16", "bf16, clipped", "a shared table", "lazy adam"],
 )
 def test_each_holds_only_its_share_and_sends_what_the_plan_says(cases, runs, name):
     seen, job = runs[0][name], job_of((cases | ONLY_ON_THREE)[name] | {"cluster.num_workers": 3})

@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.commands import config_from
+from ranking import cli
 from ranking.core.config.folder import config_dir
 from ranking.core.features import Features
 from ranking.torch_backend.models import count_parameters
@@ -52,3 +53,11 @@ def test_there_is_none_for_a_published_preset(data_set):
         assert config.optimizer.embedding.updates_all_rows
         dense = count_parameters(config.model, features)
         assert whole_table_warning(config, features, dense) is None, file.stem
+
+
+@pytest.mark.parametrize("command", ["train", "plan"])
+def test_it_is_given_before_training(tmp_path, capsys, command):
+    words = f"{ADAM} features.vocab_sizes=12000 data.max_rows=64 data.eval_fraction=0"
+    assert cli.main([command, *words.split(), "cluster.num_workers=0", f"run_dir={tmp_path}"]) == 0
+    before = "".join(capsys.readouterr()).partition("Trained")[0]
+    assert "optimizer.embedding.name=lazy_adam" in before

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from ranking.core.config.beyond_limits import check_input_limits, check_training_limits
 from ranking.core.config.formats import FORMATS
 from ranking.core.config.model import checked_model
+from ranking.core.config.optimizers import kind_of
 from ranking.core.config.settings import (
     Config,
     DataConfig,
@@ -26,6 +27,7 @@ def checked_config(values: Config | Mapping[str, Any]) -> Config:
     config = replace(config, features=_checked_input(config.data, config.features, "data.train"))
     config = replace(config, model=checked_model(config.model))
     check_training_limits(config)
+    kind_of(config.optimizer.embedding)  # which refuses what it has no formula for
     if config.trainer.embedding_kernels == "torchrec":
         check_for_torchrec(config)
     if config.resume and config.run_dir is None:

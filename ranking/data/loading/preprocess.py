@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ranking.core.batch import Batch
+from ranking.core.batch import NO_ID, PADDING, Batch
 from ranking.core.config.users_code import import_target
 from ranking.core.errors import ConfigError
 
@@ -42,6 +42,8 @@ class _KeepingShapes:
                     f"data.collate_fn gave '{name}' the shape {list(result[name].shape)}; expected "
                     f"{list(shape)}. To leave a row out, set its weight to 0."
                 )
+        if "lengths" not in batch:  # it may have made ids of NO_ID, whose rows lazy Adam would move
+            result["ids"] = np.where(batch["row"][:, None] == PADDING, NO_ID, result["ids"])
         return result
 
 
