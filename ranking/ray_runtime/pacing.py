@@ -15,6 +15,7 @@ from ray.data._internal.execution import backpressure_policy, streaming_executor
 # A pause is a share of the time that nothing has happened for, so it follows the consumer's pace
 # and is short beside the blocks that are read ahead.
 _PAUSE_SHARE, _MIN_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.25, 0.01, 0.25
+_ANSWER_SECONDS = 0.2
 
 
 class _Scheduler(threading.local):
@@ -64,6 +65,22 @@ class _PauseWhenIdle(backpressure_policy.BackpressurePolicy):
                 time.sleep(min(max(_PAUSE_SHARE * idle, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS))
 
 
+class _StartAtFullPace(backpressure_policy.BackpressurePolicy):
+    """Ray asks what a new data set may use, and takes it to be nothing until it looks at the
+    answer, a second later. Meanwhile it runs one task, and only for a consumer that is waiting.
+    """
+
+    _has_begun = False
+
+    def max_task_output_bytes_to_read(self, op: Any) -> None:
+        if not self._has_begun:
+            resources, end = self._resource_manager, time.monotonic() + _ANSWER_SECONDS
+            while not resources.get_global_limits().cpu and time.monotonic() < end:
+                time.sleep(_ANSWER_SECONDS / 100)
+                resources._global_limits_last_update_time = 0
+            self._has_begun = True
+
+
 def add_policy(dataset: Dataset, policy: type[backpressure_policy.BackpressurePolicy]) -> None:
     key = backpressure_policy.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY
     policies = dataset.context.get_config(key, backpressure_policy.ENABLED_BACKPRESSURE_POLICIES)
@@ -72,5 +89,6 @@ def add_policy(dataset: Dataset, policy: type[backpressure_policy.BackpressurePo
 
 def pace(dataset: Dataset) -> None:
     add_policy(dataset, _PauseWhenIdle)
+    add_policy(dataset, _StartAtFullPace)
     # A long evaluation or save holds the consumer up, which Ray would take for a hang.
     dataset.context.execution_no_progress_timeout_s = -1

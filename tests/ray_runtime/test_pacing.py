@@ -30,15 +30,21 @@ def test_for_a_busy_consumer_reading_stays_a_few_blocks_ahead_and_the_scheduler_
     from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
     turns, turn = [], StreamingExecutor._scheduling_loop_step
-    monkeypatch.setattr(
-        StreamingExecutor, "_scheduling_loop_step", lambda *args: turns.append(1) or turn(*args)
-    )
+
+    def noting_cpus(executor, topology):
+        goes_on = turn(executor, topology)
+        turns.append(executor._resource_manager._global_limits.cpu)
+        return goes_on
+
+    monkeypatch.setattr(StreamingExecutor, "_scheduling_loop_step", noting_cpus)
+    monkeypatch.setattr(pacing, "_ANSWER_SECONDS", 30)
     shape = {"features.num_dense": 0, "features.num_sparse": 1, "features.multi_hot_sizes": 1}
     job = job_of({"data.max_rows": 10**8, "data.shuffle": False, **shape})
     source = NotingReads(job.train.source, tmp_path, 10**8)
     job = replace(job, train=replace(job.train, source=source))
     batches = job.train_feed(Worker(make_feed=RayFeed), 0).batches()
     assert next(batches)["dense"].shape == (8192, 0)
+    assert turns[0] > 0  # so it reads ahead from the start
 
     turns.clear()
     began, counts = time.monotonic(), [-1]

@@ -57,6 +57,8 @@ ATTRIBUTES = {
         f"{POLICIES}:ENABLED_BACKPRESSURE_POLICIES",
         f"{POLICIES}:ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY",
         f"{POLICIES}:BackpressurePolicy._topology",
+        f"{POLICIES}:BackpressurePolicy._resource_manager",
+        "ray.data._internal.execution.resource_manager:ResourceManager.get_global_limits(self)",
         f"{POLICIES}:BackpressurePolicy.max_task_output_bytes_to_read(self, op)",
         f"{OPERATOR}.output_dependencies",
         f"{OPERATOR}.metrics",
@@ -128,6 +130,7 @@ TEXTS = {
     "pacing": [
         ("data/_internal/execution/streaming_executor_state.py", ".max_task_output_bytes_to_read("),
         ("data/_internal/execution/streaming_executor_state.py", "ready, _ = ray.wait("),
+        ("data/_internal/execution/resource_manager.py", "- self._global_limits_last_update_time"),
     ],
     "private_ray": [
         ("_private/ray_constants.py", '"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"'),
