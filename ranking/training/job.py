@@ -26,7 +26,7 @@ from ranking.core.system.storage import Location
 from ranking.data.encoding.differences import encoding_differences
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.loading.feeds import Feed, LocalFeed
-from ranking.data.loading.order import Order, block_rows_for
+from ranking.data.loading.order import InShares, Order, block_rows_for
 from ranking.data.loading.preprocess import Preprocess, load_preprocess
 from ranking.data.loading.split import Split
 from ranking.data.loading.steps import Steps
@@ -99,7 +99,7 @@ class Job:
         return self._feed(worker, self.train, self.order, self.steps_to_read(first_step))
 
     def eval_feed(self, worker: Worker, split: Split) -> Feed:
-        order = Order(split.source.rows, self.eval_batch_size, self.order.lanes, seed=None)
+        order = InShares(split.source.rows, self.eval_batch_size, self.order.lanes, seed=None)
         return self._feed(worker, split, order, range(order.steps_per_epoch))
 
     def _feed(self, worker: Worker, split: Split, order: Order, steps: range) -> Feed:
