@@ -1,12 +1,11 @@
 """Evaluation metrics: weighted means over all rows."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ranking.core.auc import ScoreCounts
+from ranking.core.auc import Gather, ScoreCounts
 
 
 class Metrics:
@@ -24,21 +23,14 @@ class Metrics:
         self._sums += [len(logits), *weighted]
         self._scores.add(logits, labels, weights)
 
-    def merged(self, gather: Callable[[np.ndarray], np.ndarray]) -> "Metrics":
-        """The counts of all workers. `gather` concatenates an array across them."""
-        total = Metrics()
-        total._sums = gather(self._sums[None]).sum(axis=0)
-        total._scores.merge(gather(self._scores.table()))
-        return total
-
-    def result(self) -> dict[str, Any]:
-        """A metric that the rows do not define, such as the AUC of one class, is None."""
-        rows, weight, clicks, predicted, loss = self._sums.tolist()
+    def result(self, gather: Gather = np.asarray) -> dict[str, Any]:
+        """Over all workers. A metric that the rows do not define, as one class's AUC, is None."""
+        rows, weight, clicks, predicted, loss = gather(self._sums[None]).sum(axis=0).tolist()
         rate = clicks / weight if weight else 0.0
         entropy = -rate * math.log(rate) - (1 - rate) * math.log1p(-rate) if 0 < rate < 1 else 0
         return {
             "rows": int(rows),
-            "auc": self._scores.auc(),
+            "auc": self._scores.auc(gather),
             "log_loss": loss / weight if weight else None,
             "normalized_entropy": loss / weight / entropy if entropy else None,
             "calibration": predicted / clicks if clicks else None,

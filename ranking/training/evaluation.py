@@ -84,7 +84,7 @@ def evaluate(
     workers = learner.gather(np.array([own], np.float64))
     if not workers[:, 0].all():
         raise DivergedError("a prediction is not finite")
-    result = tally.metrics.merged(learner.gather).result()
+    result = tally.metrics.result(learner.gather)
     result["unknown_ids"] = int(workers[:, 1].sum())
     spread = workers[:, 3].max() - workers[:, 2].min()
     is_constant = bool(result["rows"] > 1 and spread < _LEAST_SPREAD)

@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -23,6 +26,25 @@ def scored(rows, spread, click_bias=-1):
     return SPREADS[spread](signal).astype(np.float32), labels, random.choice([0, 0.5, 1, 2], rows)
 
 
+def result_of(workers):
+    sent, barrier = [None] * len(workers), Barrier(len(workers), timeout=60)
+
+    def result(rank):
+        def gather(array):
+            sent[rank] = array
+            barrier.wait()
+            gathered = np.vstack(sent)
+            barrier.wait()
+            return gathered
+
+        return workers[rank].result(gather)
+
+    with ThreadPoolExecutor(len(workers)) as threads:
+        first, *others = threads.map(result, range(len(workers)))
+    assert all(other == first for other in others)
+    return first
+
+
 @pytest.mark.parametrize("spread", SPREADS)
 def test_metrics_merged_from_uneven_workers_equal_scikit_learns(spread):
     logits, labels, weights = scored(20_000, spread)
@@ -30,11 +52,7 @@ def test_metrics_merged_from_uneven_workers_equal_scikit_learns(spread):
     for metrics, rows in zip(workers, np.split(np.arange(20_000), [0, 13_001]), strict=True):
         for batch in np.array_split(rows, 7):
             metrics.add(logits[batch], labels[batch], weights[batch])
-    sent = []
-    for metrics in workers:
-        metrics.merged(lambda array: sent.append(array) or array)
-    gathered = iter([np.vstack(sent[0::2]), np.vstack(sent[1::2])])
-    result = workers[0].merged(lambda array: next(gathered)).result()
+    result = result_of(workers)
 
     probabilities = expit(logits.astype(float))
     loss, rate = (
@@ -71,6 +89,16 @@ def test_auc_of_millions_of_scores_is_near_exact_in_bounded_memory(
         counts.add(logits[batch], labels[batch], np.ones(len(batch)))
     assert len(counts.table()) <= 2**19 < len(np.unique(logits)) / 2
     assert counts.auc() == pytest.approx(roc_auc_score(labels, logits), abs=1e-6)
+
+
+@pytest.mark.parametrize("ranks", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+def test_workers_whose_scores_lie_apart_or_only_touch_are_merged(ranks):
+    logits, labels, weights = scored(3000, "ties")
+    shares, workers = np.split(np.argsort(logits), 3), [Metrics() for _ in ranks]
+    for rank, rows in zip(ranks, shares, strict=True):
+        workers[rank].add(logits[rows], labels[rows], weights[rows])
+    expected = roc_auc_score(labels, logits, sample_weight=weights)
+    assert result_of(workers)["auc"] == pytest.approx(expected, abs=1e-12)
 
 
 def test_scores_that_differ_only_in_their_last_bits_are_told_apart():
