@@ -33,7 +33,7 @@ def work(shared_workload: Any, mailbox: Any, code_folders: list[str], framework:
     context = ray.train.get_context()
     threads = max(1, _node_cores() // context.get_local_world_size())
     tasks, nodes = max(1, threads // 2), ray.get(mailbox.nodes.remote())
-    start_readers(tasks, nodes)
+    start_readers(tasks, nodes, reads_eval_ahead=workload.config.cluster.use_gpu)
     feed = partial(RayFeed, tasks=tasks, nodes=nodes)
     worker = Worker(context.get_world_rank(), context.get_world_size(), threads, feed)
     if framework == "keras":  # TensorFlow would take every GPU that it sees
