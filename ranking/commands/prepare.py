@@ -17,6 +17,7 @@ from ranking.core.limits import MAX_SHARDS
 from ranking.core.system.lock import locked
 from ranking.core.system.outputs import Output
 from ranking.core.system.storage import Location
+from ranking.core.system.threads import tasks_in_threads
 from ranking.data.encoding.differences import Change, encoding_differences
 from ranking.data.loading.split import Split
 from ranking.data.prepared.manifest import Manifest
@@ -24,7 +25,7 @@ from ranking.data.prepared.writing import SplitWriter
 from ranking.data.splits.earlier_run import EarlierRun
 from ranking.data.splits.split_keys import split_keys
 from ranking.data.splits.splits import Splits, open_splits
-from ranking.data.tasks import RunTasks, cut, tasks_in_threads
+from ranking.data.tasks import RunTasks, cut
 from ranking.training.summary import introduce_data
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from ranking.core.features import offsets_of
 from ranking.core.kernels.hashing import key_of
+from ranking.core.system.threads import tasks_in_threads
 from ranking.data.packed_list import PackedList
 from ranking.data.rows import Grain, RawRows, Source
-from ranking.data.tasks import tasks_in_threads
 
 _MARKS_PER_READ = 32
 

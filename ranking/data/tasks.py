@@ -6,7 +6,6 @@ from typing import Any, Protocol, TypeVar
 import pyarrow as pa
 
 from ranking.core.system.storage import Location
-from ranking.core.system.threads import tasks_in_threads as tasks_in_threads
 
 RunTasks = Callable[[Callable[[Any], pa.Table], Sequence[Any]], Iterator[pa.Table]]
 _Result = TypeVar("_Result")

@@ -17,13 +17,14 @@ from ranking.core.config.settings import FeaturesConfig
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.features import feature_of_each, offsets_of, per_feature
 from ranking.core.system.storage import Location
+from ranking.core.system.threads import tasks_in_threads
 from ranking.data.encoding.dense import BUCKETS, bucket_tokens, without_minus_ones
 from ranking.data.encoding.vocabulary import Vocabulary, first_id
 from ranking.data.rows import MISSING, RawRows, Source
 from ranking.data.scan.profile import positions_where
 from ranking.data.scan.statistics import Statistics
 from ranking.data.spill import read_spill, write_spill
-from ranking.data.tasks import Cluster, RunTasks, cut, done, tasks_in_threads
+from ranking.data.tasks import Cluster, RunTasks, cut, done
 
 _BLOCK_TOKENS = 4_000_000
 _PARTITION_TOKENS = 1_000_000

@@ -9,6 +9,7 @@ from ranking.core.config.settings import FeaturesConfig
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.features import offsets_of, per_feature
 from ranking.core.system.storage import REQUESTS_AT_ONCE, Location, looked_up
+from ranking.core.system.threads import tasks_in_threads
 from ranking.data.encoding.choice import with_expansion
 from ranking.data.encoding.differences import Change, encoding_differences
 from ranking.data.encoding.encoding import Encoding
@@ -23,7 +24,6 @@ from ranking.data.scan.paths import Finder, PathsLike, in_natural_order, is_glob
 from ranking.data.scan.scan import Scan, scan_files
 from ranking.data.scan.snapshot import FileSnapshot
 from ranking.data.scan.split_names import by_split
-from ranking.data.tasks import tasks_in_threads
 
 _SPLITS = ("train", "eval", "test")
 _FEW_SHARDS = 8  # which are opened in about the time of one

@@ -8,13 +8,14 @@ import numpy as np
 from ranking.core.errors import ConfigError
 from ranking.core.features import offsets_of
 from ranking.core.system.storage import Location
+from ranking.core.system.threads import tasks_in_threads
 from ranking.data.rows import RawRows, Source
 from ranking.data.scan.file_index import FileIndex, Findings
 from ranking.data.scan.scan import Scan
 from ranking.data.scan.statistics import Statistics
 from ranking.data.sources import Thinned
 from ranking.data.splits.lots import EVAL, TEST, TRAIN, Lots
-from ranking.data.tasks import Cluster, cut, tasks_in_threads
+from ranking.data.tasks import Cluster, cut
 
 _MARKS_AT_ONCE = 2048
 _BLOCK_ROWS, _TASK_ROWS = 16_384, 262_144
