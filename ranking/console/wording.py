@@ -48,7 +48,8 @@ def ending(metrics: Mapping[str, Any], target: str | None) -> str | None:
     if metrics["eval"] and step not in (None, metrics["train"]["steps"]):
         facts.append(f"the scores are those of step {step:,}")
     elif metrics["eval"] and metrics.get("best_step") not in (None, step):
-        tested = ", whose checkpoint scored the test rows" if metrics.get("test") else ""
+        is_tested = metrics.get("test") and metrics.get("ended") != "target"
+        tested = ", whose checkpoint scored the test rows" if is_tested else ""
         facts.append(f"the best AUC was at step {metrics['best_step']:,}{tested}")
     return "; ".join(facts) or None
 

@@ -14,6 +14,7 @@ from ranking.cluster.resources import check_machine
 from ranking.core.config.scoring import CheckpointChoice, Framework, InputConfig, ScoringConfig
 from ranking.core.config.settings import ClusterConfig, Column
 from ranking.core.config.typed import build
+from ranking.core.config.users_code import importing_for
 from ranking.core.errors import ConfigError, DataError
 from ranking.data.loading.preprocess import load_preprocess, preprocessed
 from ranking.data.scan.scan import cache_location
@@ -32,7 +33,8 @@ class TrainedModel:
         config = replace(run.for_scoring(framework), cluster=cluster)
         check_machine(config)
         check_fit(config, run.encoding, 1, is_trained=True)
-        self._run, self._preprocess = run, load_preprocess(config.data.collate_fn)
+        with importing_for(config.framework):
+            self._run, self._preprocess = run, load_preprocess(config.data.collate_fn)
         self._encoding = run.encoding.with_bag_tables(cache_location(None))
         self._learner = load_learner(config, run.encoding.features, run.checkpoint, Worker())
 

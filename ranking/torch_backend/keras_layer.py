@@ -47,6 +47,12 @@ def build_keras_network(config: ModelConfig, features: Features) -> nn.Module:
         _seed_global_generator()  # first, as making it draws from `random`, once in a process
     with keras.device("cpu"), seeded_python(torch.initial_seed()):
         layer = build_users_model(config, features, keras.Layer, "torch")
+        if isinstance(layer, keras.Function | keras.Sequential):
+            raise ConfigError(
+                f"model._target_: {config._target_} is a functional or sequential model, which "
+                "takes one argument. Hold it in a keras.Layer, and call it from that layer's "
+                "call(dense, embeddings)."
+            )
         dense, embeddings, ids = map(torch.zeros, trial_shapes(config, features))
         further = {"ids": ids.long()} if takes_ids(layer.call, "training") else {}
         _build(layer, partial(layer, dense, embeddings, **further))
@@ -82,6 +88,8 @@ class KerasNetwork(nn.Module):
         paths = {id(variable.value): variable.path for variable in layer.weights}
         self.keras_paths: dict[str, str] = {}
         for name, tensor in _tensors_in(layer, set()):
+            while name in self.keras_paths:  # keys of a dict may differ only in punctuation
+                name += "_"
             if isinstance(tensor, nn.Parameter) and tensor.requires_grad:
                 self._parameters[name] = tensor
             else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ranking.core.checkpoint.placement import Placement, lookups_per_row, place_tables
-from ranking.core.config.optimizers import kind_of, state_width
+from ranking.core.config.optimizers import kind_of, most_replicated_rows, state_width
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.core.system.machine import gpu_memory_bytes, memory_bytes
@@ -33,11 +33,7 @@ class TableBudget:
     @cached_property
     def placement(self) -> Placement:
         is_mirrored = self.config.framework == "keras"
-        limit = (
-            max(self.features.vocab_sizes)
-            if is_mirrored
-            else self.config.cluster.max_replicated_rows
-        )
+        limit = max(self.features.vocab_sizes) if is_mirrored else most_replicated_rows(self.config)
         return place_tables(self.features, self.workers, limit)
 
     @cached_property

@@ -159,7 +159,9 @@ class Supervisor:
         elif self._has_new_eval_rows:
             self._saver.amend(self.step, self._notes())
         evaluation, described_step, best = self._evaluation, self.step, job.checkpoints.best()
-        if best and best.step != self.step and (trainer.patience or job.test):
+        ended = stopping.stop_reason(trainer) or "steps"
+        # The step that reaches a log loss need not have the best AUC.
+        if best and best.step != self.step and (trainer.patience or job.test) and ended != "target":
             best.load_model(self._learner.state())
             if trainer.patience and job.eval:
                 evaluation, described_step = self._score(job.eval), best.step
@@ -171,7 +173,6 @@ class Supervisor:
         self._saver.on_first_worker(
             self.step, lambda: scores.write(job.run_dir) if scores else file.delete()
         )
-        ended = stopping.stop_reason(trainer) or "steps"
         timing = self._warm if self._warm.rows else self._cold
         self._report(
             Finished(

@@ -6,7 +6,7 @@ from typing import Any
 
 from ranking.console.overrides import as_overrides
 from ranking.core.config.optimizers import state_width
-from ranking.core.config.settings import Config
+from ranking.core.config.settings import ClusterConfig, Config
 from ranking.core.config.torchrec import changes_for_torchrec
 from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError
@@ -68,7 +68,8 @@ def remedy_for_tables(config: Config, features: Features, available: int, is_tra
 
 def ways_out(config: Config, features: Features, available: int) -> Iterator[WayOut]:
     """Each by itself. `available` is a worker's memory."""
-    yield from _shared_table(config, features, available)
+    if not config.init_from:  # whose tables are settled
+        yield from _shared_table(config, features, available)
     yield from _leaner_optimizers(config, features)
     yield from _more_workers(config, features, available)
     yield from _host_memory(config, features)
@@ -118,15 +119,18 @@ def _leaner_optimizers(config: Config, features: Features) -> Iterator[WayOut]:
 
 
 def _more_workers(config: Config, features: Features, available: int) -> Iterator[WayOut]:
-    workers, remark = max(1, config.cluster.num_workers), "sharded over as many GPUs or machines"
+    workers, remark = max(2, config.cluster.num_workers), "sharded over as many GPUs or machines"
     if config.framework == "keras" and config.model._target_:
         remark += ", with the model as a Keras 3 layer"
+    small = min(config.cluster.max_replicated_rows, ClusterConfig.max_replicated_rows)
+    sharded = {"framework": "torch", "cluster.max_replicated_rows": small}
     while True:
-        workers *= 2
-        way = _way(config, features, {"framework": "torch", "cluster.num_workers": workers}, remark)
-        if way.memory_bytes <= _SHARE_FOR_TABLES * available or workers >= _MOST_WORKERS:
+        way = _way(config, features, sharded | {"cluster.num_workers": workers}, remark)
+        fits = way.memory_bytes <= _SHARE_FOR_TABLES * available
+        if way.overrides and (fits or workers >= _MOST_WORKERS):
             yield way
             return
+        workers *= 2
 
 
 def _host_memory(config: Config, features: Features) -> Iterator[WayOut]:

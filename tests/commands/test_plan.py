@@ -122,3 +122,12 @@ def test_each_way_out_needs_what_its_own_plan_says(tmp_path, capsys, framework):
         assert fullest == way["memory_bytes"] + 4 * 3 * facts["dense_parameters"]
         fits.append(facts["fits"])
     assert fits == [True, False, True, True]  # a shared table, lazy Adam, row-wise, more workers
+
+
+def test_a_large_replicated_table_is_sharded_for_the_ways_out(tmp_path):
+    words = ["experiment=algoperf_dlrm_small", "cluster.num_workers=2", f"output={tmp_path}/p.json"]
+    assert cli.main(["plan", *words, "cluster.worker_memory_gib=7.5"]) == 0
+    ways = json.loads((tmp_path / "p.json").read_text())["ways_out"]
+    gib = {way["overrides"].split()[0]: way["memory_bytes"] / 2**30 for way in ways}
+    assert gib["cluster.max_replicated_rows=10000"] == 4
+    assert gib["optimizer.embedding.name=lazy_adam"] == 3

@@ -1,5 +1,6 @@
 """The presets, and what they need of a run: stopping early, a test split, another run's weights."""
 
+import itertools
 import json
 import math
 import shutil
@@ -122,6 +123,17 @@ def test_algoperfs_small_preset_stops_at_its_log_loss(tmp_path, capsys):
     assert "log loss of 0.49" in (tmp_path / "report.html").read_text()
     again = ["trainer.target_log_loss=0.49", "resume=true"]
     assert run_preset(tmp_path, "algoperf_dlrm_small", *again) == metrics
+
+
+def test_the_step_that_reaches_a_log_loss_is_reported_though_another_has_the_best_auc(
+    tmp_path, monkeypatch
+):
+    calls = itertools.count(1)
+    monkeypatch.setattr("ranking.core.auc.ScoreCounts.auc", lambda *_: 1 / next(calls))
+    settings = SHORT | {"trainer.eval_every": 1, "trainer.patience": 99, "trainer.epochs": 9}
+    metrics = train(tmp_path, settings | {"trainer.target_log_loss": 0.62})
+    assert metrics["best_step"] == 1 < metrics["checkpoint_step"] == metrics["train"]["steps"]
+    assert metrics["eval"]["log_loss"] <= 0.62
 
 
 @pytest.mark.parametrize("has_own_file", [False, True])

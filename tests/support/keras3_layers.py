@@ -90,9 +90,29 @@ class Mistaken(keras.Layer):
 
 
 class WithinTorch(torch.nn.Module):
+    def __init__(self, num_dense, num_sparse, embedding_dim, is_built=False):
+        super().__init__()
+        self.logit = layers.Dense(1, kernel_regularizer="l2")
+        if is_built:
+            self.logit.build((None, embedding_dim))
+
+    def forward(self, dense, embeddings):
+        return self.logit(embeddings[:, 0])
+
+
+class Functional(keras.Model):
+    def __init__(self, num_dense, num_sparse, embedding_dim):
+        inputs = [keras.Input((num_dense,)), keras.Input((num_sparse, embedding_dim))]
+        super().__init__(inputs, layers.Dense(1)(ops.hstack([inputs[0], inputs[1][:, 0]])))
+
+
+class AlikeKeys(keras.Layer):
     def __init__(self, num_dense, num_sparse, embedding_dim):
         super().__init__()
-        self.logit = layers.Dense(1)
+        self.heads = {"a-b": layers.Dense(1), "a_b": layers.Dense(1)}
+
+    def call(self, dense, embeddings):
+        return sum(head(embeddings[:, 0]) for head in self.heads.values())
 
 
 class BuiltByHand(keras.Layer):

@@ -174,12 +174,18 @@ def test_the_example_learns_and_is_planned_scored_and_exported(tmp_path):
         (settings_of("Mistaken", mistake="activity"), r"of dense\w* is not L1, L2 or L1L2"),
         (settings_of("Mistaken", mistake="rows"), r"shape \[384, 2\] for 64 rows"),
         (settings_of("WithinTorch"), "Keras layers that are not built"),
+        (settings_of("WithinTorch", is_built=True), "regularizers .* would not be applied"),
+        (settings_of("Functional"), "Hold it in a keras.Layer"),
         (settings_of("Penalized") | {"framework": "keras"}, "Keras 3.* Set framework=torch"),
     ],
 )
 def test_what_cannot_be_done_right_is_refused(tmp_path, settings, message):
     with pytest.raises(ConfigError, match=f"^model._target_.*{message}"):
         train(tmp_path, settings)
+
+
+def test_keys_that_differ_only_in_punctuation_are_two_layers():
+    assert learner_of("torch", job_of(settings_of("AlikeKeys"))).dense_parameters == 2 * 5
 
 
 def test_another_backend_is_refused(tmp_path, monkeypatch):

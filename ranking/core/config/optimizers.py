@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from ranking.core.config.settings import Config, DenseOptimizerConfig, EmbeddingOptimizerConfig
+from ranking.core.config.settings import (
+    ClusterConfig,
+    Config,
+    DenseOptimizerConfig,
+    EmbeddingOptimizerConfig,
+)
 from ranking.core.errors import ConfigError
 
 T = TypeVar("T")
@@ -84,6 +89,12 @@ def kernel_terms(optimizer: EmbeddingOptimizerConfig) -> tuple[float, float, flo
 def kernel_slots(slots: Mapping[str, T], unused: T) -> tuple[T, T]:
     """The squared gradients and the mean one. A kernel takes both, whichever its rule keeps."""
     return slots.get("accumulator", slots.get("variance", unused)), slots.get("mean", unused)
+
+
+def most_replicated_rows(config: Config) -> int:
+    """In Torch. A replicated table takes a pass over every row, which a lazy optimizer avoids."""
+    asked, is_lazy = config.cluster.max_replicated_rows, kind_of(config.optimizer.embedding).is_lazy
+    return min(asked, ClusterConfig.max_replicated_rows) if is_lazy else asked
 
 
 def state_width(config: Config, width: int) -> int:

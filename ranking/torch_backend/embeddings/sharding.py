@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from ranking.core.checkpoint.placement import Shard, place_tables
 from ranking.core.checkpoint.state import State
+from ranking.core.config.optimizers import most_replicated_rows
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
 from ranking.torch_backend.collectives import (
@@ -48,9 +49,7 @@ class ShardedTables:
         self, kind: type[Engine], config: Config, features: Features, device: torch.device
     ) -> None:
         rank, sizes = dist.get_rank(), features.vocab_sizes
-        placement = place_tables(
-            features, dist.get_world_size(), config.cluster.max_replicated_rows
-        )
+        placement = place_tables(features, dist.get_world_size(), most_replicated_rows(config))
         widths = config.model.stored_widths(features)
         self._rank, self._mean, self._width = rank, config.model.pooling == "mean", max(widths)
         self._sizes = torch.tensor(sizes, dtype=torch.int32, device=device)

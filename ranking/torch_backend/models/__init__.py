@@ -5,6 +5,7 @@
 """
 
 import importlib
+from typing import Any
 
 import torch
 from torch import nn
@@ -34,12 +35,24 @@ def _build_users_network(config: ModelConfig, features: Features) -> nn.Module:
         return build_keras_network(config, features)
     with seeded_python(torch.initial_seed()):
         network = build_users_model(config, features, nn.Module, "torch")
-    if any(is_keras_3(type(part)) and not part.built for part in network.modules()):
+    of_keras = [part for part in network.modules() if is_keras_3(type(part))]
+    if not all(part.built for part in of_keras):
         raise ConfigError(
             f"model._target_: {config._target_} is a Torch module with Keras layers that are not "
             "built, and so would not be trained. Make it a keras.Layer."
         )
+    for layer in of_keras:
+        layer.register_forward_hook(_refuse_penalties)
     return network
+
+
+def _refuse_penalties(layer: Any, inputs: object, outputs: object) -> None:
+    """Only in a step, so that a stored run of such a model still scores."""
+    if layer.training and layer.losses:
+        raise ConfigError(
+            "model._target_ is a Torch module, so the regularizers of its Keras layer "
+            f"{layer.name} would not be applied. Make it a keras.Layer, or remove them."
+        )
 
 
 def count_parameters(config: ModelConfig, features: Features) -> int:
