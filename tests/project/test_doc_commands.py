@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import keras  # noqa: F401  (on Torch, before a command in Keras makes it take TensorFlow)
 import pytest
 
 from ranking import cli
@@ -21,7 +22,7 @@ PROGRAMS = {
 }
 # A cluster, a download or tens of gigabytes. Only their keys and values are checked.
 ELSEWHERE = re.compile(
-    r"HEAD|s3:|downloads|train .*experiment=(mlperf|garden|bars|criteo_x4)\w*(?<!small)\b"
+    r"HEAD|s3:|downloads|/terabyte|train .*experiment=(mlperf|garden|bars|criteo_x4)\w*(?<!small)\b"
 )
 
 

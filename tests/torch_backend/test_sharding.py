@@ -270,7 +270,7 @@ def test_mlperfs_model_is_counted_and_balanced(tmp_path, workers):
     ("overrides", "arithmetic"),
     [
         ("cluster.num_workers=1", "194.73 GiB on a worker (204,184,588 rows × (128 weights + 128"),
-        ("cluster.num_workers=8 framework=keras", "framework=torch and cluster.num_workers"),
+        ("cluster.num_workers=8 framework=keras", "GiB with framework=torch (sharded over"),
     ],
 )
 def test_what_will_not_fit_is_planned_but_not_trained(tmp_path, capsys, overrides, arithmetic):

@@ -230,7 +230,7 @@ def test_from_repeats_a_run_in_any_folder(data, tmp_path, monkeypatch, source, s
     expected = settings_of(run) | {"seed": 9}
     of_the_first = declaration_of(expected["model"]["name"]).types
     shared = {key: value for key, value in expected["model"].items() if key not in of_the_first}
-    expected["model"] = shared | {"name": "dlrm"}
+    expected["model"] = shared | {"name": "dlrm", "self_interaction": False}
     assert settings_of("changed") == expected
 
 
