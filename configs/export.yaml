@@ -9,6 +9,7 @@ checkpoint: auto
 trust_code: true
 format: null
 output: null
+precision: fp32
 
 hydra:
   help:

@@ -72,3 +72,4 @@ class ExportConfig:
     format: Literal["savedmodel", "onnx", "torch"] | None = None
     output: str | None = None
     trust_code: bool = True
+    precision: Literal["fp32", "fp16", "int8"] = "fp32"
