@@ -16,6 +16,8 @@ seed: 0
 run_dir: null
 resume: false
 init_from: null
+continue_from: null
+trackers: []
 
 model:
   embedding_dim: 16

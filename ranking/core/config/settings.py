@@ -192,12 +192,14 @@ class Config:
     run_dir: str | None = None
     resume: bool = False
     init_from: str | None = None
+    continue_from: str | None = None
     data: DataConfig = field(default_factory=DataConfig)
     features: FeaturesConfig = field(default_factory=FeaturesConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    trackers: tuple[Literal["mlflow", "wandb"], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
