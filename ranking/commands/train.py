@@ -29,6 +29,7 @@ from ranking.results.environment import describe_environment
 from ranking.results.provenance import Provenance, Recorder
 from ranking.results.report import REPORT_FILE, Report
 from ranking.results.scores import Scores
+from ranking.results.trackers.tracking import Trackers, check_trackers, open_trackers
 from ranking.training import mlperf
 from ranking.training.events import Finished
 from ranking.training.job import Job, Worker, plan_job
@@ -48,19 +49,20 @@ def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:
     config = checked_config(config)
     check_machine(config)
     mlperf.check_mlperf_logging(config)
+    check_trackers(config)
     if config.trainer.embedding_kernels == "torchrec" and runs_here(config, ray.is_private):
         check_torchrec(config.cluster.use_gpu)
     if config.cluster.address:
         check_address(config.cluster)  # before a scan that may take long
     folder = RunFolder(config)
-    with open_terminal() as terminal:
+    with open_terminal() as terminal, open_trackers(config, terminal) as trackers:
         splits = _open_splits(config, terminal, ray)
         # Judged first, as getting ready may write gigabytes.
         draft = plan_job(config, splits, folder.location)
         check_job_size(draft, splits, workers_here(config, ray.is_private))
         job = plan_job(config, splits.ready(config.data.cache_dir), folder.location)
         with folder.claimed():
-            metrics = _train_in(folder, config, job, splits, terminal, ray)
+            metrics = _train_in(folder, config, job, splits, terminal, ray, trackers)
         terminal.say(closing_summary(metrics, job))
         for caveat in caveats(metrics):
             terminal.warn(caveat)
@@ -77,7 +79,13 @@ def _open_splits(config: Config, terminal: Terminal, ray: SharedRay) -> Splits:
 
 
 def _train_in(
-    folder: RunFolder, given: Config, job: Job, splits: Splits, terminal: Terminal, ray: SharedRay
+    folder: RunFolder,
+    given: Config,
+    job: Job,
+    splits: Splits,
+    terminal: Terminal,
+    ray: SharedRay,
+    trackers: Trackers,
 ) -> dict[str, Any]:
     """`given` is the job's config before its `auto` values were settled."""
     job, checkpoint = resumed(job, splits)  # which settles the order
@@ -106,7 +114,8 @@ def _train_in(
             log = stack.enter_context(
                 closing(mlperf.MlperfLog(job, folder.mlperf_file, deviations))
             )
-        monitor = Monitor(job, folder, terminal, log, _scan_files(splits, scans), recorder)
+        files = _scan_files(splits, scans)
+        monitor = Monitor(job, folder, terminal, log, files, recorder, trackers)
         _run(job, monitor, folder, terminal, ray)
     splits.check_unchanged()
     assert monitor.finished is not None
@@ -126,7 +135,9 @@ def _train_in(
         changed=changed_settings(given),
         code=Provenance.read(folder.location).code,
     )
-    folder.write(REPORT_FILE, report.page())
+    page = report.page()
+    folder.write(REPORT_FILE, page)
+    trackers.conclude(metrics, page)
     return metrics
 
 

@@ -19,7 +19,7 @@ _WITHOUT_EFFECT = {
     *("data.cache_dir", "trainer.log_every", "trainer.profile_steps", "trainer.mlperf_log"),
     *("trainer.checkpoint_every", "trainer.keep_checkpoints"),
     *("cluster.address", "cluster.max_failures", "cluster.wait_seconds"),
-    "cluster.worker_memory_gib",
+    *("cluster.worker_memory_gib", "trackers"),
 }
 
 

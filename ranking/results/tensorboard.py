@@ -35,6 +35,12 @@ _SCALARS = {
 }
 
 
+def scalars_of(line: Mapping[str, Any]) -> dict[str, float]:
+    """Of a line of the history, under names such as `train/loss`."""
+    kind = line["event"]
+    return {f"{kind}/{name}": line[name] for name in _SCALARS[kind] if line.get(name) is not None}
+
+
 def is_event_file(file: Location) -> bool:
     """Of ours. Other writers put the host's name after the time."""
     return bool(re.fullmatch(rf"{re.escape(_PREFIX)}\d+\.\d{{6}}", file.name))
@@ -65,12 +71,7 @@ class EventFile:
 
     def append(self, line: Mapping[str, Any]) -> None:
         """Adds a line of the history."""
-        kind = line["event"]
-        values = [
-            Summary.Value(tag=f"{kind}/{name}", simple_value=line[name])
-            for name in _SCALARS[kind]
-            if line.get(name) is not None
-        ]
+        values = [Summary.Value(tag=tag, simple_value=v) for tag, v in scalars_of(line).items()]
         event = Event(wall_time=time.time(), step=line["step"], summary=Summary(value=values))
         with open(self._file, "ab") as file:
             file.write(_as_records([event]))

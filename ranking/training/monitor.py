@@ -10,6 +10,7 @@ from ranking.console.terminal import Terminal
 from ranking.console.wording import evaluation_warnings, figure
 from ranking.core.errors import StoppedError
 from ranking.results.provenance import Recorder
+from ranking.results.trackers.tracking import Trackers
 from ranking.training.events import (
     Evaluated,
     Evaluating,
@@ -35,9 +36,10 @@ class Monitor:
         mlperf: MlperfLog | None,
         files: Mapping[str, str],
         recorder: Recorder,
+        trackers: Trackers,
     ) -> None:
         """`files` are written into the folder, by name, once the workers have started."""
-        self._files, self._recorder = files, recorder
+        self._files, self._recorder, self._trackers = files, recorder, trackers
         self._job, self._folder, self._terminal, self._mlperf = job, folder, terminal, mlperf
         self._is_training = self._is_stopping = self._has_started = False
         self._evals: list[dict[str, Any]] = []  # as lines of the history
@@ -83,6 +85,7 @@ class Monitor:
             self._recorder.write(event.step)
         self._has_started = True
         self._folder.rewind_history(event.step, final=event.is_final)
+        self._trackers.begin(self._folder.location, self._job.config, self._folder.history())
         self._evals = [line for line in self._folder.history() if line["event"] == "eval"]
         self._terminal.status("Reading the first rows")
         if event.has_new_eval_rows:
@@ -90,7 +93,7 @@ class Monitor:
             self._terminal.say("The evaluation rows have changed, so the best AUC is counted anew")
 
     def _on_trained(self, event: Trained) -> None:
-        self._folder.append_history(event.history_line())
+        self._record(event.history_line())
         self._is_training = True
         steps = self._job.total_steps
         rows_left = self._job.order.rows_before(steps) - event.rows
@@ -98,7 +101,7 @@ class Monitor:
 
     def _on_evaluated(self, event: Evaluated) -> None:
         line = event.history_line()
-        self._folder.append_history(line)
+        self._record(line)
         if event.step < self._job.total_steps:
             auc, loss = figure(event.metrics["auc"]), figure(event.metrics["log_loss"])
             self._terminal.say(f"step {event.step:,}: AUC {auc}, log loss {loss}")
@@ -108,6 +111,10 @@ class Monitor:
             if kind not in self.warnings:
                 self.warnings[kind] = text
                 self._terminal.warn(text)
+
+    def _record(self, line: dict[str, Any]) -> None:
+        self._folder.append_history(line)
+        self._trackers.append(line)
 
     def stop_requested(self) -> bool:
         if self._is_stopping:

@@ -16,7 +16,7 @@ IsOurs = Callable[[Location], bool]
 RUN_FILES = (
     *("config.yaml", "metrics.json", "data.json", "history.jsonl", "scores.safetensors"),
     *("report.html", "run.log", "mlperf.log", "skipped_rows.txt", "checkpoints"),
-    *("provenance.json", "code"),
+    *("provenance.json", "code", "tracking_id.txt"),
 )
 # What such a folder holds or will hold, and the files by which it is known.
 _RESERVED = (
