@@ -5,12 +5,15 @@ import os
 import re
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numba
 from numba.core import caching, codegen
+from numba.core.compiler_lock import global_compiler_lock
 
 from ranking.core.system.storage import user_cache_dir
 
@@ -22,6 +25,9 @@ _LOCATORS = f"{__name__}._Locator,InTreeCacheLocator,UserWideCacheLocator"
 # It may match more than the imports that a kernel can see, which only costs a compilation.
 # Parsing the modules would cost each process a tenth of a second or more.
 _IMPORT = re.compile(r"^ *(?:from (\S+) )?import (\([^)]*\)|.*)", re.MULTILINE)
+# No kernel is called from C, and a wrapper for that would take time to compile.
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_MOST_WAIT_SECONDS = 120  # for another process's compilation, as that one may be suspended
 
 
 def _break_false_dependencies() -> None:
@@ -81,6 +87,20 @@ class _Locator(caching.UserProvidedCacheLocator):
         return "any"
 
 
+def _compile_in_turn(compile: Kernel, lock_file: str, signature: Any) -> Any:
+    """Workers that start together then compile a kernel once, and the others load it.
+
+    Numba's cache has no lock of its own, so two signatures could also be saved under one name.
+    """
+    # Numba's lock comes first, as a kernel that calls this one already holds it.
+    with global_compiler_lock, ExitStack() as stack:
+        with suppress(OSError):  # the wait is over, or the file system has no locks
+            stack.enter_context(
+                filelock.FileLock(lock_file, _MOST_WAIT_SECONDS, fallback_to_soft=False)
+            )
+        return compile(signature)
+
+
 def set_kernel_threads(threads: int) -> None:
     """For the kernels that the calling thread runs."""
     numba.set_num_threads(min(threads, _NUMBA.NUMBA_NUM_THREADS))
@@ -94,8 +114,12 @@ def kernel(**options: Any) -> Callable[[Kernel], Kernel]:
         _NUMBA.CACHE_DIR = _cache_dir(function.__module__)
         _NUMBA.CACHE_LOCATOR_CLASSES = _LOCATORS
         try:
-            return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+            jitted: Any = numba.njit(**_OPTIONS, **options)(function)
         finally:
             _NUMBA.CACHE_DIR, _NUMBA.CACHE_LOCATOR_CLASSES = previous
+        if not _NUMBA.DISABLE_JIT:
+            lock_file = os.path.join(jitted.stats.cache_path, f"{function.__name__}.lock")
+            jitted.compile = functools.partial(_compile_in_turn, jitted.compile, lock_file)
+        return jitted
 
     return compile_lazily
