@@ -26,7 +26,7 @@ _LOCATORS = f"{__name__}._Locator,InTreeCacheLocator,UserWideCacheLocator"
 # Parsing the modules would cost each process a tenth of a second or more.
 _IMPORT = re.compile(r"^ *(?:from (\S+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 # No kernel is called from C, and a wrapper for that would take time to compile.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: Any = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _MOST_WAIT_SECONDS = 120  # for another process's compilation, as that one may be suspended
 
 
