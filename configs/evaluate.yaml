@@ -13,6 +13,14 @@ output: null
 framework: null
 batch_size: 4096
 
+# Of evaluate.
+split: null
+by: []
+group: null
+importance: false
+# Of predict.
+keep: []
+
 # null leaves a key as the run has it.
 data:
   max_rows: null
@@ -47,7 +55,11 @@ hydra:
 
         ranking evaluate model_dir=RUN          on the run's own evaluation rows
           input=PATH                            on a file, folder, glob or list, in any format
-          output=F.json                         also write the metrics
+          split=test                            on the run's own test rows
+          by=[COLUMN,...]                       also for each value of each column
+          group=COLUMN                          also the mean AUC within groups, such as users
+          importance=true                       also the AUC lost when each feature is permuted
+          output=F.json|F.html                  also write the metrics, or draw them
           checkpoint=last|best|STEP             not the one that metrics.json describes
           trust_code=false                      refuse a run that names code to import
           cluster.num_workers=N                 on N Ray workers; 0 is this process

@@ -8,7 +8,8 @@ hydra:
       Writes each row's click probability, in input order, beside the input's id column.
 
         ranking predict model_dir=RUN input=PATH output=F.csv|F.csv.gz|F.parquet
-          data.id_column=NAME                   the column to keep, if it is not called id
+          keep=[COLUMN,...]                     pass these columns through too
+          data.id_column=NAME                   the id column, if it is not called id
           data.on_bad_rows=skip                 leave bad rows out, instead of stopping
           checkpoint=last|best|STEP             not the one that metrics.json describes
           trust_code=false                      refuse a run that names code to import

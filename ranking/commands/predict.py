@@ -1,20 +1,31 @@
 """Writes a run's click probability for each row."""
 
+from functools import partial
+
 from ranking.console.terminal import open_terminal
 from ranking.core.config.beyond_limits import check_scoring_limits
 from ranking.core.config.scoring import ScoringConfig
-from ranking.core.errors import ConfigError, RankingError
+from ranking.core.errors import ConfigError
 from ranking.core.system.outputs import Output
 from ranking.core.system.storage import Location
-from ranking.data.scan.row_ids import id_name, row_ids, row_places
-from ranking.scoring.dispatch import introduce, open_run, plan_scoring, run_scoring
+from ranking.scoring.columns import PREPARED_VALUES, InputColumns
+from ranking.scoring.dispatch import (
+    introduce,
+    open_run,
+    plan_scoring,
+    refuse_keys_of,
+    run_scoring,
+)
 from ranking.scoring.inputs import open_rows
+from ranking.scoring.learners import probabilities
+from ranking.scoring.passed_through import could_pass_through, passed_through
 from ranking.scoring.predictions import check_suffix, holds_predictions, writing_predictions
 from ranking.scoring.tasks import predict_rows
 
 
 def predict(config: ScoringConfig) -> None:
     check_scoring_limits(config)
+    refuse_keys_of("evaluate", config, "split", "by", "group", "importance")
     with open_terminal() as terminal:
         run = open_run(config, terminal)
         if config.input is None:
@@ -23,23 +34,26 @@ def predict(config: ScoringConfig) -> None:
             raise ConfigError("predict needs output: a .csv or .parquet file to write.")
         check_suffix(Location.of(config.output).resolved())
         rows = open_rows(run, config.input, config.data, terminal.status, needs_label=False)
-        target = Output.file(
-            "output", config.output, holds_predictions, rows.files
-        ).location.resolved()
-        assert rows.scan is not None
-        name, ids = id_name(rows.scan), row_ids(rows.scan)
-        if name is None and config.data.on_bad_rows == "skip":
-            # Else nothing would show that a row is missing, and all after it would shift.
-            name, ids = "row", row_places(rows.scan)
+        columns = InputColumns(run, rows)
+        is_ours = partial(holds_predictions, is_kept=partial(could_pass_through, columns))
+        target = Output.file("output", config.output, is_ours, rows.files).location.resolved()
+        names, streams = passed_through(columns, config.keep, config.data.on_bad_rows == "skip")
         job = plan_scoring(run, config, rows)
         introduce(run, job, rows, terminal)
-        with writing_predictions(target, name, ids) as writer:
-            unknown = run_scoring(predict_rows, run, job, terminal, writer.add)["unknown_ids"]
-            if writer.rows != rows.split.source.rows:
-                raise RankingError(f"only {writer.rows:,} rows were scored, so none are written.")
-            writer.flush()  # which reads the last ids
+        if config.keep and rows.is_prepared:
+            terminal.warn(PREPARED_VALUES)
+        with writing_predictions(target, names, streams) as writer:
+            figures = run_scoring(
+                predict_rows,
+                run,
+                job,
+                terminal,
+                lambda scored: writer.add(probabilities(scored[:, 0], writer.rows)),
+            )
+            writer.finish(rows.split.source.rows)  # which reads the last ids
             rows.check_unchanged()
-        if unknown:
+        if unknown := figures["unknown_ids"]:
             terminal.warn(f"{unknown:,} ids are beyond their tables, and were left out.")
-        beside = f", beside the column {name}," if name else ""
+        noun = "columns" if len(names) > 1 else "column"
+        beside = f", beside the {noun} {', '.join(names)}," if names else ""
         terminal.say(f"Wrote      {writer.rows:,} probabilities{beside} to {target}")

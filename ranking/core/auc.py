@@ -18,7 +18,9 @@ class ScoreCounts:
     2^-18 of the weight are joined. Bins of a fixed width would lose tightly clustered scores.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most_scores: int = _MAX_SCORES) -> None:
+        """With a lower `most_scores`, both figures are coarser in proportion."""
+        self._most_scores = most_scores
         self._parts = [np.empty((0, 3))]  # with the columns of `table()`
         self._pending = 0
 
@@ -27,15 +29,15 @@ class ScoreCounts:
         has_weight = weights > 0
         self._parts.append(rows if has_weight.all() else rows[has_weight])
         self._pending += len(self._parts[-1])
-        if self._pending > 2 * _MAX_SCORES:
+        if self._pending > 2 * self._most_scores:
             self.table()
 
     def table(self) -> np.ndarray:
         """Rows of (score, click weight, non-click weight), by rising score."""
         rows = _by_score(self._parts)
         count, clicks, others = _sum_ties(rows)
-        if count > _MAX_SCORES:
-            count = _join_neighbours(rows[:count], clicks, others)
+        if count > self._most_scores:
+            count = _join_neighbours(rows[:count], clicks, others, self._most_scores)
         self._parts, self._pending = [rows[:count].copy()], 0
         return self._parts[0]
 
@@ -99,11 +101,11 @@ def _sum_ties(rows: np.ndarray) -> tuple[int, float, float]:
 
 
 @kernel()
-def _join_neighbours(rows: np.ndarray, all_clicks: float, all_others: float) -> int:
+def _join_neighbours(rows: np.ndarray, all_clicks: float, all_others: float, most: int) -> int:
     """In place. Gives the number of rows that are left."""
     # Each class counts for half, so that rare clicks keep their resolution.
-    per_click = _MAX_SCORES / 4 / all_clicks if all_clicks else 0.0
-    per_other = _MAX_SCORES / 4 / all_others if all_others else 0.0
+    per_click = most / 4 / all_clicks if all_clicks else 0.0
+    per_other = most / 4 / all_others if all_others else 0.0
     count, first, before = 0, 0, 0.0
     while first < len(rows):
         end, stop, mass, moment, clicks, others = np.floor(before) + 1, first, 0.0, 0.0, 0.0, 0.0

@@ -67,3 +67,9 @@ def feature_of_each(lengths: np.ndarray) -> np.ndarray:
     """The feature of each value, where bags of these lengths [N, F] lie end to end."""
     rows, features = lengths.shape
     return np.repeat(np.tile(np.arange(features, dtype=np.int32), rows), lengths.ravel())
+
+
+def runs_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The positions in runs of these starts and lengths, end to end: [N], [N] -> [sum]."""
+    offsets = offsets_of(lengths)
+    return np.asarray(np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]))

@@ -12,4 +12,5 @@ MAX_COUNTED_SYNTHETIC_ROWS = 1_000_000_000  # where all are made once before the
 MAX_STEPS = 1_000_000_000_000
 MAX_MIN_COUNT = 1_000_000_000_000
 MAX_LANES = 8_192  # and so workers, each of which needs a lane
+MAX_SEGMENTS = 10_000  # the values of one column in evaluate's `by`
 MAX_SHARDS = 50_000  # of one prepared split

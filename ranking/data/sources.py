@@ -3,7 +3,7 @@
 import copy
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -112,6 +112,15 @@ def first_rows(source: Source, rows: int | None) -> Source:
     return Sliced(source, 0, rows) if rows and rows < source.rows else source
 
 
+def numbers_in_files(source: Source, start: int, stop: int) -> np.ndarray:
+    """int64: which these rows are of all the good ones in the files that the source is made of."""
+    if isinstance(source, Sliced):
+        return numbers_in_files(source.source, source.first + start, source.first + stop)
+    if isinstance(source, Thinned):
+        return source.numbers_in_files(start, stop)
+    return np.arange(start, stop)
+
+
 class Thinned(ABC):
     """Some of a source's rows, chosen so that they can be numbered without reading them."""
 
@@ -140,18 +149,29 @@ class Thinned(ABC):
         """Those to keep, of rows that follow so many non-clicks and clicks."""
 
     def read(self, start: int, stop: int) -> RawRows:
+        return self._read(start, stop, self._source.read)
+
+    def numbers_in_files(self, start: int, stop: int) -> np.ndarray:
+        def numbered(first: int, end: int) -> RawRows:
+            """The numbers are thinned in the place of the dense values."""
+            numbers = numbers_in_files(self._source, first, end)
+            return replace(self._source.read(first, end), dense=numbers[:, None])
+
+        return self._read(start, stop, numbered).dense[:, 0]
+
+    def _read(self, start: int, stop: int, read: Callable[[int, int], RawRows]) -> RawRows:
         first = int(np.searchsorted(self._kept_rows, start, "right")) - 1
         last = int(np.searchsorted(self._kept_rows, stop, "left"))
         # A few marks at a time: at a low rate the rows read far outnumber the rows kept.
         used = np.flatnonzero(np.diff(self._kept_rows[first : last + 1]))
         groups = np.split(first + used, np.flatnonzero(np.diff(used // _MARKS_PER_READ)) + 1)
-        kept = RawRows.join([self._between(group[0], group[-1] + 1) for group in groups])
+        kept = RawRows.join([self._between(group[0], group[-1] + 1, read) for group in groups])
         skipped = int(self._kept_rows[first])
         return kept.slice(start - skipped, stop - skipped)
 
-    def _between(self, first: int, last: int) -> RawRows:
+    def _between(self, first: int, last: int, read: Callable[[int, int], RawRows]) -> RawRows:
         start, clicks = int(self._mark_rows[first]), int(self._mark_clicks[first])
-        rows = self._source.read(start, int(self._mark_rows[last]))
+        rows = read(start, int(self._mark_rows[last]))
         return self._thin(rows, start - clicks, clicks)
 
     def click_marks(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,13 +1,9 @@
-"""A run on one page that needs no other file, no script and no network."""
+"""A run on one page."""
 
-import html
-import time
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from string import Template
 from typing import Any
 
 import numpy as np
@@ -15,18 +11,17 @@ import numpy as np
 from ranking.console.wording import caveats, duration, ending, figure, setting, target_of
 from ranking.core.config.settings import Config
 from ranking.core.config.typed import build
-from ranking.core.redaction import redacted
 from ranking.results.calibration import calibration_warning
 from ranking.results.changed_settings import effective_settings
 from ranking.results.charts import Axis, Series, chart
 from ranking.results.curves import Curve, RankedScores, averaged
+from ranking.results.page import Card, card_row, escaped, filled, page, score_cards, table, warning
 from ranking.results.provenance import Code
 from ranking.results.scores import Scores
 
 REPORT_FILE = "report.html"
 _CHARTED = ("loss", "examples_per_second", "input_wait_share", "auc", "log_loss")
 _MOST_FEATURES = 100
-_MOST_CHARACTERS = 1500  # of one value, such as a list of ten thousand files
 
 
 @dataclass(frozen=True)
@@ -44,41 +39,29 @@ class Report:
     code: Sequence[Code] = ()
 
     def page(self) -> str:
-        here = Path(__file__).parent
         warnings = [*caveats(self.metrics), *self.warnings]
         if self.scores and (
-            warning := calibration_warning(self.scores, self.metrics["eval"]["calibration"])
+            poor := calibration_warning(self.scores, self.metrics["eval"]["calibration"])
         ):
-            warnings.append(warning)
-        notes = [f'<p class="warning"><b>Warning:</b> {_text(text)}</p>' for text in warnings]
+            warnings.append(poor)
+        notes = list(map(warning, warnings))
         if end := ending(self.metrics, target_of(self.settings["trainer"])):
-            notes.insert(0, f'<p class="note">{_text(end[0].upper() + end[1:])}.</p>')
-        return Template((here / "report.html").read_text("utf-8")).substitute(
-            style=(here / "report.css").read_text("utf-8"),
-            name=_text(self.name),
-            description=_text(self.description),
-            date=time.strftime("%Y-%m-%d %H:%M %Z"),
+            notes.insert(0, f'<p class="note">{escaped(end[0].upper() + end[1:])}.</p>')
+        body = filled(
+            "report.html",
             notes="\n".join(notes),
-            cards="\n".join(self._cards()),
+            cards=card_row(self._cards()),
             charts="\n".join(self._charts()),
             data=self._data(),
             settings=self._settings(),
             code=self._code(),
             environment=_facts(self.environment),
         )
+        return page(self.name, self.description, body)
 
-    def _cards(self) -> list[str]:
-        metrics, train, cards = self.metrics, self.metrics["train"], []
-        if scores := metrics["eval"]:
-            rows = f"on {scores['rows']:,} rows"
-            if scores["auc"] is None:
-                rows += " of one class"
-            entropy = f"normalized entropy {figure(scores['normalized_entropy'])}"
-            cards += [
-                ("AUC", figure(scores["auc"]), rows),
-                ("Log loss", figure(scores["log_loss"]), entropy),
-                ("Calibration", figure(scores["calibration"], 3), "predicted over real clicks"),
-            ]
+    def _cards(self) -> list[Card]:
+        metrics, train = self.metrics, self.metrics["train"]
+        cards = score_cards(metrics["eval"]) if metrics["eval"] else []
         if test := metrics.get("test"):
             detail = f"log loss {figure(test['log_loss'])}, on {test['rows']:,} rows"
             cards.append(("Test AUC", figure(test["auc"]), detail))
@@ -91,10 +74,7 @@ class Report:
         if speed := train["examples_per_second"]:
             wait = f"input wait {train['input_wait_share']:.0%}"
             cards.append(("Rows a second", f"{speed:,.0f}", wait))
-        return [
-            f'<div class="card"><h3>{title}</h3><b>{value}</b><p>{_text(detail)}</p></div>'
-            for title, value, detail in cards
-        ]
+        return cards
 
     def _charts(self) -> list[str]:
         over_time = _curves_of(self.history)
@@ -157,8 +137,8 @@ class Report:
             ]
             parts += [
                 '<details><summary>Features of the training files</summary><div class="pair">',
-                _table(("Dense", "Missing", "Least", "Most"), dense),
-                _table(("Sparse", "Missing", "Distinct", "Table rows"), tokens),
+                table(("Dense", "Missing", "Least", "Most"), dense),
+                table(("Sparse", "Missing", "Distinct", "Table rows"), tokens),
                 "</div></details>",
             ]
         return "".join(parts)
@@ -172,7 +152,7 @@ class Report:
             elif value is not None:
                 sections[section].append(_fact(name, setting(value)))
         return "\n".join(
-            f"<div><h3>{_text(section)}</h3><dl>{''.join(facts)}</dl></div>"
+            f"<div><h3>{escaped(section)}</h3><dl>{''.join(facts)}</dl></div>"
             for section, facts in sections.items()
         )
 
@@ -218,14 +198,6 @@ def _with_diagonal(name: str, curve: Curve | None) -> list[Series]:
     return [Series(name, (ends, ends), "guide"), Series("", curve, "eval")]
 
 
-def _text(text: str) -> str:
-    """Every word that came from a user passes through here."""
-    text = redacted(text)
-    if len(text) > _MOST_CHARACTERS:
-        text = text[:_MOST_CHARACTERS] + "…"
-    return html.escape(text)
-
-
 def _number(value: float | None) -> str:
     return "" if value is None else f"{value:,.9g}"
 
@@ -236,15 +208,7 @@ def _facts(facts: Mapping[str, str]) -> str:
 
 def _fact(name: str, value: str, default: str | None = None) -> str:
     """With a default, it is marked as changed from that."""
-    shown = _text(value).replace(",", ",<wbr>")  # a long list may break after any comma
+    shown = escaped(value).replace(",", ",<wbr>")  # a long list may break after any comma
     if default is not None:
-        shown = f"<mark>{shown}</mark> <small>default {_text(default)}</small>"
-    return f"<div><dt>{_text(name)}</dt><dd>{shown}</dd></div>"
-
-
-def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{_text(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    body = "".join(row("td", cells) for cells in rows)
-    return f'<div class="table"><table>{row("th", heads)}{body}</table></div>'
+        shown = f"<mark>{shown}</mark> <small>default {escaped(default)}</small>"
+    return f"<div><dt>{escaped(name)}</dt><dd>{shown}</dd></div>"

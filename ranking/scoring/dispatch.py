@@ -38,6 +38,12 @@ _MOST_ROWS_IN_PROCESS = 10_000_000
 Task = Callable[[ScoringJob, Worker, Reporter], None]
 
 
+def refuse_keys_of(command: str, config: ScoringConfig, *keys: str) -> None:
+    for key in keys:
+        if getattr(config, key) != getattr(ScoringConfig, key):
+            raise ConfigError(f"{key} is a key of {command}. Leave it out.")
+
+
 def open_run(config: ScoringConfig | ExportConfig, terminal: Terminal) -> TrainedRun:
     run = TrainedRun.open(config.model_dir, config.checkpoint, config.trust_code)
     for notice in run.notices:
@@ -94,15 +100,20 @@ def settled_config(run: TrainedRun, config: ScoringConfig, rows: int) -> Config:
     return here
 
 
-def introduce(run: TrainedRun, job: ScoringJob, rows: ScoringInput, terminal: Terminal) -> None:
+def introduce(
+    run: TrainedRun, job: ScoringJob, rows: ScoringInput, terminal: Terminal
+) -> list[str]:
+    """Returns the warnings that it gives."""
     if rows.scan is None:
         terminal.say(f"Data       {rows.split.source.rows:,} rows that the run held out")
     else:
         terminal.say(f"Data       {describe_scan(rows.scan)}")
-    for warning in (*(scan_warnings(rows.scan) if rows.scan else ()), *rows.notices):
+    warnings = [*(scan_warnings(rows.scan) if rows.scan else ()), *rows.notices]
+    for warning in warnings:
         terminal.warn(warning)
     place = describe_place(job.config.cluster.num_workers)
     terminal.say(f"Model      {run.describe()}, in {job.config.framework} {place}")
+    return warnings
 
 
 def run_scoring(
@@ -112,7 +123,10 @@ def run_scoring(
     terminal: Terminal,
     on_predictions: Callable[[np.ndarray], None] = lambda values: None,
 ) -> dict[str, Any]:
-    """Returns the figures that the task reports at its end."""
+    """Returns the figures that the task reports at its end.
+
+    `on_predictions` gets any rows that it reports, in order: [N, 3] of logit, label and weight.
+    """
     receiver = _Receiver(terminal, on_predictions)
     cluster, log = job.config.cluster, new_log("scoring")
     with redirected_to(log, with_stdout=cluster.num_workers > 0), sigterm_as_ctrl_c():
@@ -159,9 +173,9 @@ class _Receiver:
                 if event.kind == "warning":
                     self.warnings.add(event)
             # Workers that replace lost ones begin again, and repeat what has been written.
-            case Predicted() if event.first_row == self.received:
-                self.on_predictions(event.probabilities)
-                self.received += len(event.probabilities)
+            case Predicted(first_row, scored) if first_row == self.received:
+                self.on_predictions(scored)
+                self.received += len(scored)
             case Scored():
                 self.metrics = event.metrics
 

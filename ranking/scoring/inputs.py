@@ -1,9 +1,12 @@
 """From the files that are given, or the run's own, to the rows to score."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ranking.core.config.scoring import InputConfig
+from ranking.core.checkpoint.files import Checkpoints
+from ranking.core.config.scoring import InputConfig, SplitName
+from ranking.core.config.settings import DataConfig
 from ranking.core.config.typed import differences
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.storage import Location, at_once
@@ -33,6 +36,8 @@ class ScoringInput:
     files: Sequence[Location]
     check_unchanged: Callable[[], None]
     notices: Sequence[str] = ()
+    whole: Scan | None = None  # of the files that the rows are in; None for synthetic ones
+    is_prepared: bool = False
 
 
 def open_rows(
@@ -62,23 +67,64 @@ def open_rows(
         )
         notices = position_warnings(encoding, {f.file: f.reader.detected for f in scan.files})
     split = split_of(scan, encoding.with_bag_tables(cache), data.max_rows)
-    return ScoringInput(split, scan, files, scan.snapshot.check_unchanged, notices)
+    check_unchanged = scan.snapshot.check_unchanged
+    return ScoringInput(split, scan, files, check_unchanged, notices, scan, bool(shards))
 
 
-def own_rows(run: TrainedRun, data: InputConfig, status: Status) -> ScoringInput:
-    """The rows that the run was evaluated on."""
+def own_rows(run: TrainedRun, name: SplitName, data: InputConfig, status: Status) -> ScoringInput:
+    """The rows that the run was evaluated or tested on."""
     about_input = replace(data, max_rows=None, cache_dir=None, collate_fn=None, on_bad_rows=None)
     if given := differences(vars(InputConfig()), vars(about_input)):
         key, _, _ = given[0]
         raise ConfigError(f"data.{key} says how to read input, and none is given. Add input=PATH.")
-    if run.scans.get("eval"):
-        return _own_eval_files(run, data, status)
-    return _held_out_rows(run, data, status)
+    trained = run.config.data
+    files_of = "eval" if trained.test_from_eval else name
+    if run.scans.get(files_of):
+        rows = _in_own_files(run, files_of, data, status)
+        if not trained.test_from_eval:
+            return rows
+        test, rest = cut_off_test(rows.split, trained.test_from_eval)
+        rows = replace(rows, split=test if name == "test" else rest)
+    elif files_of == "eval" or _drew_test_rows(trained):
+        rows = _held_out_rows(run, name, data, status)
+    else:
+        raise _no_rows(run, name)
+    source = first_rows(rows.split.source, data.max_rows)
+    return replace(rows, split=replace(rows.split, source=source))
 
 
-def _own_eval_files(run: TrainedRun, data: InputConfig, status: Status) -> ScoringInput:
-    trained, asked = run.config.data, data.max_rows
-    limits = (None if trained.test_from_eval else asked, trained.max_eval_rows)
+def as_tested(run: TrainedRun) -> TrainedRun:
+    """With the checkpoint of metrics.json's `test`: the best, unless a target ended the run."""
+    file = run.folder / "metrics.json"
+    metrics = json.loads(file.read_bytes()) if file.exists() else {}
+    if not metrics.get("test") or metrics.get("ended") == "target":
+        return run
+    return replace(run, checkpoint=Checkpoints(run.folder / "checkpoints").best() or run.checkpoint)
+
+
+def _drew_test_rows(data: DataConfig) -> bool:
+    return data.test is None and bool(data.test_fraction or data.split == "bars")
+
+
+def _no_rows(run: TrainedRun, name: SplitName) -> ConfigError:
+    if name == "eval":
+        return ConfigError(f"{run.folder} held no rows out, so evaluate needs input=PATH.")
+    return ConfigError(
+        f"split=test: {run.folder} has no test rows.\n"
+        "Give some as input=PATH instead, or train with data.test or data.test_fraction."
+    )
+
+
+def _in_own_files(
+    run: TrainedRun, name: SplitName, data: InputConfig, status: Status
+) -> ScoringInput:
+    trained = run.config.data
+    # data.max_eval_rows bounds test files too, where only their names made them so.
+    are_named = trained.test or run.is_from_shards
+    limits = (
+        None if trained.test_from_eval else data.max_rows,
+        None if name == "test" and are_named else trained.max_eval_rows,
+    )
     limit = min(filter(None, limits), default=None)
     is_stated = trained.encoded == run.encoding.encoded
     encoded = run.encoding.encoded if is_stated else None
@@ -86,35 +132,38 @@ def _own_eval_files(run: TrainedRun, data: InputConfig, status: Status) -> Scori
     # Beside prepared data, and in version 1, the keys describe the evaluation rows.
     if run.is_from_shards or run.checkpoint.manifest["format_version"] == 1:
         data = replace(data, **{key: getattr(trained, key) for key in _COLUMN_KEYS})
-    rows = open_rows(run, _own_files(run, "eval", data), data, status, needs_label=True)
-    if not trained.test_from_eval:
-        return rows
-    _, split = cut_off_test(rows.split, trained.test_from_eval)
-    return replace(rows, split=replace(split, source=first_rows(split.source, asked)))
+    return open_rows(run, _own_files(run, name, data), data, status, needs_label=True)
 
 
-def _held_out_rows(run: TrainedRun, data: InputConfig, status: Status) -> ScoringInput:
+def _held_out_rows(
+    run: TrainedRun, name: SplitName, data: InputConfig, status: Status
+) -> ScoringInput:
     trained = run.config.data
     paths = _own_files(run, "train", data) if run.scans else ()
     trained = replace(
         trained,
         train=paths or trained.train,
+        eval=_own_files(run, "eval", data) if run.scans.get("eval") else trained.eval,
         cache_dir=data.cache_dir,
         test=None,
         test_fraction=0.0 if trained.test else trained.test_fraction,
     )
     again = replace(run.config, data=trained)
     splits = open_splits(again, status, earlier=_as_in_training(run)).ready(data.cache_dir)
-    if splits.eval is None:
-        raise ConfigError(f"{run.folder} held no rows out, so evaluate needs input=PATH.")
+    split = splits.test if name == "test" else splits.eval
+    if split is None:
+        raise _no_rows(run, name)
     if not _is_as_trained(run, splits):
         raise DataError(
             f"the training data of {run.folder} has changed, so the rows that it held out cannot "
             "be found again.\nGive the rows to evaluate on as input=PATH."
         )
-    split = replace(splits.eval, source=first_rows(splits.eval.source, data.max_rows))
+    is_of_eval = name == "eval" or trained.test_from_eval
+    whole = splits.eval_scan if is_of_eval and splits.eval_scan else splits.train_scan
     notices = unseen_change_warnings(splits, run.checkpoint)
-    return ScoringInput(split, None, splits.files, splits.check_unchanged, notices)
+    return ScoringInput(
+        split, None, splits.files, splits.check_unchanged, notices, whole, splits.is_prepared
+    )
 
 
 def _as_in_training(run: TrainedRun) -> EarlierRun:

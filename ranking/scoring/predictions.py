@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ranking.core.errors import ConfigError, DataError, RankingError
+from ranking.core.errors import ConfigError, RankingError
 from ranking.core.system.storage import Location
+from ranking.data.scan.column_values import Cells, as_text
+from ranking.scoring.columns import Beside
 
 COLUMN = "probability"
 
@@ -27,8 +29,11 @@ def check_suffix(target: Location) -> None:
         raise ConfigError(f"output is {target}; expected a name ending in {', '.join(_SUFFIXES)}.")
 
 
-def holds_predictions(target: Location) -> bool:
-    """By its columns, and by its first probabilities, which are float32 as we write them."""
+def holds_predictions(target: Location, is_kept: Callable[[str], bool]) -> bool:
+    """By its columns, and by its first probabilities, which are float32 as we write them.
+
+    The first column may be any id. The others must be ones that could have been kept.
+    """
     with suppress(pa.ArrowException, OSError, csv.Error, ValueError, IndexError):
         if _is_parquet(target):
             with target.open() as file:
@@ -40,50 +45,18 @@ def holds_predictions(target: Location) -> bool:
             names, *rows = csv.reader(io.StringIO(head, newline=""))
             cells = [row[-1] for row in rows[: max(1, len(rows) - 1)]]  # the last may be cut
             are_ours = pa.array(cells).cast(pa.float32()).cast(pa.string()).to_pylist() == cells
-        return are_ours and names[-1] == COLUMN and len(names) <= 2
+        return are_ours and names[-1] == COLUMN and all(map(is_kept, names[1:-1]))
     return False
-
-
-class PredictionWriter:
-    """Takes probabilities in input order, and puts each beside its id."""
-
-    def __init__(
-        self, write: Callable[[pa.Table], None], id_name: str | None, ids: Iterator[pa.Array]
-    ) -> None:
-        self._write, self._ids = write, ids
-        self._id_name = "id" if id_name == COLUMN else id_name
-        self._pending: list[np.ndarray] = []
-        self._spare_ids: list[pa.Array] = []
-        self.rows = self._written = 0
-
-    def add(self, probabilities: np.ndarray) -> None:
-        self._pending.append(probabilities)
-        self.rows += len(probabilities)
-        if self.rows - self._written >= _ROWS_PER_WRITE:
-            self.flush()
-
-    def flush(self) -> None:
-        count = self.rows - self._written
-        if count:
-            ids = {self._id_name: self._next_ids(count)} if self._id_name else {}
-            self._write(pa.table(ids | {COLUMN: np.concatenate(self._pending)}))
-        self._pending, self._written = [], self.rows
-
-    def _next_ids(self, count: int) -> pa.Array:
-        while sum(map(len, self._spare_ids)) < count:
-            if (more := next(self._ids, None)) is None:
-                raise DataError("the input has changed since it was scanned.\nRun again.")
-            self._spare_ids.append(more)
-        ids = pa.concat_arrays(self._spare_ids)
-        self._spare_ids = [ids[count:]]
-        return ids[:count]
 
 
 @contextmanager
 def writing_predictions(
-    target: Location, id_name: str | None, ids: Iterator[pa.Array]
-) -> Iterator[PredictionWriter]:
-    """`target` is replaced only if the block ends without an error."""
+    target: Location, names: Sequence[str], streams: Sequence[Iterator[Cells]]
+) -> Iterator[Beside]:
+    """Takes probabilities in input order, and puts each after its row's cells in the `streams`.
+
+    `target` is replaced only if the block ends without an error.
+    """
     try:
         draft = target.draft()
         compression = "gzip" if target.name.lower().endswith(".gz") else None
@@ -92,14 +65,12 @@ def writing_predictions(
         raise ConfigError(f"output: cannot write {target}: {error}.") from None
     sink = _ParquetSink(stream) if _is_parquet(target) else _CsvSink(stream)
 
-    def write(table: pa.Table) -> None:
+    def write(probabilities: np.ndarray, cells: Cells) -> None:
         with _blaming(target):
-            sink.write(table)
+            sink.write(pa.table([*cells, probabilities], [*names, COLUMN]))
 
     try:
-        writer = PredictionWriter(write, id_name, ids)
-        yield writer
-        writer.flush()
+        yield Beside(streams, write, _ROWS_PER_WRITE)
         with _blaming(target):
             sink.close()
             draft.move_to(target)
@@ -151,8 +122,8 @@ class _CsvSink:
         if not self._has_header:
             self._write_lines([_cells(pa.array([name])) for name in table.column_names])
             self._has_header = True
-        *ids, values = (column.combine_chunks() for column in table.columns)
-        self._write_lines([*map(_cells, ids), values.cast(pa.string())])
+        *kept, values = (column.combine_chunks() for column in table.columns)
+        self._write_lines([*map(_cells, kept), values.cast(pa.string())])
 
     def close(self) -> None:
         self._stream.close()
@@ -166,10 +137,7 @@ class _CsvSink:
 
 def _cells(values: pa.Array) -> pa.Array:
     """As CSV, with an apostrophe before what a spreadsheet would run as a formula."""
-    if pa.types.is_fixed_size_binary(values.type) or isinstance(values.type, pa.BaseExtensionType):
-        cells = values.to_pylist()  # such as UUIDs, which Arrow cannot turn into text
-        values = pa.array([c and (c.hex() if isinstance(c, bytes) else str(c)) for c in cells])
-    text = values.cast(pa.string()).fill_null("")
+    text = as_text(values)
     is_formula = pc.and_not(
         pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NEGATIVE_NUMBER)
     )

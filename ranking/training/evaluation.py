@@ -1,6 +1,6 @@
 """Scores a worker's share of some labelled rows, and merges that with the other workers'."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,10 +63,17 @@ class _Tally:
 
 
 def evaluate(
-    learner: Learner, batches: Iterable[Batch], encoding: Encoding, stride: int | None = None
+    learner: Learner,
+    batches: Iterable[Batch],
+    encoding: Encoding,
+    stride: int | None = None,
+    predict: Callable[[Batch], np.ndarray] | None = None,
 ) -> Evaluation:
-    """Threads count beside the forward passes, in the batches' order."""
-    tally = _Tally(stride)
+    """Threads count beside the forward passes, in the batches' order.
+
+    `predict` stands in for the learner's own, for a caller that wants to see the logits.
+    """
+    tally, predict = _Tally(stride), predict or learner.predict
 
     def sifted(batch: Batch) -> tuple[Batch, np.ndarray, list[Any]]:
         real = batch["row"] != PADDING
@@ -74,7 +81,7 @@ def evaluate(
         return batch, real, [*columns, count_unknown_ids(batch, real, encoding)]
 
     predicted = (
-        (learner.predict(batch)[real], *known)
+        (predict(batch)[real], *known)
         for batch, real, known in tasks_in_threads(sifted, batches, threads=1)
     )
     for _ in tasks_in_threads(lambda each: tally.add(*each), predicted, 1, _MOST_UNCOUNTED):

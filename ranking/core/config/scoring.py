@@ -17,6 +17,7 @@ from ranking.core.config.settings import (
 
 CheckpointChoice = Literal["auto", "last", "best"] | Count
 Framework = Literal["torch", "keras"]
+SplitName = Literal["eval", "test"]
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class ScoringConfig:
     data: InputConfig = field(default_factory=InputConfig)
     cluster: ScoringClusterConfig = field(default_factory=ScoringClusterConfig)
     trust_code: bool = True
+    split: SplitName | None = None
+    by: tuple[Column, ...] = ()
+    group: Column | None = None
+    importance: bool = False
+    keep: tuple[Column, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What the scan needs of a format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -28,8 +28,10 @@ class EmptyFileError(DataError):
         return DataError, (str(self),)
 
 
-class IdColumnError(Exception):
-    """Its text goes on from "the id column NAME"."""
+@dataclass
+class ColumnError(Exception):
+    name: str
+    cause: str  # it goes on from "the column NAME"
 
 
 @dataclass(frozen=True)
@@ -118,16 +120,16 @@ class InGroups(ABC):
 
 
 @runtime_checkable
-class IdsInRecords(Protocol):
-    """A reader that finds the id column in what it has fetched. It may raise IdColumnError."""
+class CellsInRecords(Protocol):
+    """A reader that finds any column in what it has fetched. It may raise ColumnError."""
 
-    def ids(self, data: Any, offsets: np.ndarray) -> pa.Array:
-        """Of the rows at these of `Decoded.offsets`."""
+    def cells(self, data: Any, offsets: np.ndarray, columns: Sequence[int]) -> list[pa.Array]:
+        """These distinct columns as they are stored, of the rows at these `Decoded.offsets`."""
 
 
 @runtime_checkable
-class IdsApart(Protocol):
-    """A reader that reads the id column by itself. It may raise IdColumnError."""
+class CellsApart(Protocol):
+    """A reader whose unit is the row, and which reads columns by themselves."""
 
-    def id_batches(self) -> Iterator[pa.Array]:
-        """Of all the records, bad ones too."""
+    def cell_batches(self, columns: Sequence[int], first: int) -> Iterator[list[pa.Array]]:
+        """These distinct columns as they are stored, from row `first` on, with the bad rows."""

@@ -1,6 +1,6 @@
 """The reader of a file that is a stream of records, such as lines."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -26,8 +26,8 @@ class RecordLayout(Protocol):
     def decode(self, data: Any, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
         """Passes over `skip` records unread, then decodes up to `limit` good rows."""
 
-    def ids(self, data: Any, offsets: np.ndarray) -> pa.Array:
-        """The id column of the rows at these of `Decoded.offsets`."""
+    def cells(self, data: Any, offsets: np.ndarray, columns: Sequence[int]) -> list[pa.Array]:
+        """As `CellsInRecords` has it."""
 
     def place(self, record: int, offset: int) -> str:
         """Words for a position after the header, such as "line 12"."""
@@ -52,8 +52,8 @@ class RecordFile:
     def decode(self, data: Any, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
         return self.layout.decode(data, skip, limit)
 
-    def ids(self, data: Any, offsets: np.ndarray) -> pa.Array:
-        return self.layout.ids(data, offsets)
+    def cells(self, data: Any, offsets: np.ndarray, columns: Sequence[int]) -> list[pa.Array]:
+        return self.layout.cells(data, offsets, columns)
 
     def place(self, record: int, offset: int) -> str:
         return self.layout.place(record, offset)

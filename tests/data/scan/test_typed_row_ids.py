@@ -6,7 +6,8 @@ import pytest
 from ranking.core.errors import DataError
 from ranking.data.formats.columns.roles import ColumnChoice
 from ranking.data.formats.reader import ReadSettings
-from ranking.data.scan.row_ids import row_ids
+from ranking.data.scan.column_names import id_place
+from ranking.data.scan.column_values import column_values
 from tests.support.logs import write_tfrecord
 from tests.support.tables import scan_of, write_parquet
 
@@ -30,7 +31,8 @@ def write(path, layout, ids):
 def ids_of(path):
     settings = ReadSettings(ColumnChoice(0, 1), skip_bad_rows=True)
     scan = scan_of(path, settings, path.parent / "cache")
-    return pa.concat_arrays(row_ids(scan)).to_pylist()
+    batches = column_values(scan, scan.source(), lambda file: [id_place(file)])
+    return [value for (ids,) in batches for value in ids.to_pylist()]
 
 
 @pytest.mark.parametrize("layout", ["one row a record", "many rows a record", "parquet"])
@@ -52,5 +54,5 @@ def test_only_a_bad_record_may_have_an_id_of_another_kind(tmp_path):
 
 
 def test_a_list_is_no_id(tmp_path):
-    with pytest.raises(DataError, match="a: the id column id is of the type list"):
-        ids_of(write(tmp_path / "a", "parquet", [[row] for row in range(ROWS)]))
+    with pytest.raises(DataError, match="a: the id column id has several values in a row"):
+        ids_of(write(tmp_path / "a", "parquet", [[row, row] for row in range(ROWS)]))

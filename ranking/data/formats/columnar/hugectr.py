@@ -4,17 +4,19 @@ A row is an int32 label, the float32 dense values, and the int32 ids of each bag
 no header, so the settings give the row's size, and the first rows must bear it out.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ranking.core.errors import DataError
-from ranking.core.features import MLPERF_BAG_SIZES
+from ranking.core.features import MLPERF_BAG_SIZES, offsets_of
 from ranking.core.system.storage import Location
 from ranking.data.formats.byte_ranges import read_ranges
-from ranking.data.formats.columns.roles import Columns, LayoutError
+from ranking.data.formats.columns.roles import Columns, LayoutError, numbered_columns
 from ranking.data.formats.columns.tokens_or_ids import holds_ids
 from ranking.data.formats.compression.content import Content
 from ranking.data.formats.reader import Detected, Piece, ReadSettings
@@ -47,8 +49,20 @@ class HugeCtrReader:
         return True
 
     def pieces(self, seek_points: list[list[int]], whole: bool) -> Generator[Piece, None, None]:
+        return self._pieces(0)
+
+    def cell_batches(self, columns: Sequence[int], first: int) -> Iterator[list[pa.Array]]:
+        num_dense = self.layout.num_dense
+        edges = offsets_of(self.layout.bag_sizes).tolist()
+        for piece in self._pieces(first):
+            label, *dense, ids = piece.data.columns
+            cells = [label, *(pc.list_element(dense[0], at) for at in range(num_dense))]
+            cells += [pc.list_slice(ids, *bag) for bag in pairwise(edges)]
+            yield [cells[at] for at in columns]
+
+    def _pieces(self, first: int) -> Generator[Piece, None, None]:
         size = max(1, _PIECE_WORDS // self._width)
-        for start in range(0, self.stated_rows, size):
+        for start in range(first, self.stated_rows, size):
             stop = min(start + size, self.stated_rows)
             yield Piece(start, stop, self._read(start, stop))
 
@@ -109,7 +123,7 @@ def open_file(content: Content, head: bytes, settings: ReadSettings) -> HugeCtrR
     encoded = holds_ids(settings.encoded, "encoded")
     stored = _STORED if num_dense else _STORED_WITHOUT_DENSE
     layout = TableLayout(stored, num_dense, bag_sizes, encoded, settings.limits, settings.rule)
-    columns = _by_feature(num_dense, num_sparse)
+    columns = numbered_columns(num_dense, num_sparse)
     detected = Detected("hugectr", f"{row_bytes} bytes a row", columns, encoded, "encoded")
     return HugeCtrReader(content.file, rows, layout, detected)
 
@@ -139,10 +153,3 @@ def _misfit(words: np.ndarray, num_dense: int) -> str | None:
 def _fill_a_column(are_odd: np.ndarray, are_set: np.ndarray, share: float) -> bool:
     """Both are bool [N, K]. Zeros are not set, being the same in either type."""
     return bool(((are_odd & are_set).sum(axis=0) > share * are_set.sum(axis=0)).any())
-
-
-def _by_feature(num_dense: int, num_sparse: int) -> Columns:
-    """As in a text file without a header, so that such files can be matched with it."""
-    dense, sparse = range(1, 1 + num_dense), range(1 + num_dense, 1 + num_dense + num_sparse)
-    names = ("label", *(f"I{at}" for at in dense), *(f"C{at - num_dense}" for at in sparse))
-    return Columns(names, 0, None, None, tuple(dense), tuple(sparse), is_named=False)

@@ -2,9 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -47,10 +47,8 @@ class NpyReader:
         return True
 
     def pieces(self, seek_points: list[list[int]], whole: bool) -> Generator[Piece, None, None]:
-        size = max(1, _PIECE_VALUES // sum(array.width for array in self.arrays))
         checksums = {array: array.checksums[0] for array in self.arrays if array.checksums}
-        for start in range(0, self.stated_rows, size):
-            stop = min(start + size, self.stated_rows)
+        for start, stop in self._ranges(0):
             matrices = self._read(start, stop)
             checksums = {a: zlib.crc32(matrices[a].data, crc) for a, crc in checksums.items()}
             yield Piece(start, stop, self._batch(matrices))
@@ -66,6 +64,14 @@ class NpyReader:
 
     def place(self, record: int, offset: int) -> str:
         return f"row {record + 1}"
+
+    def cell_batches(self, columns: Sequence[int], first: int) -> Iterator[list[pa.Array]]:
+        for start, stop in self._ranges(first):
+            yield self._batch(self._read(start, stop)).select(columns).columns
+
+    def _ranges(self, first: int) -> Iterator[tuple[int, int]]:
+        size = max(1, _PIECE_VALUES // sum(array.width for array in self.arrays))
+        return pairwise([*range(first, self.stated_rows, size), self.stated_rows])
 
     def _read(self, start: int, stop: int) -> dict[StoredArray, np.ndarray]:
         matrices = {}

@@ -33,7 +33,6 @@ from ranking.data.formats.nested import flat_table
 from ranking.data.formats.reader import (
     Detected,
     EmptyFileError,
-    IdColumnError,
     InGroups,
     Piece,
     ReadSettings,
@@ -49,7 +48,7 @@ _SMALL_GROUP_ROWS = 16_384  # up to here, a row group is decoded whole for each 
 _COPIED_GROUP_ROWS = 8192
 _COPY_OPTIONS = {"compression": "zstd", "use_dictionary": False, "write_page_checksum": True}
 _COPY_GROWTH = 2  # small row groups compress less well
-_ID_BATCH_ROWS = 16_384
+_CELL_BATCH_ROWS = 16_384
 _SAMPLE_ROWS = 128
 _AHEAD_ROWS = 65_536  # Arrow copies a column's dictionary for each batch
 _MANY_COLUMNS = 256
@@ -124,25 +123,19 @@ class ParquetReader(InGroups):
     def place(self, record: int, offset: int) -> str:
         return f"row {record + 1}"
 
-    def id_batches(self) -> Iterator[pa.Array]:
-        """The id column as it is stored, with the bad rows."""
-        columns = self.detected.columns
-        assert columns.id is not None
-        name = columns.names[columns.id]
-        try:
-            with self.file.open() as stream:
-                parquet = pq.ParquetFile(
-                    stream, buffer_size=_BUFFER_BYTES, page_checksum_verification=True
-                )
-                for batch in parquet.iter_batches(_ID_BATCH_ROWS, columns=[name]):
-                    ids = flat_table(pa.Table.from_batches([batch]))[name].combine_chunks()
-                    if pa.types.is_dictionary(ids.type):
-                        ids = ids.dictionary_decode()
-                    if pa.types.is_nested(ids.type):
-                        raise IdColumnError(f"is of the type {ids.type}")
-                    yield ids
-        except (pa.ArrowException, OSError) as error:
-            raise IdColumnError(f"cannot be read ({error})") from None
+    def cell_batches(self, columns: Sequence[int], first: int) -> Iterator[list[pa.Array]]:
+        names, footer = self.detected.columns.names_of(columns), self._footer()
+        stored = [name for name in names if name not in self.constants]
+        for group in range(*_covering(self.edges, first, self.edges[-1])):
+            row, stop = self.edges[group : group + 2].tolist()
+            with opened(footer, row, stop, buffer_size=_BUFFER_BYTES) as parquet:
+                for batch in parquet.iter_batches(_CELL_BATCH_ROWS, [group], stored):
+                    table = _completed(pa.Table.from_batches([batch]), self.constants)
+                    if row + len(batch) > first:
+                        yield [
+                            table[name].combine_chunks()[max(0, first - row) :] for name in names
+                        ]
+                    row += len(batch)
 
     def _footer(self) -> Footer:
         footer = footer_of(self.file)

@@ -130,6 +130,13 @@ def position_names(width: int) -> tuple[str, ...]:
     return tuple(f"column {position}" for position in range(width))
 
 
+def numbered_columns(num_dense: int, num_sparse: int) -> Columns:
+    """As in a text file without a header, so that such files can be matched with it."""
+    dense, sparse = range(1, 1 + num_dense), range(1 + num_dense, 1 + num_dense + num_sparse)
+    names = ("label", *(f"I{at}" for at in dense), *(f"C{at - num_dense}" for at in sparse))
+    return Columns(names, 0, None, None, tuple(dense), tuple(sparse), is_named=False)
+
+
 def are_named(names: Sequence[str], choice: ColumnChoice) -> bool:
     """Not as tools name the columns of a file without a header: _c0, _c1, ... or 0, 1, ..."""
     if tuple(names) == position_names(len(names)):

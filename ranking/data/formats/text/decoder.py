@@ -86,9 +86,11 @@ class TextLayout:
             return decoded
         return replace(decoded, rows=decoded.rows.with_empty_bags(self.bag_features))
 
-    def ids(self, data: np.ndarray, offsets: np.ndarray) -> pa.Array:
-        assert self.columns.id is not None
-        return self._cells(_with_last_newline(data), offsets, [self.columns.id])
+    def cells(
+        self, data: np.ndarray, offsets: np.ndarray, columns: Sequence[int]
+    ) -> list[pa.Array]:
+        by_row = self._cells(_with_last_newline(data), offsets, columns)
+        return [by_row[first :: len(columns)] for first in range(len(columns))]
 
     def _lines(
         self, data: np.ndarray, position: int, first_line: int, wanted: int, may_be_cut: bool

@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from ranking.data.formats.arrow_cells import text_buffers
-from ranking.data.formats.feature_spec import BYTES, FeatureSpec
+from ranking.data.formats.feature_spec import FeatureSpec
 from ranking.data.formats.reader import Piece
 from ranking.data.formats.record_file import RecordFile
 from ranking.data.formats.records import MAX_LISTED_FAULTS, NO_LIMIT, Decoded, Fault
 from ranking.data.formats.table import TableLayout
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.examples import Examples, decode_examples
-from ranking.data.formats.tfrecord.id_column import ids_at
+from ranking.data.formats.tfrecord.feature_cells import feature_cells
 from ranking.data.rows import RawRows
 
 # A position is its record's byte offset times this, plus the row within the record.
@@ -56,8 +56,15 @@ class BatchedLayout:
     def whole_records(self, data: bytes) -> int:
         return framing.whole_records(data)
 
-    def ids(self, data: Records, offsets: np.ndarray) -> pa.Array:
-        return ids_at(data.content, self.table.columns, *np.divmod(offsets, MAX_RECORD_ROWS))
+    def cells(self, data: Records, offsets: np.ndarray, columns: Sequence[int]) -> list[pa.Array]:
+        names, edges = self.table.columns.names_of(columns), framing.record_offsets(data.content)[0]
+        with_first = list(dict.fromkeys((self.table.names[0], *names)))  # which counts the rows
+        examples = decode_examples(data.content, edges, with_first)
+        starts, within = np.divmod(offsets, MAX_RECORD_ROWS)
+        records = np.searchsorted(edges, starts)
+        rows = examples.counts[records, 0]
+        cells = {name: feature_cells(examples, name, records, within, rows) for name in names}
+        return [self._unpacked(name, lists) for name, lists in cells.items()]
 
     def decode(self, data: Records, skip: int = 0, limit: int = NO_LIMIT) -> Decoded:
         content = data.content
@@ -114,12 +121,17 @@ class BatchedLayout:
         if len(values) % rows:
             raise _BadRecordError(f"{name} has {len(values)} values for {rows} rows")
         edges = np.arange(rows + 1) * (len(values) // rows)
-        if self.packed_ids and kind == BYTES and name in self.table.names_by_role[-1]:
-            data, string_edges = text_buffers(values)
-            if (string_edges % ID_BYTES).any():
-                raise _BadRecordError(f"{name} has bytes that are not whole int64 ids")
-            values, edges = pa.array(data.view("<i8")), string_edges[edges] // ID_BYTES
-        return pa.LargeListArray.from_arrays(edges, values)
+        return self._unpacked(name, pa.LargeListArray.from_arrays(edges, values))
+
+    def _unpacked(self, name: str, lists: pa.Array) -> pa.Array:
+        is_packed = self.packed_ids and lists.type == pa.large_list(pa.large_binary())
+        if not (is_packed and name in self.table.names_by_role[-1]):
+            return lists
+        data, string_edges = text_buffers(lists.values)
+        if (string_edges % ID_BYTES).any():
+            raise _BadRecordError(f"{name} has bytes that are not whole int64 ids")
+        edges = string_edges[lists.offsets.to_numpy()] // ID_BYTES
+        return pa.LargeListArray.from_arrays(edges, pa.array(data.view("<i8")))
 
 
 class BatchedRecordFile(RecordFile):

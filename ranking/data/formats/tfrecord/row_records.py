@@ -13,7 +13,7 @@ from ranking.data.formats.table import TableLayout
 from ranking.data.formats.tfrecord import framing
 from ranking.data.formats.tfrecord.examples import decode_examples
 from ranking.data.formats.tfrecord.fast_path import uniform_rows
-from ranking.data.formats.tfrecord.id_column import ids_at
+from ranking.data.formats.tfrecord.feature_cells import feature_cells
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,12 @@ class TFRecordLayout:
         records, bad_rows = decoded.records + 1, decoded.bad_rows + 1
         return replace(decoded, records=records, bad_rows=bad_rows, faults=[*decoded.faults, cut])
 
-    def ids(self, data: np.ndarray, offsets: np.ndarray) -> pa.Array:
-        return ids_at(data, self.table.columns, offsets, rows_within=0)
+    def cells(
+        self, data: np.ndarray, offsets: np.ndarray, columns: Sequence[int]
+    ) -> list[pa.Array]:
+        names, edges = self.table.columns.names_of(columns), framing.record_offsets(data)[0]
+        examples, records = decode_examples(data, edges, names), np.searchsorted(edges, offsets)
+        return [feature_cells(examples, name, records) for name in names]
 
     @property
     def _check(self) -> RowCheck:
