@@ -49,7 +49,7 @@ def test_only_a_bad_record_may_have_an_id_of_another_kind(tmp_path):
     expected = [row for row in range(ROWS) if row not in BAD_ROWS]
     assert ids_of(write(tmp_path / "a", "one row a record", ids)) == expected
     ids[9] = b"x"
-    with pytest.raises(DataError, match=r"b: the id column id .* changes its type"):
+    with pytest.raises(DataError, match=r"b: the id column id changes its type"):
         ids_of(write(tmp_path / "b", "one row a record", ids))
 
 
