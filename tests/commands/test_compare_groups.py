@@ -225,3 +225,10 @@ def test_a_table_that_has_become_the_users_is_not_replaced(table, capsys, name):
     assert cli.main(["compare", "base0", "base1", f"output={name}"]) == 2
     assert "not an earlier output" in capsys.readouterr().err
     assert Path(name).read_text() == text
+
+
+def test_trackers_make_no_other_group_but_a_parent_run_does():
+    stored_run("a", 0, 0.7)
+    stored_run("b", 1, 0.7, {"trackers": ["mlflow"]})
+    stored_run("c", 2, 0.7, {"continue_from": "/runs/monday"})
+    assert [group["runs"] for group in compared()["groups"]] == [["a", "b"], ["c"]]

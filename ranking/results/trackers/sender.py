@@ -1,6 +1,6 @@
-"""The process that talks to one tracker: `python -m` this, the tracker, and a file descriptor.
+"""The process that talks to one tracker, started with the arguments of `main`.
 
-It follows the updates in that file. Standard input says how the run ended, and standard output
+It follows the updates in a file. Standard input says how the run ended, and standard output
 takes one complaint. Here a library may hang, print, set signal handlers and keep global state.
 """
 
@@ -22,7 +22,6 @@ from ranking.results.trackers.updates import Opening, Outcome, Point, TrackedRun
 _Result = TypeVar("_Result")
 
 MOST_SECONDS_AT_END = 60
-_IDLE_SECONDS_AT_END = 10
 _SECONDS_UNTIL_SLOW = 30
 _SECONDS_BETWEEN_BATCHES = 1
 _MOST_SECONDS_BETWEEN_TRIES = 60
@@ -125,16 +124,16 @@ def _tracked_run(tracker: str) -> type[TrackedRun]:
     return WandbRun
 
 
-def _end_with_the_run(sender: Sender) -> None:
+def _end_with_the_run(sender: Sender, patience: float) -> None:
     """Only idle time counts, as a busy machine is slow to load a library or to make a store."""
     sender.end(cast(Outcome, sys.stdin.readline().strip() or "failed"))  # nothing, after a kill
     deadline, idle, tick = time.monotonic() + MOST_SECONDS_AT_END, 0.0, 0.25
-    while idle < _IDLE_SECONDS_AT_END and time.monotonic() < deadline:
+    while idle < patience and time.monotonic() < deadline:
         used = time.process_time()
         time.sleep(tick)
         if time.process_time() - used < tick / 20:
             idle += tick
-    sender.complain(f"it had not finished {_IDLE_SECONDS_AT_END} seconds after the run")
+    sender.complain("it did not answer in time at the end")
     _exit()
 
 
@@ -146,11 +145,11 @@ def _exit() -> NoReturn:
     os._exit(0)
 
 
-def main(tracker: str, spool_descriptor: str) -> None:
+def main(tracker: str, spool_descriptor: str, patience: str) -> None:
     with open(int(spool_descriptor), "rb") as spool, open(os.dup(1), "wb", 0) as complaints:
         os.dup2(2, 1)
         sender = Sender(spool, complaints)
-        threading.Thread(target=_end_with_the_run, args=[sender]).start()
+        threading.Thread(target=_end_with_the_run, args=[sender, float(patience)]).start()
         try:
             sender.send_all(_tracked_run(tracker))
         except BaseException as error:

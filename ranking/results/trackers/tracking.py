@@ -27,6 +27,7 @@ from ranking.results.trackers import sender
 from ranking.results.trackers.updates import Opening, Outcome, Point, Results, Update
 
 ID_FILE = "tracking_id.txt"
+_SECONDS_OF_PATIENCE = 10  # with a tracker that has not all of a run when that ends
 _PACKAGES = {"mlflow": "mlflow-skinny alembic sqlalchemy", "wandb": "wandb"}
 
 
@@ -40,7 +41,7 @@ def check_trackers(config: Config) -> None:
             )
 
 
-class _Line:
+class _Channel:
     """To one tracker's process."""
 
     def __init__(self, tracker: str, warn: Callable[[str], None]) -> None:
@@ -51,8 +52,9 @@ class _Line:
     def open(self, stack: ExitStack) -> None:
         with self._trouble_as_warning(), tempfile.NamedTemporaryFile() as spool:
             self._spool = stack.enter_context(open(spool.name, "ab", buffering=0))  # noqa: SIM115
+            arguments = map(str, (self._tracker, spool.fileno(), _SECONDS_OF_PATIENCE))
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", sender.__name__, self._tracker, str(spool.fileno())],
+                [sys.executable, "-P", "-m", sender.__name__, *arguments],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
                 pass_fds=[spool.fileno()],
                 bufsize=0,
@@ -113,15 +115,15 @@ class _Line:
 
 
 class Trackers:
-    def __init__(self, lines: list[_Line]) -> None:
-        self._lines = lines
+    def __init__(self, channels: list[_Channel]) -> None:
+        self._channels = channels
         self.has_begun = False
 
     def begin(
         self, run_dir: Location, config: Config, history: Iterable[Mapping[str, Any]]
     ) -> None:
         """Opens the tracked run of this folder, and offers it the history so far."""
-        if not self._lines or self.has_begun:
+        if not self._channels or self.has_begun:
             return
         self.has_begun = True
         settings = applicable_settings(config) | {"run_dir": str(run_dir)}
@@ -145,34 +147,34 @@ class Trackers:
         self._send(Results(metrics["train"]["steps"], with_texts(final, redacted), report))
 
     def _send(self, update: Update) -> None:
-        for line in self._lines:
-            line.send(update)
+        for channel in self._channels:
+            channel.send(update)
 
 
 @contextmanager
 def open_trackers(config: Config, terminal: Terminal) -> Iterator[Trackers]:
     """Their libraries load meanwhile. A run that never begins leaves nothing with them."""
-    lines = [_Line(name, terminal.warn) for name in dict.fromkeys(config.trackers)]
-    trackers = Trackers(lines)
+    channels = [_Channel(name, terminal.warn) for name in dict.fromkeys(config.trackers)]
+    trackers = Trackers(channels)
     outcome: Outcome = "failed"
     with ExitStack() as stack:
         try:
-            for line in lines:
-                line.open(stack)
+            for channel in channels:
+                channel.open(stack)
             yield trackers
             outcome = "finished"
         except (StoppedError, KeyboardInterrupt):
             outcome = "stopped"
             raise
         finally:
-            for line in lines:  # all first, so that the waits overlap
-                line.end(outcome)
-            for line in lines:
+            for channel in channels:  # all first, so that the waits overlap
+                channel.end(outcome)
+            for channel in channels:
                 if trackers.has_begun:
                     terminal.status("Sending the rest to the trackers")
-                    line.wait()
+                    channel.wait()
                 else:
-                    line.kill()
+                    channel.kill()
 
 
 def _tracking_id(run_dir: Location) -> str:

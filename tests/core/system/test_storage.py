@@ -16,6 +16,7 @@ from ranking.core.system.storage import Location
         ("cannot open s3://id:pa/ss@b/k?region=r now", "cannot open s3://b/k?region=r now"),
         ("'s3://b/k?secret_key=x&scheme=http&session_token=y'", "'s3://b/k?scheme=http'"),
         ("abfs://box@account/k?sig=x", "abfs://box@account/k"),
+        ("https://me@mail.org:p@ss@host:5000/k", "https://host:5000/k"),
         ("gs://b/day_? and /a:b@c?key=1", "gs://b/day_? and /a:b@c?key=1"),
     ],
 )
