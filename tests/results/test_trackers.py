@@ -3,13 +3,15 @@
 import io
 import json
 import os
+import queue
 import signal
 import socket
 import struct
 import sys
 import time
+import uuid
 from base64 import b64encode
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -284,11 +286,31 @@ def test_a_run_that_is_refused_leaves_nothing():
     assert not any(map(os.path.exists, ("run", "mlflow.db", "wandb")))
 
 
+def spooled(*updates):
+    return "".join(f"{json.dumps([type(u).__name__, vars(u)])}\n" for u in updates).encode()
+
+
+def test_a_resume_has_the_last_word_though_the_killed_run_is_still_being_sent():
+    opening, calls = spooled(Opening(uuid.uuid4().hex, "name", {})), queue.Queue()
+    killed, resumed = (sender.Sender("test", io.BytesIO(opening), io.BytesIO()) for _ in range(2))
+
+    def tracked_run(opening):
+        calls.put("opened")
+        return SimpleNamespace(end=calls.put)
+
+    resumed.end("finished")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(killed.send_all, tracked_run)
+        assert calls.get(timeout=60) == "opened"
+        wait([pool.submit(resumed.send_all, tracked_run)], timeout=0.2)
+        killed.end("failed")
+    assert list(calls.queue) == ["failed", "opened", "finished"]
+
+
 def test_a_tracker_that_comes_back_gets_every_point_in_order_and_in_batches(monkeypatch):
     monkeypatch.setattr(sender, "_SECONDS_BETWEEN_BATCHES", 0)
     points = [Point(step, {"train/loss": 1 / step}, 0, False) for step in range(1, 1201)]
-    updates = [Opening("id", "name", {}), *points]
-    text = "".join(f"{json.dumps([type(u).__name__, vars(u)])}\n" for u in updates).encode()
+    text = spooled(Opening("id", "name", {}), *points)
     spool = Path("spool")
     spool.write_bytes(text[:-9])  # the driver is in the middle of a line
     failures, batches, outcomes, complaints = [OSError(5, "Down")], [], [], io.BytesIO()
@@ -303,7 +325,7 @@ def test_a_tracker_that_comes_back_gets_every_point_in_order_and_in_batches(monk
             sending.end("stopped")
 
     with spool.open("rb") as file:
-        sending = sender.Sender(file, complaints)
+        sending = sender.Sender("test", file, complaints)
         sending.send_all(lambda opening: SimpleNamespace(log=log, end=outcomes.append))
     assert [point for batch in batches for point in batch] == points
     assert max(map(len, batches)) == 500

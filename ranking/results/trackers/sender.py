@@ -7,13 +7,16 @@ takes one complaint. Here a library may hang, print, set signal handlers and kee
 import json
 import os
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import groupby
+from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar, cast, get_args
 
+import filelock
 import psutil
 
 from ranking.core.redaction import without_credentials
@@ -30,24 +33,24 @@ _KINDS = {kind.__name__: kind for kind in get_args(Update)}
 
 
 class Sender:
-    def __init__(self, spool: IO[bytes], complaints: IO[bytes]) -> None:
-        self._spool, self._complaints = spool, complaints
+    def __init__(self, tracker: str, spool: IO[bytes], complaints: IO[bytes]) -> None:
+        self._tracker, self._spool, self._complaints = tracker, spool, complaints
         self._first_complaint = threading.Lock()
         self._ended = threading.Event()
         self._outcome: Outcome = "failed"
 
     def send_all(self, tracked_run: Callable[[Opening], TrackedRun]) -> None:
-        run = None
-        for batch in self._batches():
-            for kind, group in groupby(batch, type):
-                updates = list(group)
-                if run is None:
-                    run = self._persistently(tracked_run, updates[0])
-                elif kind is Point:
+        groups = (list(same) for batch in self._batches() for _, same in groupby(batch, type))
+        opening = next(groups, [None])[0]
+        if not isinstance(opening, Opening):  # the run never began
+            return
+        with _after_earlier_senders(f"{self._tracker}-{opening.id}"):
+            run = self._persistently(tracked_run, opening)
+            for updates in groups:
+                if isinstance(updates[0], Point):
                     self._persistently(run.log, updates)
                 else:
                     self._persistently(run.conclude, updates[0])
-        if run:
             run.end(self._outcome)
 
     def end(self, outcome: Outcome) -> None:
@@ -91,7 +94,7 @@ class Sender:
             try:
                 return send(update)
             except Exception as error:
-                self.complain(reason_for(error))
+                self.complain(_reason_for(error))
                 if is_last_try:
                     raise
             finally:
@@ -100,7 +103,18 @@ class Sender:
             pause = min(2 * pause, _MOST_SECONDS_BETWEEN_TRIES)
 
 
-def reason_for(error: BaseException) -> str:
+@contextmanager
+def _after_earlier_senders(name: str) -> Iterator[None]:
+    """That of a killed run may still be at work, and would mark its resume as failed."""
+    file = Path(tempfile.gettempdir(), f"ranking-{os.getuid()}-{name}.lock")
+    with filelock.FileLock(file):
+        try:
+            yield
+        finally:
+            file.unlink(missing_ok=True)
+
+
+def _reason_for(error: BaseException) -> str:
     """The system's own words if it had any, such as "Connection refused"."""
     cause: BaseException | None = error
     while cause:
@@ -148,12 +162,12 @@ def _exit() -> NoReturn:
 def main(tracker: str, spool_descriptor: str, patience: str) -> None:
     with open(int(spool_descriptor), "rb") as spool, open(os.dup(1), "wb", 0) as complaints:
         os.dup2(2, 1)
-        sender = Sender(spool, complaints)
+        sender = Sender(tracker, spool, complaints)
         threading.Thread(target=_end_with_the_run, args=[sender, float(patience)]).start()
         try:
             sender.send_all(_tracked_run(tracker))
         except BaseException as error:
-            sender.complain(reason_for(error))
+            sender.complain(_reason_for(error))
         _exit()
 
 

@@ -27,7 +27,7 @@ from ranking.results.trackers import sender
 from ranking.results.trackers.updates import Opening, Outcome, Point, Results, Update
 
 ID_FILE = "tracking_id.txt"
-_SECONDS_OF_PATIENCE = 10  # with a tracker that has not all of a run when that ends
+_SECONDS_OF_PATIENCE = 10  # with a tracker that is behind when the run ends
 _PACKAGES = {"mlflow": "mlflow-skinny alembic sqlalchemy", "wandb": "wandb"}
 
 
