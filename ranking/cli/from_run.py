@@ -1,18 +1,14 @@
 """`--from RUN`: the settings of that run take the place of the defaults."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import yaml
 from hydra.core.config_store import ConfigStore
 
-from ranking.console import messages
 from ranking.core.config.folder import config_dir
-from ranking.core.config.settings import Config
 from ranking.core.config.typed import plain, with_texts
 from ranking.core.errors import ConfigError
 
@@ -50,7 +46,9 @@ def refuse_hidden_config(options: Sequence[str], default_name: str) -> None:
 
 def register_run_config(run: str, overrides: Sequence[str]) -> str:
     """Gives Hydra the run's settings as a config, and returns its name."""
-    config = _settings_of(run)
+    from ranking.training.earlier_settings import settings_to_repeat
+
+    config = settings_to_repeat(run, OPTION)
     if any(word.startswith("model=") for word in overrides):
         shared = replace(config.model, _target_=None, arguments=None, own_settings={})
         config = replace(config, model=shared)
@@ -64,48 +62,6 @@ def register_run_config(run: str, overrides: Sequence[str]) -> str:
     node = own | with_texts(settings, _escaped) | {"defaults": defaults}
     ConfigStore.instance().store(_CONFIG_NAME, node)
     return _CONFIG_NAME
-
-
-def _settings_of(run: str) -> Config:
-    from ranking.core.checkpoint.files import Checkpoints
-    from ranking.core.config.users_code import code_notice, named_code, search_also
-    from ranking.core.system.storage import Location
-    from ranking.data.loading.order import block_rows_for
-    from ranking.data.splits.stored_run import scan_reports
-    from ranking.training.resuming import stored_block_rows
-    from ranking.training.stored_config import holds_run, read_config
-
-    folder = Location.of(run)
-    if not holds_run(folder):
-        raise ConfigError(f"{OPTION}: {folder} is not a run. Give the folder that train left.")
-    config = read_config(folder)
-    checkpoint = Checkpoints(folder / "checkpoints").latest()
-    notes = checkpoint.manifest.get("repeating", {}) if checkpoint else {}
-    if notes.get("auto_sizes"):  # given sizes would shorten the scan, on which the encoding rests
-        config = replace(config, features=replace(config.features, vocab_sizes="auto"))
-    if checkpoint:
-        rows, block_rows = (
-            checkpoint.manifest["run"]["data"]["training_rows"],
-            stored_block_rows(checkpoint),
-        )
-        if block_rows != block_rows_for(rows):  # else `auto` may follow other data
-            config = replace(config, data=replace(config.data, block_rows=block_rows))
-    if named_code(config):
-        messages.warn(code_notice(folder, config))
-        for place in notes.get("code_folders", ()):
-            search_also(place)
-    # Version 1 left paths as they were typed, but reported the files that they led to.
-    found: dict[str, Any] = {
-        split: tuple(file["path"] for file in report["files"])
-        for split, report in scan_reports(folder).items()
-        if _is_relative(getattr(config.data, split))
-    }
-    return replace(config, run_dir=None, resume=False, data=replace(config.data, **found))
-
-
-def _is_relative(paths: str | Sequence[str] | None) -> bool:
-    paths = [paths] if isinstance(paths, str) else paths or ()
-    return any("://" not in path and not os.path.isabs(path) for path in paths)
 
 
 def _split(word: str) -> list[str]:

@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ranking.cli.commands import COMMANDS
 from ranking.cli.from_run import refuse_hidden_config, register_run_config, split_from_option
 from ranking.cli.multirun import Multirun, is_multirun
-from ranking.cli.overrides import as_config_error, note_named_features, split_words
+from ranking.cli.overrides import as_config_error, named_keys, note_named_features, split_words
 from ranking.core.config.folder import config_dir
 from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError, RankingError
@@ -38,7 +38,11 @@ def run_with_hydra(command: str, words: Sequence[str]) -> None:
 
     def task(settings: DictConfig) -> Any:
         with _errors_past_hydra(), out_of_memory_explained():
-            values = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+            values: Any = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+            if values.get("continue_from") and earlier_run is None:  # --from gave every key
+                from ranking.training.earlier_settings import with_parents_settings
+
+                values = with_parents_settings(values, named_keys(overrides))
             note_named_features(values, overrides)
             return multirun.train(values) if command == "train" and is_multirun() else run(values)
 

@@ -14,6 +14,7 @@ _PATH_KEYS = (
     "run_dir",
     "model_dir",
     "init_from",
+    "continue_from",
     "data.train",
     "data.eval",
     "data.test",
@@ -21,6 +22,7 @@ _PATH_KEYS = (
     "data.cache_dir",
 )
 _CHARACTER_KEYS = ("data.delimiter", "data.bag_separator", "data.decimal_mark")
+_KEY_OF_GROUP = {"data": "data.format", "model": "model.name"}
 _OPTIONS_WITH_VALUE = (
     *("--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp"),
     *("--cfg", "-c", "--package", "-p", "--info", "-i", "--from"),
@@ -42,10 +44,16 @@ def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
     return overrides, options
 
 
-def note_named_features(values: Any, overrides: Sequence[str]) -> None:
+def named_keys(overrides: Sequence[str]) -> list[str]:
     """The composed values do not tell a key that was set to its default from one left alone."""
-    keys = (re.match(r"\+*features\.(\w+)=", override) for override in overrides)
-    if (named := [key[1] for key in keys if key]) and "features" in values:
+    keys = (override.partition("=")[0].lstrip("+") for override in overrides)
+    return [_KEY_OF_GROUP.get(key, key) for key in keys]
+
+
+def note_named_features(values: Any, overrides: Sequence[str]) -> None:
+    keys = (key.partition(".") for key in named_keys(overrides))
+    named = [name for group, _, name in keys if group == "features" and name]
+    if named and "features" in values:
         values["features"]["_named"] = named
 
 

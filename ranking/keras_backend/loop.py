@@ -86,7 +86,7 @@ class _Supervised(tf_keras.callbacks.Callback):
         self._job, self._learner, self._supervisor = job, learner, supervisor
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        rows = self._job.order.rows_in(self._supervisor.step)
+        rows = self._job.rows_in(self._supervisor.step)
         self._learner.prepare_step(rows, self._supervisor.rates())
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:

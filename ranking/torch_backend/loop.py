@@ -45,7 +45,7 @@ def train(job: Job, worker: Worker, reporter: Reporter) -> None:
             waiting_since = time.perf_counter()
             batch = next(batches)
             waited = time.perf_counter() - waiting_since
-            loss = learner.step(batch, job.order.rows_in(supervisor.step), supervisor.rates())
+            loss = learner.step(batch, job.rows_in(supervisor.step), supervisor.rates())
             supervisor.after_step(loss, waited)
         del batches  # which stops any reading ahead
         supervisor.finish()

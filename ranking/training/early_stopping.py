@@ -21,11 +21,17 @@ class EarlyStopping:
     rate_factor: float = 1.0
 
     def update(
-        self, step: int, auc: float | None, seconds: float, trainer: TrainerConfig, is_regular: bool
+        self,
+        step: int,
+        auc: float | None,
+        log_loss: float | None,
+        seconds: float,
+        trainer: TrainerConfig,
+        is_regular: bool,
     ) -> bool:
         """Says whether this is the best so far."""
         is_repeated = step == self.evaluated_step
-        self.evaluated_step, self.auc = step, auc
+        self.evaluated_step, self.auc, self.log_loss = step, auc, log_loss
         if not is_repeated:
             self.seconds = seconds
         if auc is None:

@@ -23,7 +23,7 @@ class EvalRows:
     def __init__(self, job: Job, split: Split, worker: Worker, learner: Learner) -> None:
         self._job, self._split, self._worker, self._learner = job, split, worker, learner
         interval = job.curve_every or int(job.config.trainer.eval_every)
-        self._may_keep = 0 < interval < job.total_steps
+        self._may_keep = 0 < interval < job.own_steps
         self._kept: list[Batch] | None = None
         self._is_compact = self._is_closed = False
         self._thread = ThreadPoolExecutor(1, "eval-rows")

@@ -7,8 +7,7 @@ from typing import Any, TypeVar, cast
 
 from ranking.core.checkpoint.files import Checkpoint, Checkpoints
 from ranking.core.config.beyond_limits import check_row_values, refuse_beyond
-from ranking.core.config.model import model_differences
-from ranking.core.config.optimizers import kind_of
+from ranking.core.config.optimizers import OptimizerSettings, kind_of
 from ranking.core.config.settings import (
     Config,
     DenseOptimizerConfig,
@@ -23,7 +22,6 @@ from ranking.core.features import Features
 from ranking.core.limits import MAX_LANES, MAX_STEPS
 from ranking.core.schedule import Rates, learning_rate
 from ranking.core.system.storage import Location
-from ranking.data.encoding.differences import encoding_differences
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.loading.feeds import Feed, LocalFeed
 from ranking.data.loading.order import InShares, Order, block_rows_for
@@ -31,7 +29,7 @@ from ranking.data.loading.preprocess import Preprocess, load_preprocess
 from ranking.data.loading.split import Split
 from ranking.data.loading.steps import Steps
 from ranking.data.splits.splits import Splits
-from ranking.data.splits.stored_run import encoding_description
+from ranking.training.parent import Parent, fitting_weights
 
 _Optimizer = TypeVar("_Optimizer", EmbeddingOptimizerConfig, DenseOptimizerConfig)
 
@@ -53,7 +51,7 @@ class Job:
     train: Split
     eval: Split | None
     order: Order
-    total_steps: int
+    total_steps: int  # with those of its parents. `order` counts only its own
     run_dir: Location
     data_identity: dict[str, Any]
     preprocess: Preprocess | None
@@ -61,9 +59,24 @@ class Job:
     initial_weights: Checkpoint | None = None
     eval_rows: str | None = None  # tells them from any others, whose AUCs are not comparable
     files: tuple[Location, ...] = ()
-    # For repeating the run: where its code was found, and whether the data chose the tables' sizes.
+    # For repeating the run: where its code was found, and what the data chose.
     repeating: dict[str, Any] = field(default_factory=dict)
     curve_every: int = 0  # steps between the evaluations that only give a short run its curve
+    parent: Parent | None = None
+
+    @property
+    def first_step(self) -> int:
+        return self.parent.step if self.parent else 0
+
+    @property
+    def own_steps(self) -> int:
+        return self.total_steps - self.first_step
+
+    def rows_before(self, step: int) -> int:
+        return self.order.earlier_rows + self.order.rows_before(step - self.first_step)
+
+    def rows_in(self, step: int) -> int:
+        return self.order.rows_in(step - self.first_step)
 
     @property
     def features(self) -> Features:
@@ -80,7 +93,7 @@ class Job:
     @property
     def save_every(self) -> int:
         """Steps between saves, or with `auto` between the chances of one."""
-        trainer, twentieth = self.config.trainer, self.total_steps // 20
+        trainer, twentieth = self.config.trainer, self.own_steps // 20
         if trainer.checkpoint_every != "auto":
             return trainer.checkpoint_every
         # An evaluation may ask for a save too, so one that is about to come is waited for.
@@ -91,12 +104,14 @@ class Job:
     def eval_batch_size(self) -> int:
         return max(_MIN_EVAL_BATCH, self.order.batch_size)
 
-    def steps_to_read(self, first_step: int) -> range:
-        """With `trainer.cached_batch`, only the one whose batch the loop is to repeat."""
-        return range(1) if self.config.trainer.cached_batch else range(first_step, self.total_steps)
+    def steps_to_read(self, step: int) -> range:
+        """Of `order`. With `trainer.cached_batch`, only the one that the loop is to repeat."""
+        if self.config.trainer.cached_batch:
+            return range(1)
+        return range(max(0, step - self.first_step), self.own_steps)
 
-    def train_feed(self, worker: Worker, first_step: int) -> Feed:
-        return self._feed(worker, self.train, self.order, self.steps_to_read(first_step))
+    def train_feed(self, worker: Worker, step: int) -> Feed:
+        return self._feed(worker, self.train, self.order, self.steps_to_read(step))
 
     def eval_feed(self, worker: Worker, split: Split) -> Feed:
         order = InShares(split.source.rows, self.eval_batch_size, self.order.lanes, seed=None)
@@ -160,15 +175,18 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             "lanes to share out. Raise data.lanes and trainer.global_batch_size to that or more."
         )
     block_rows = _or(config.data.block_rows, block_rows_for(rows))
-    order = Order(rows, batch_size, lanes, config.seed if config.data.shuffle else None, block_rows)
+    parent = Parent.of(config, splits)
+    first_step, first_row = (parent.step, parent.rows) if parent else (0, 0)
+    seed = config.seed if config.data.shuffle else None
+    order = Order(rows, batch_size, lanes, seed, block_rows, first_row)
     in_epochs = trainer.epochs and trainer.epochs * order.steps_per_epoch
     steps = min(filter(None, (in_epochs, trainer.max_steps)), default=order.steps_per_epoch)
     key = "max_steps" if steps == trainer.max_steps else "epochs"
-    refuse_beyond(MAX_STEPS, steps, f"trainer.{key} makes {{}} steps")
+    refuse_beyond(MAX_STEPS, first_step + steps, f"trainer.{key} makes {{}} steps")
     eval_every = min(max(100, -(-steps // 4)), max(10, order.steps_per_epoch))
     if trainer.evals_per_epoch:
         eval_every = -(-order.steps_per_epoch // trainer.evals_per_epoch)
-    encoding = splits.encoding
+    encoding, own = splits.encoding, range(first_step, first_step + steps)
     _check_model(config, encoding.features)
     _check_stopping(trainer, splits)
     # Synthetic ids are drawn from the sizes that were asked for, not from the vocabulary's.
@@ -189,8 +207,8 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
         ),
         optimizer=replace(
             config.optimizer,
-            embedding=_settled(config.optimizer.embedding, steps),
-            dense=_settled(config.optimizer.dense, steps),
+            embedding=_settled(config.optimizer.embedding, own),
+            dense=_settled(config.optimizer.dense, own),
         ),
         trainer=replace(
             trainer,
@@ -205,23 +223,53 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
     )
     if config.data.split != "tail":
         identity |= {"split": config.data.split, "split_seed": config.data.split_seed}
+    if parent:
+        _check_rates_left(settled, first_step)
     return Job(
         settled,
         encoding,
         splits.train,
         splits.eval,
         order,
-        steps,
+        own.stop,
         run_dir,
         identity,
         load_preprocess(config.data.collate_fn),
         splits.test,
-        _initial_weights(config, splits),
+        fitting_weights(config, splits),
         _eval_identity(splits),
         tuple(splits.files),
-        {"code_folders": code_folders(config), "auto_sizes": config.features.vocab_sizes == "auto"},
+        _repeating(config),
         _curve_every(trainer, steps, eval_every) if splits.eval else 0,
+        parent,
     )
+
+
+def _repeating(config: Config) -> dict[str, Any]:
+    steps = {
+        "trainer.eval_every": config.trainer.eval_every,
+        "optimizer.embedding.schedule.decay_steps": _decay_steps(config.optimizer.embedding),
+        "optimizer.dense.schedule.decay_steps": _decay_steps(config.optimizer.dense),
+    }
+    return {
+        "code_folders": code_folders(config),
+        "auto_sizes": config.features.vocab_sizes == "auto",
+        "auto_steps": [key for key, value in steps.items() if value == "auto"],
+    }
+
+
+def _check_rates_left(config: Config, first_step: int) -> None:
+    both = {"embedding": config.optimizer.embedding, "dense": config.optimizer.dense}
+    keys = [
+        f"optimizer.{name}.schedule.decay_steps=auto"
+        for name, one in both.items()
+        if one.learning_rate and not learning_rate(one, first_step, batch_size=1)
+    ]
+    if keys:
+        raise ConfigError(
+            f"continue_from: the learning rate has decayed to 0 by step {first_step:,}.\n"
+            f"To decay anew over the new rows, add {' '.join(keys)}"
+        )
 
 
 def _curve_every(trainer: TrainerConfig, steps: int, eval_every: int) -> int:
@@ -280,43 +328,23 @@ def _check_stopping(trainer: TrainerConfig, splits: Splits) -> None:
         )
 
 
-def _initial_weights(config: Config, splits: Splits) -> Checkpoint | None:
-    checkpoint = splits.initial_weights
-    if checkpoint is None:
-        return None
-    now = splits.encoding.description()
-    now["shared_rows"] = config.features.shared_table_rows or now["shared_rows"]
-    encodings = encoding_description(checkpoint), now
-    of_model = [
-        change
-        for change in model_differences(checkpoint.manifest["run"]["model"], config.model)
-        if not config.model.is_training_only(change[0].removeprefix("model."))
-    ]
-    changes = [
-        f"  {key}: was {before}, is now {now}\n"
-        for key, before, now in (*of_model, *encoding_differences(*encodings, "features."))
-        # Files that are read with the inherited encoding have been matched with its columns.
-        if key != "features.columns" or splits.is_prepared
-    ]
-    if changes:
-        raise ConfigError(
-            f"init_from: the weights of {checkpoint.folder} do not fit, as these differ:\n"
-            f"{''.join(changes)}Repeat the settings in that run's config.yaml."
-        )
-    return checkpoint
+def _decay_steps(optimizer: OptimizerSettings) -> int | str:
+    schedule = optimizer.schedule
+    return schedule.decay_steps or ("auto" if schedule.shape == "cosine" else 0)
 
 
-def _settled(optimizer: _Optimizer, steps: int) -> _Optimizer:
+def _settled(optimizer: _Optimizer, steps: range) -> _Optimizer:
     kind, schedule = kind_of(optimizer), optimizer.schedule
     is_dense = isinstance(optimizer, DenseOptimizerConfig)
     rate = kind.dense_rate if is_dense else kind.embedding_rate
-    asked = schedule.decay_steps or ("auto" if schedule.shape == "cosine" else 0)
-    decay_steps = _or(asked, max(1, steps - schedule.decay_start))
+    if _decay_steps(optimizer) == "auto":  # over this run's own steps
+        start = max(schedule.decay_start, steps.start)
+        schedule = replace(schedule, decay_start=start, decay_steps=max(1, steps.stop - start))
     return replace(
         optimizer,
         learning_rate=_or(optimizer.learning_rate, rate),
         epsilon=_or(optimizer.epsilon, kind.epsilon),
-        schedule=replace(schedule, decay_steps=decay_steps),
+        schedule=schedule,
     )
 
 

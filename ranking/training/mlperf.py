@@ -24,6 +24,7 @@ _FIXED: dict[str, Any] = {
     "data.class_weights": None,
     "data.collate_fn": None,
     "init_from": None,
+    "continue_from": None,
     "features.dense_as": "numbers",
     "data.test_from_eval": 0,
     "model.name": "dcn_v2",
@@ -91,7 +92,7 @@ class MlperfLog:
         self._has_started = self._is_over = False
 
     def record(self, event: StepEvent) -> None:
-        rows = self._job.order.rows_before(event.step)
+        rows = self._job.rows_before(event.step)
         progress = {"epoch_num": rows / self._job.order.rows, "samples_count": rows}
         if self._is_over:
             return

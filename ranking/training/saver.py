@@ -21,6 +21,7 @@ import numpy as np
 from ranking.core.checkpoint.files import Checkpoint, copy_parts
 from ranking.core.checkpoint.part import Entry, Part
 from ranking.core.checkpoint.state import State, held_bytes, share_to_save
+from ranking.core.config.typed import plain
 from ranking.core.errors import DataError, DivergedError, RankingError
 from ranking.core.system.storage import Location
 from ranking.data.scan.snapshot import FileSnapshot
@@ -150,6 +151,7 @@ class Saver:
     def _commit(self, step: int, notes: dict[str, Any], shares: list[list[Entry]]) -> None:
         job, files = self._job, [entry for share in shares for entry in share]
         description = {"run": job.identity(), "repeating": job.repeating, **notes}
+        description["parent"] = plain(job.parent)
         work = self._start_on_first_worker(
             lambda: job.checkpoints.commit(step, files, description, job.encoding.files())
         )

@@ -21,8 +21,10 @@ def config_text(config: Config) -> str:
         key: _absolute(getattr(config.data, key))
         for key in ("train", "eval", "test", "schema", "cache_dir")
     }
-    init_from: Any = _absolute(config.init_from)
-    config = replace(config, data=replace(config.data, **paths), init_from=init_from)
+    runs: dict[str, Any] = {
+        key: _absolute(getattr(config, key)) for key in ("init_from", "continue_from")
+    }
+    config = replace(config, data=replace(config.data, **paths), **runs)
     settings = with_texts(plain(config), redacted)
     return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)
 

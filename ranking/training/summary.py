@@ -43,7 +43,16 @@ def describe_job(job: Job) -> str:
         f"{config.model.title} in {config.framework} {place}, {ids}, "
         f"{sum(features.table_sizes):,} table rows, "
         f"dense transform {job.encoding.dense_transform}, "
-        f"{job.total_steps:,} steps of {job.order.batch_size:,} rows"
+        f"{job.own_steps:,} steps of {job.order.batch_size:,} rows"
+    )
+
+
+def describe_continuation(job: Job) -> str:
+    assert job.parent and job.initial_weights
+    shapes, sizes = job.initial_weights.manifest["shapes"], job.features.table_sizes
+    gained = sum(rows - shapes[f"embeddings.{table}"][0] for table, rows in enumerate(sizes))
+    return (
+        f"Continuing {job.parent.run} from step {job.first_step:,}, with {gained:,} new table rows"
     )
 
 
@@ -67,7 +76,8 @@ def describe_scores(scores: dict[str, Any], attainable: dict[str, Any] | None = 
 
 def closing_summary(metrics: dict[str, Any], job: Job) -> str:
     train, scores = metrics["train"], metrics["eval"]
-    lines = [f"Trained    {train['rows']:,} rows in {train['steps']:,} steps"]
+    rows, steps = train["rows"] - job.order.earlier_rows, train["steps"] - job.first_step
+    lines = [f"Trained    {rows:,} rows in {steps:,} steps"]
     if train["examples_per_second"]:
         lines[0] += f", {train['examples_per_second']:,.0f} rows/s"
         lines[0] += f", {train['input_wait_share']:.0%} of the time waiting for input"

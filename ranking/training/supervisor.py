@@ -32,6 +32,7 @@ from ranking.training.events import (
 )
 from ranking.training.job import Job, Worker
 from ranking.training.learner import Learner
+from ranking.training.parent import load_into_grown
 from ranking.training.profiling import Tracer, traced
 from ranking.training.saver import Saver, how_to_resume
 from ranking.training.table_cost import whole_table_warning
@@ -58,6 +59,19 @@ class _Timing:
         return min(1.0, self.waited / self.seconds)
 
 
+def _begin(job: Job, learner: Learner) -> dict[str, Any]:
+    """Sets the first weights. Returns what a parent's notes still mean on other rows."""
+    initialize(learner.state(), job.config)
+    weights = job.initial_weights
+    if weights and job.parent:
+        load_into_grown(weights, learner.state())
+        factor = EarlyStopping(**weights.manifest.get("standing", {})).rate_factor
+        return {"standing": {"rate_factor": factor}}
+    if weights:
+        weights.load_model(learner.state())
+    return {}
+
+
 class Supervisor:
     """A context, within which a loop trains until `is_over`, and then calls `finish`."""
 
@@ -70,12 +84,8 @@ class Supervisor:
         checkpoint = job.checkpoints.latest()
         if checkpoint:
             checkpoint.load(learner.state())
-        else:
-            initialize(learner.state(), job.config)
-            if job.initial_weights:
-                job.initial_weights.load_model(learner.state())
-        notes = checkpoint.manifest if checkpoint else {}
-        self.step = self._first_step = notes.get("step", 0)
+        notes = checkpoint.manifest if checkpoint else _begin(job, learner)
+        self.step = self._first_step = notes.get("step", job.first_step)
         self._saver = Saver(job, worker, learner, notes.get("step"), data_files, self._on_saved)
         self._stopping = EarlyStopping(**notes.get("standing", {}))
         self._has_new_eval_rows = bool(checkpoint) and notes.get("eval_rows") != job.eval_rows
@@ -115,7 +125,7 @@ class Supervisor:
 
     def after_step(self, loss: SupportsFloat, waited: float) -> None:
         """`loss` is read only every few steps, so that a GPU need not be waited for."""
-        trainer, rows = self._trainer, self._job.order.rows_in(self.step)
+        trainer, rows = self._trainer, self._job.rows_in(self.step)
         self.step += 1
         self._evaluation = None
         self._losses.append(loss)
@@ -190,7 +200,7 @@ class Supervisor:
         )
 
     def _is_due(self, interval: int | str) -> bool:
-        return bool(interval) and self.step % int(interval) == 0
+        return bool(interval) and (self.step - self._job.first_step) % int(interval) == 0
 
     def _seconds(self) -> float:
         return float(time.perf_counter() - self._began)
@@ -200,7 +210,8 @@ class Supervisor:
             self._reporter.report(event)
 
     def _epoch(self) -> float:
-        return self._job.order.rows_before(self.step) / self._job.order.rows
+        order = self._job.order
+        return order.rows_before(self.step - self._job.first_step) / order.rows
 
     def _finite_losses(self) -> list[float]:
         """Since the last line of history."""
@@ -216,7 +227,7 @@ class Supervisor:
         self._report(
             Trained(
                 self.step,
-                rows=self._job.order.rows_before(self.step),
+                rows=self._job.rows_before(self.step),
                 epoch=self._epoch(),
                 seconds=self._seconds(),
                 loss=sum(losses) / len(losses),
@@ -253,10 +264,8 @@ class Supervisor:
         self._evaluation = evaluation = self._score_average(self._job.eval)
         metrics, stopping = evaluation.metrics, self._stopping
         is_regular = self._is_due(self._trainer.eval_every)
-        stopping.log_loss = metrics["log_loss"]
-        is_best = stopping.update(
-            self.step, metrics["auc"], self._seconds(), self._trainer, is_regular
-        )
+        scores = metrics["auc"], metrics["log_loss"]
+        is_best = stopping.update(self.step, *scores, self._seconds(), self._trainer, is_regular)
         self._report(
             Evaluated(self.step, metrics, self._epoch(), stopping.seconds, evaluation.is_constant)
         )

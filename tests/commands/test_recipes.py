@@ -192,7 +192,7 @@ def test_a_plateau_cuts_the_rate_then_stops_and_the_best_is_tested(tmp_path, fra
 def test_an_evaluation_that_only_ends_a_run_does_not_count_as_a_plateau_later():
     stopping, trainer = EarlyStopping(), TrainerConfig(plateau_factor=0.1)
     for step, auc in ((100, 0.70), (150, 0.75), (200, 0.72)):
-        stopping.update(step, auc, 0.0, trainer, is_regular=step % 100 == 0)
+        stopping.update(step, auc, None, 0.0, trainer, is_regular=step % 100 == 0)
     assert (stopping.rate_factor, stopping.stale, stopping.best_step) == (1, 0, 150)
 
 

@@ -21,7 +21,7 @@ from ranking.core.system.checksum import crc32
 from ranking.core.system.outputs import delete_ours
 from ranking.core.system.storage import Location
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MANIFEST = "manifest.json"
 _OWN_FILE = re.compile(r"manifest\.json|(part-\d{3,}-\d{5,}|_vocabulary)\.safetensors")
 _WRITERS = 4  # so that a disk or an object store is kept busy

@@ -32,6 +32,8 @@ def checked_config(values: Config | Mapping[str, Any]) -> Config:
         check_for_torchrec(config)
     if config.resume and config.run_dir is None:
         raise ConfigError("resume=true needs run_dir, the folder of the run to continue.")
+    if config.init_from and config.continue_from:
+        raise ConfigError("init_from and continue_from both name a run to start from. Keep one.")
     if config.cluster.address is not None and config.cluster.num_workers == 0:
         raise ConfigError(
             "cluster.address is set, but cluster.num_workers=0 trains without Ray. "

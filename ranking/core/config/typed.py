@@ -118,6 +118,19 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Undoes `flatten`. A later group of keys takes the place of an earlier null."""
+    values: dict[str, Any] = {}
+    for key, value in flat.items():
+        *groups, name = key.split(".")
+        group = values
+        for part in groups:
+            group[part] = group.get(part) or {}
+            group = group[part]
+        group[name] = value
+    return values
+
+
 def _convert(hint: Any, value: Any, key: str) -> Any:
     origin, arguments = get_origin(hint), get_args(hint)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):

@@ -35,6 +35,16 @@ def has_free_ids(features: FeaturesConfig) -> bool:
     return bool(features.shared_table_rows) and not has_bag_tables
 
 
+def sizes_for_ids(statistics: Statistics) -> tuple[int, ...]:
+    sizes = tuple(max(1, largest + 1) for largest in statistics.token_max.tolist())
+    if max(sizes) >= 2**31:
+        raise ConfigError(
+            f"the largest id is {max(sizes) - 1}, too large for a table. "
+            "To hash the ids as tokens, add data.encoded=false."
+        )
+    return sizes
+
+
 def choose_encoding(
     features: FeaturesConfig,
     statistics: Statistics,
@@ -53,12 +63,7 @@ def choose_encoding(
     elif vocabulary:
         vocab_sizes = vocabulary.table_sizes[: features.num_sparse]
     elif encoded:
-        vocab_sizes = tuple(max(1, largest + 1) for largest in statistics.token_max.tolist())
-        if max(vocab_sizes) >= 2**31:
-            raise ConfigError(
-                f"the largest id is {max(vocab_sizes) - 1}, too large for a table. "
-                "To hash the ids as tokens, add data.encoded=false."
-            )
+        vocab_sizes = sizes_for_ids(statistics)
     elif has_free_ids(features):
         vocab_sizes = (_MOST_IDS,) * features.num_sparse
     else:

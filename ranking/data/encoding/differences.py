@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from ranking.core.config.settings import FeaturesConfig
 from ranking.core.config.typed import differences
-from ranking.data.encoding.encoding import completed
+from ranking.core.features import per_feature
+from ranking.data.encoding.encoding import Encoding, completed
 from ranking.data.encoding.origin import Origin
 from ranking.data.encoding.token_rule import rule_to_read_by
 from ranking.data.formats.columns.matching import own_names
@@ -33,3 +35,29 @@ def encoding_differences(
     if len(named) == 2 and own_names(named[0]) != own_names(named[1]):
         changes.append(("columns", list(named[0].feature_names), list(named[1].feature_names)))
     return [(prefix + key, before, now) for key, before, now in changes]
+
+
+def contradicted_keys(features: FeaturesConfig, encoding: Encoding) -> list[Change]:
+    """The keys that are set, and would have given another encoding."""
+    settled = {
+        "num_dense": encoding.num_dense,
+        "num_sparse": encoding.num_sparse,
+        "dense_transform": encoding.dense_transform,
+        "vocab_sizes": encoding.vocab_sizes,
+        "min_count": encoding.vocabulary and encoding.vocabulary.min_count,
+        "missing_as_unseen": encoding.missing_as_unseen,
+        "wrap_ids": encoding.wrap_ids,
+        "multi_hot_expansion": encoding.expansion or features.multi_hot_expansion,
+        "multi_hot_sizes": encoding.bag_sizes,
+        "dense_as": encoding.dense_as,
+    }
+
+    def asked(name: str) -> Any:
+        value = getattr(features, name)
+        return per_feature(value, encoding.num_sparse) if name.endswith("_sizes") else value
+
+    return [
+        (f"features.{name}", value, getattr(features, name))
+        for name, value in settled.items()
+        if features.is_set(name) and asked(name) != value
+    ]

@@ -1,7 +1,8 @@
 """What training settled about its rows, and so the way from decoded rows to model input."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -73,7 +74,7 @@ class Encoding:
     def missing_as_unseen(self) -> bool:
         return self.known_buckets is not None
 
-    @property
+    @functools.cached_property
     def features(self) -> Features:
         """The model's input, in which the dense features' tokens follow the sparse ones."""
         buckets = 0 if self.dense_as == "numbers" else self.num_dense
@@ -90,10 +91,10 @@ class Encoding:
 
     def description(self) -> dict[str, Any]:
         """As manifests store it."""
-        fields = {name: value for name, value in vars(self).items() if name not in _UNSTORED}
-        fields["vocabulary"] = self.vocabulary and self.vocabulary.identity
-        fields["origin"] = self.origin.description()
-        return dict(plain(fields))
+        stored = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _UNSTORED}
+        stored["vocabulary"] = self.vocabulary and self.vocabulary.identity
+        stored["origin"] = self.origin.description()
+        return dict(plain(stored))
 
     def files(self) -> dict[str, bytes]:
         """What the description refers to."""
@@ -102,14 +103,14 @@ class Encoding:
     @staticmethod
     def from_description(description: dict[str, Any], read: Callable[[str], bytes]) -> "Encoding":
         """`read` gives its `files`. What version 1 did not store is read as it was then."""
-        fields = with_tuples(completed(description))
-        fields["origin"] = Origin.from_description(fields["origin"])
-        if fields["vocabulary"]:
-            fields["vocabulary"] = Vocabulary.from_bytes(
-                read(VOCABULARY_FILE), fields["vocabulary"]
+        stored = with_tuples(completed(description))
+        stored["origin"] = Origin.from_description(stored["origin"])
+        if stored["vocabulary"]:
+            stored["vocabulary"] = Vocabulary.from_bytes(
+                read(VOCABULARY_FILE), stored["vocabulary"]
             )
-            fields["known_buckets"] = fields["vocabulary"].of_buckets(len(fields["vocab_sizes"]))
-        return Encoding(**fields, has_random_bags=fields["expansion"] == "random")
+            stored["known_buckets"] = stored["vocabulary"].of_buckets(len(stored["vocab_sizes"]))
+        return Encoding(**stored, has_random_bags=stored["expansion"] == "random")
 
     def stored_bag_sizes(self, fewest: np.ndarray, most: np.ndarray) -> tuple[int, ...] | None:
         """From each feature's fewest and most tokens in a row. None where they vary."""
@@ -189,8 +190,7 @@ class Encoding:
     def ids_of(self, rows: RawRows) -> np.ndarray:
         """One for each token, before any expansion."""
         if self.reads_hex_as_numbers:
-            tokens = to_tokens(pa.array(rows.tokens), encoded=False)
-            rows = replace(rows, tokens=tokens, highest_ids=None)
+            rows = hex_as_numbers(rows)
         if self.vocabulary:
             return self.vocabulary.look_up(rows.tokens, rows.lengths)
         stored, hashed = self.unexpanded().bag_sizes, not self.encoded
@@ -229,6 +229,10 @@ class Encoding:
             return self.bag_tables.expand(ids)
         per_row = self.expansion == "random"
         return expand_bags(ids, row_numbers, self.vocab_sizes, self.bag_sizes, per_row)
+
+
+def hex_as_numbers(rows: RawRows) -> RawRows:
+    return replace(rows, tokens=to_tokens(pa.array(rows.tokens), encoded=False), highest_ids=None)
 
 
 def completed(description: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from ranking.core.features import feature_of_each, offsets_of, per_feature
 from ranking.core.system.storage import Location
 from ranking.core.system.threads import tasks_in_threads
 from ranking.data.encoding.dense import BUCKETS, bucket_tokens, without_minus_ones
+from ranking.data.encoding.encoding import Encoding, hex_as_numbers
 from ranking.data.encoding.vocabulary import Vocabulary, first_id
 from ranking.data.rows import MISSING, RawRows, Source
 from ranking.data.scan.profile import positions_where
@@ -38,10 +39,12 @@ def build_vocabulary(
     features: FeaturesConfig,
     cache: Location,
     cluster: Cluster | None = None,
+    reading: Encoding | None = None,
 ) -> Vocabulary:
     """Of `source`, the first rows of the scan behind `statistics`.
 
-    Where more tokens qualify than a table has room for, the most frequent are kept.
+    Where more tokens qualify than a table has room for, the most frequent are kept. With `reading`,
+    it is of the tokens that this encoding lacks, in the room that it leaves.
     """
     min_count, missing_as_unseen = features.min_count or 1, features.missing_as_unseen
     reserved = first_id(missing_as_unseen)
@@ -59,6 +62,14 @@ def build_vocabulary(
         has_marks = np.greater(statistics.dense_minus_ones, 0)
         marked = positions_where(has_marks & ~statistics.has_lower_than_minus_one)
         identity += repr(("buckets", np.ravel(statistics.dense_minus_ones).tolist()))
+    known, reads_hex = (
+        reading and reading.vocabulary,
+        bool(reading and reading.reads_hex_as_numbers),
+    )
+    if reading and known:
+        room = np.maximum(0, room - np.diff(known.offsets))
+        marked = reading.minus_one_is_missing if missing_as_unseen else None
+        identity += repr((known.identity, marked, reads_hex))
     entry = cache / f"vocabulary-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.safetensors"
     with suppress(DataError, OSError):
         cached = Vocabulary.from_bytes(entry.read_bytes(), {"min_count": min_count})
@@ -68,7 +79,7 @@ def build_vocabulary(
     partitions = 1 + sum(statistics.cardinalities()) // _PARTITION_TOKENS
     blocks = source.grain.cut(source.rows, block_rows)
     folder = cache / f"counts-{uuid.uuid4().hex}"
-    counter = _Counter(source, blocks, partitions, min_count, folder, marked)
+    counter = _Counter(source, blocks, partitions, min_count, folder, marked, reads_hex)
     kept = _SCHEMA.empty_table()
     try:
         numbers = range(len(blocks))
@@ -84,6 +95,9 @@ def build_vocabulary(
         for _ in spilled:
             pass
         for frequent in run(counter.sum_partition, range(partitions)):
+            if known:
+                columns = (frequent[name].to_numpy() for name in ("feature", "token"))
+                frequent = frequent.filter(~known.has(*columns))
             kept = _most_frequent(pa.concat_tables([kept, frequent]), room)
         kept = kept.sort_by([("feature", "ascending"), ("token", "ascending")])
         offsets = offsets_of(np.bincount(kept["feature"].to_numpy(), minlength=len(room)))
@@ -108,6 +122,7 @@ class _Counter:
     min_count: int
     folder: Location
     minus_one_is_missing: tuple[int, ...] | None  # None: the dense features are not counted
+    reads_hex_as_numbers: bool
 
     def count_and_spill(self, index: int) -> pa.Table:
         return self.spill(index, self.count(index))
@@ -116,6 +131,8 @@ class _Counter:
         counted = []
         for part in cut(self.blocks[index], 16_384):
             rows = self.source.read(part.start, part.stop)
+            if self.reads_hex_as_numbers:
+                rows = hex_as_numbers(rows)
             present = rows.tokens != MISSING
             columns = feature_of_each(rows.lengths)[present], rows.tokens[present]
             counted.append(

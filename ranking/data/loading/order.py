@@ -38,6 +38,7 @@ class Order:
     lanes: int
     seed: int | None  # None: not shuffled
     block_rows: int = 0
+    earlier_rows: int = 0  # of the runs that this one continues. They change no step's rows
 
     @property
     def steps_per_epoch(self) -> int:

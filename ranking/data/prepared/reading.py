@@ -7,11 +7,11 @@ import numpy as np
 
 from ranking.core.config.settings import FeaturesConfig
 from ranking.core.errors import ConfigError, DataError
-from ranking.core.features import offsets_of, per_feature
+from ranking.core.features import offsets_of
 from ranking.core.system.storage import REQUESTS_AT_ONCE, Location, looked_up
 from ranking.core.system.threads import tasks_in_threads
 from ranking.data.encoding.choice import with_expansion
-from ranking.data.encoding.differences import Change, encoding_differences
+from ranking.data.encoding.differences import Change, contradicted_keys, encoding_differences
 from ranking.data.encoding.encoding import Encoding
 from ranking.data.formats.columnar.npy_days import one_file_a_day
 from ranking.data.formats.detection import open_reader
@@ -196,23 +196,10 @@ def scan_of_shards(shards: Sequence[Shard], cache: Location, max_rows: int | Non
 def stored_encoding(manifest: Manifest, features: FeaturesConfig) -> Encoding:
     """The manifest's, with what the config adds as shards are read. Other changes are refused."""
     encoding = manifest.read_encoding()
-    count = encoding.num_sparse
-    stored = {
-        "num_dense": encoding.num_dense,
-        "num_sparse": count,
-        "dense_transform": encoding.dense_transform,
-        "vocab_sizes": encoding.vocab_sizes,
-        "min_count": encoding.vocabulary and encoding.vocabulary.min_count,
-        "missing_as_unseen": encoding.missing_as_unseen,
-        "wrap_ids": encoding.wrap_ids,
-        "multi_hot_expansion": encoding.expansion or features.multi_hot_expansion,
-    }
-    for name, value in stored.items():
-        asked = getattr(features, name)
-        same = per_feature(asked, count) if name == "vocab_sizes" else asked
-        if features.is_set(name) and same != value:
+    for key, value, asked in contradicted_keys(features, encoding):
+        if key not in ("features.multi_hot_sizes", "features.dense_as"):
             raise ConfigError(
-                f"features.{name} is {asked}, but {manifest.root} was prepared with {value}.\n"
+                f"{key} is {asked}, but {manifest.root} was prepared with {value}.\n"
                 "Leave the key out, or prepare the data again."
             )
     if features.dense_as != "numbers" and encoding.dense_transform != "none":

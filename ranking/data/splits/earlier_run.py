@@ -1,4 +1,4 @@
-"""What a run takes over from an earlier one: the run that it resumes, or that `init_from` names."""
+"""What a run takes over from an earlier one: the run that it resumes, or that it starts from."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,21 +23,29 @@ class EarlierRun:
     keeps_ids: bool = False  # as table rows, however they are numbered
     columns: Columns | None = None  # for their names, should the files now have none
     training_files: frozenset[str] = frozenset()  # of the run that is resumed
-    # Of `init_from`, whose weights mean nothing under another hash size or vocabulary.
+    # Of the run to start from, whose weights mean nothing under another hash size or vocabulary.
     weights: Checkpoint | None = None
     encoding: Encoding | None = None
+    key: str = "init_from"  # that names it
+    may_grow: bool = False  # whether that encoding takes in the new rows' tokens
 
     @staticmethod
     def of(config: Config) -> "EarlierRun":
-        own, files = None, frozenset[str]()
-        if config.resume and config.run_dir:
-            own = Checkpoints(Location.of(config.run_dir) / "checkpoints").latest()
+        own, files = checkpoint_to_resume(config), frozenset[str]()
+        if own:
+            _check_same_start(own, config)
         if own and (report := scan_reports(own.folder.parent.parent).get("train")):
             files = frozenset(file["path"] for file in report["files"])
-        if config.init_from is not None:
+        if key := starting_key(config):
             # A run that has a checkpoint of its own no longer needs the other run.
-            weights = own or Checkpoint.of_run(Location.of(config.init_from), "init_from")
-            return EarlierRun(training_files=files, weights=weights, encoding=encoding_of(weights))
+            weights = own or Checkpoint.of_run(Location.of(getattr(config, key)), key)
+            return EarlierRun(
+                training_files=files,
+                weights=weights,
+                encoding=encoding_of(weights),
+                key=key,
+                may_grow=key == "continue_from" and not own,
+            )
         if own is None:
             return EarlierRun()
         same = EarlierRun.of_description(own.manifest["run"]["encoding"])
@@ -50,7 +58,7 @@ class EarlierRun:
         return EarlierRun(completed(description)["rule"], description["encoded"], keeps_ids)
 
     def with_feature_counts(self, features: FeaturesConfig) -> FeaturesConfig:
-        """Those of `init_from`, where the config leaves them open."""
+        """Those of the run to start from, where the config leaves them open."""
         if self.encoding is None:
             return features
         if not features.is_set("num_dense"):
@@ -60,21 +68,43 @@ class EarlierRun:
         return features
 
 
-def for_new_files(encoding: Encoding, scan: Scan) -> Encoding:
+def starting_key(config: Config) -> str | None:
+    """The key that names a run to start from, if one does."""
+    return next((key for key in ("init_from", "continue_from") if getattr(config, key)), None)
+
+
+def checkpoint_to_resume(config: Config) -> Checkpoint | None:
+    if not (config.resume and config.run_dir):
+        return None
+    return Checkpoints(Location.of(config.run_dir) / "checkpoints").latest()
+
+
+def _check_same_start(own: Checkpoint, config: Config) -> None:
+    parent, folder = own.manifest.get("parent"), own.folder.parent.parent
+    if parent and not config.continue_from:
+        raise ConfigError(f"to resume {folder}, add continue_from={parent['run']}, as it had.")
+    if config.continue_from and not parent:
+        raise ConfigError(
+            f"continue_from makes a new run, and {folder} holds one that did not begin so. "
+            "Choose another run_dir."
+        )
+
+
+def for_new_files(encoding: Encoding, scan: Scan, key: str) -> Encoding:
     """An earlier run's encoding, which from now on knows the columns as these files have them."""
     statistics = scan.statistics
     stored = encoding.unexpanded().bag_sizes
     if stored not in (None, encoding.stored_bag_sizes(statistics.bag_min, statistics.bag_max)):
-        raise mismatch_error(encoding, scan.files[0].file)
+        raise mismatch_error(encoding, scan.files[0].file, key)
     columns = with_names(scan.detected.columns, encoding.origin.columns)
     return replace(encoding, origin=replace(encoding.origin, columns=columns))
 
 
-def mismatch_error(encoding: Encoding, file: Location) -> ConfigError:
+def mismatch_error(encoding: Encoding, file: Location, key: str) -> ConfigError:
     stored = encoding.unexpanded().bag_sizes
     kind = "encoded ids" if encoding.encoded else "raw tokens"
     return ConfigError(
-        f"init_from: that run read {encoding.num_dense} dense and {encoding.num_sparse} "
+        f"{key}: that run read {encoding.num_dense} dense and {encoding.num_sparse} "
         f"sparse features, as {kind} in bags of {list(stored) if stored else 'any length'}, "
         f"and {file} is otherwise. Give data of the same kind."
     )

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ranking.core.checkpoint.files import Checkpoint
 from ranking.core.config.settings import DataConfig, FeaturesConfig
 from ranking.core.features import per_feature
 from ranking.core.system.storage import Location
 from ranking.data.encoding.as_trained import scan_as_trained
 from ranking.data.encoding.choice import choose_encoding
 from ranking.data.encoding.encoding import Encoding
+from ranking.data.encoding.growth import grown, takes_ids_as_rows
 from ranking.data.encoding.numbering import for_numbering
 from ranking.data.encoding.origin import Origin
 from ranking.data.encoding.same_kind import check_files
@@ -107,20 +107,30 @@ class RawFiles:
             check_files(encoding, scan, None, is_vouched=self.data.encoded is False)
         return self._with_schemas_bags(encoding, scan.detected.columns)
 
+    def grow_encoding(self, reading: Encoding, scan: Scan, parts: Parts) -> Encoding:
+        """An earlier run's, as it reads these files, with rows for what is new in them."""
+        statistics = self._statistics(scan, parts)
+        if reading.vocabulary and self.features.min_count:
+            self.status("Counting tokens")
+        return grown(reading, parts.train, statistics, self.features, self._cache, self.cluster)
+
     def scan_for_encoding(
-        self, files: list[Location], encoding: Encoding, weights: Checkpoint | None
+        self, files: list[Location], encoding: Encoding, earlier: EarlierRun
     ) -> Scan:
         """Of training files, to be read with the encoding of an earlier run."""
         counts = self.features.num_dense, self.features.num_sparse
         is_contradicted = self._settings.encoded not in (None, encoding.encoded)
         if is_contradicted or counts != (encoding.num_dense, encoding.num_sparse):
-            raise mismatch_error(encoding, files[0])
+            raise mismatch_error(encoding, files[0], earlier.key)
         # Rows have weights only where this run asks for them.
         if columns := encoding.origin.columns:
             origin = replace(encoding.origin, columns=replace(columns, weight=None))
             encoding = replace(encoding, origin=origin)
-        seen_ids = SeenIds.in_checkpoint(encoding, weights) if weights else None
-        return self._scan_as_trained(encoding, files, self._settings, self.data.max_rows, seen_ids)
+        seen_ids = SeenIds.in_checkpoint(encoding, earlier.weights) if earlier.weights else None
+        settings = self._settings
+        if earlier.may_grow and encoding.expansion and takes_ids_as_rows(encoding):
+            settings = replace(settings, id_limits=encoding.vocab_sizes)  # as they cannot grow
+        return self._scan_as_trained(encoding, files, settings, self.data.max_rows, seen_ids)
 
     def scan_held_out(
         self,

@@ -195,9 +195,11 @@ class _FileOpener:
         features = earlier.with_feature_counts(self.features)
         raw = RawFiles(*with_file_columns(self.data, features, files), self.status, self.cluster)
         if earlier.encoding:
-            scan = raw.scan_for_encoding(files, earlier.encoding, earlier.weights)
+            scan = raw.scan_for_encoding(files, earlier.encoding, earlier)
             parts = hold_out(scan, self.data, has_eval_files)
-            encoding = for_new_files(earlier.encoding, scan)
+            encoding = for_new_files(earlier.encoding, scan, earlier.key)
+            if earlier.may_grow:
+                encoding = raw.grow_encoding(_for_files(encoding, scan), scan, parts)
         else:
             scan = raw.scan_anew(files, earlier)
             parts = hold_out(scan, self.data, has_eval_files)
