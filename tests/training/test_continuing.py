@@ -171,9 +171,10 @@ def test_a_full_vocabulary_takes_the_most_frequent_new_tokens(tmp_path, days):
 def test_the_tokens_of_dense_values_are_admitted_too(tmp_path, days):
     settings = {"features.min_count": 9, "features.missing_as_unseen": True}
     parent = first(tmp_path / "a", days, settings | {"features.dense_as": "tokens"})
-    go_on(parent, days[1], tmp_path / "b", "optimizer.embedding.learning_rate=0")
+    rows = [[label, "99999999", *cells] for label, _, *cells in raw_rows(9, **SHAPE)]
+    go_on(parent, write_tsv(days[1], rows), tmp_path / "b", "optimizer.embedding.learning_rate=0")
     before, after = (saved_tensors(tmp_path / run)["embeddings.3"] for run in "ab")
-    assert len(after) > len(before)
+    assert len(after) == len(before) + 1
     np.testing.assert_array_equal(after[: len(before)], before)
 
 
