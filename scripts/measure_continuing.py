@@ -32,7 +32,7 @@ def main(train: str, held_out: str, *overrides: str) -> None:
         new.write_bytes(b"".join(lines[cut:]))
         for seed in _SEEDS:
             runs = [Path(folder, f"{seed}-{n}") for n in range(4)]
-            own = "data=tsv", f"data.eval={held_out}", "cluster.num_workers=0", f"seed={seed}"
+            own = ["data=tsv", f"data.eval={held_out}", "cluster.num_workers=0", f"seed={seed}"]
             own += overrides
             rows.append(
                 [

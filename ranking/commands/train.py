@@ -31,17 +31,28 @@ from ranking.results.report import REPORT_FILE, Report
 from ranking.results.scores import Scores
 from ranking.results.trackers.tracking import Trackers, check_trackers, open_trackers
 from ranking.training import mlperf
+from ranking.training.earlier_settings import with_parents_settings
 from ranking.training.events import Finished
 from ranking.training.job import Job, Worker, plan_job
 from ranking.training.monitor import Monitor
 from ranking.training.resuming import resumed
 from ranking.training.run_folder import RunFolder, json_text
-from ranking.training.summary import closing_summary, describe_job, introduce_data
+from ranking.training.summary import (
+    closing_summary,
+    describe_continuation,
+    describe_job,
+    introduce_data,
+)
 from ranking.training.torchrec_install import check_torchrec
 
 
 def train(config: Config) -> dict[str, Any]:
     """Returns what it writes to `metrics.json`. Raises `RankingError` with a remedy."""
+    return train_alone(with_parents_settings(config))
+
+
+def train_alone(config: Config) -> dict[str, Any]:
+    """Outside a sweep, and with a parent's settings already in `config`."""
     return train_on(config, SharedRay(outlives_run=False))
 
 
@@ -92,18 +103,22 @@ def _train_in(
     job = replace(job, train=ready_for(job.order, job.train, terminal.status))
     checksums = {name: scan.digest for name, scan in splits.scans.items()}
     recorder = Recorder(folder.location, job.config, checksums)
-    first_step = checkpoint.step if checkpoint else 0
+    first_step = checkpoint.step if checkpoint else job.first_step
     folder.claim_for(job)
     warnings = introduce_data(splits, terminal)
-    if checkpoint:
-        for warning in unseen_change_warnings(splits, checkpoint):
-            terminal.warn(warning)
-            warnings.append(warning)
+    epochs = job.own_steps // job.order.steps_per_epoch
+    of_parent = job.parent.warnings(splits, epochs) if job.parent else []
+    for warning in of_parent + (unseen_change_warnings(splits, checkpoint) if checkpoint else []):
+        terminal.warn(warning)
+        warnings.append(warning)
     scans = {name: scan_report(scan) for name, scan in splits.scans.items()}
     terminal.say(f"Model      {describe_job(job)}")
-    if job.config.resume:
-        resuming = f"Resuming from step {first_step:,}"
-        terminal.say(resuming if first_step else "No checkpoint yet: starting from step 0")
+    if checkpoint:
+        terminal.say(f"Resuming from step {first_step:,}")
+    elif job.parent:
+        terminal.say(describe_continuation(job))
+    elif job.config.resume:
+        terminal.say("No checkpoint yet: starting from step 0")
 
     labels: dict[str, Any] = {"cached_batch": True} if job.config.trainer.cached_batch else {}
     with ExitStack() as stack:
@@ -172,7 +187,7 @@ def _metrics(job: Job, splits: Splits, finished: Finished) -> dict[str, Any]:
         "model": config.model.title,
         "synthetic": splits.train_scan is None,
         "train": {
-            "rows": job.order.rows_before(finished.step),
+            "rows": job.rows_before(finished.step),
             "steps": finished.step,
             "skipped_rows": splits.train_scan.skipped_rows if splits.train_scan else 0,
             "examples_per_second": finished.examples_per_second,
@@ -188,6 +203,8 @@ def _metrics(job: Job, splits: Splits, finished: Finished) -> dict[str, Any]:
         "embedding_parameters": in_tables,
         "dense_parameters": finished.dense_parameters,
     }
+    if job.parent:
+        metrics["parent"] = job.parent.facts()
     if job.eval and isinstance(job.eval.source, SyntheticRows):
         metrics["attainable"] = attainable_aucs(job.eval.source)
     return metrics

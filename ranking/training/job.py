@@ -259,7 +259,7 @@ def _repeating(config: Config) -> dict[str, Any]:
 
 
 def _check_rates_left(config: Config, first_step: int) -> None:
-    both = {"embedding": config.optimizer.embedding, "dense": config.optimizer.dense}
+    both = {name: getattr(config.optimizer, name) for name in ("embedding", "dense")}
     keys = [
         f"optimizer.{name}.schedule.decay_steps=auto"
         for name, one in both.items()

@@ -51,12 +51,18 @@ class Parent:
         """For `metrics.json`."""
         return {"run": self.run, "step": self.step, "rows": self.rows}
 
-    def warnings(self, splits: Splits) -> list[str]:
-        return [
+    def warnings(self, splits: Splits, epochs: int) -> list[str]:
+        warnings = [
             f"the {name} data was trained on by an earlier run, so its AUC will flatter."
             for name, scan in splits.scans.items()
             if name != "train" and scan.digest in self.contents
         ]
+        if epochs > 1:
+            warnings.append(
+                f"{epochs} epochs on the new rows alone may undo what the earlier ones taught. "
+                "Try trainer.epochs=1, or train anew on all the rows."
+            )
+        return warnings
 
 
 def fitting_weights(config: Config, splits: Splits) -> Checkpoint | None:

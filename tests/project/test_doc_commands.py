@@ -54,7 +54,8 @@ def test_the_commands_run(tmp_path, monkeypatch):
     Path("data").mkdir()
     for name in ("data/sample.tsv", "train.txt", "valid.tsv", "small.txt"):
         shutil.copy(sample, name)
-    Path("day_0.gz").write_bytes(gzip.compress(sample.read_bytes()))
+    for name in ("day_0.gz", "day_1.gz"):
+        Path(name).write_bytes(gzip.compress(sample.read_bytes()))
     unlabelled = [["Id", *logs.header()[1:]], *([f"{n}", *logs.raw_rows(1)[0][1:]] for n in (7, 8))]
     Path("test.csv").write_text(logs.as_text(unlabelled, ","))
     rows = "".join(f"{n % 2},{n},9.5,c{n % 7},s{n % 3}\n" for n in range(200))

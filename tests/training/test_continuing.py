@@ -246,12 +246,14 @@ def test_a_continued_run_resumes_without_its_parent(tmp_path, days):
         first(child, days, {"resume": True})
 
 
-def test_evaluating_on_an_earlier_day_is_warned_of(tmp_path, days, capsys):
+def test_evaluating_on_an_earlier_day_and_many_epochs_are_warned_of(tmp_path, days, capsys):
     parent = first(tmp_path / "run0", days)
     go_on(parent, days[1], tmp_path / "run1")
-    assert "flatter" not in "".join(capsys.readouterr())
-    go_on(tmp_path / "run1", days[2], tmp_path / "run2", f"data.eval={days[0]}")
-    assert "trained on by an earlier run" in " ".join("".join(capsys.readouterr()).split())
+    assert "warning" not in capsys.readouterr().err
+    go_on(tmp_path / "run1", days[2], tmp_path / "run2", f"data.eval={days[0]}", "trainer.epochs=2")
+    warnings = capsys.readouterr().err
+    assert "trained on by an earlier run" in warnings
+    assert "2 epochs on the new rows alone" in warnings
 
 
 def test_what_the_stored_state_cannot_follow_is_refused(tmp_path, days):

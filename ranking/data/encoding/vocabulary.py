@@ -35,7 +35,7 @@ class Vocabulary:
     tokens: np.ndarray
     offsets: np.ndarray
     missing_as_unseen: bool = False
-    # Once tokens have been added: each one's place among its feature's rows. Else that is its order.
+    # Once tokens have been added: each one's place among its feature's rows, else its order.
     places: np.ndarray | None = None
 
     @property

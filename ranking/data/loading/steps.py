@@ -62,4 +62,8 @@ class Steps:
         if not self.split.encoding.draws_each_epoch:
             return batch
         steps = np.arange(places.start, places.stop) // self.batch_size
-        return batch | {DRAW: batch["row"] + steps // self.order.steps_per_epoch * self.order.rows}
+        return batch | {
+            DRAW: batch["row"]
+            + self.order.earlier_rows
+            + steps // self.order.steps_per_epoch * self.order.rows
+        }
