@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import ranking
 from ranking.core.config.checks import checked_config, checked_with_input
 from ranking.core.config.scoring import ExportConfig, ScoringConfig
 from ranking.core.config.settings import Config, InspectConfig, PlanConfig, PrepareConfig
@@ -16,10 +17,7 @@ class Command(NamedTuple):
 
 
 def _train(values: Any) -> float | None:
-    config = checked_config(values)
-    from ranking.commands.train import train_alone
-
-    metrics = train_alone(config)
+    metrics = ranking.train(checked_config(values))
     return metrics["eval"]["auc"] if metrics["eval"] else None
 
 

@@ -39,10 +39,11 @@ def run_with_hydra(command: str, words: Sequence[str]) -> None:
     def task(settings: DictConfig) -> Any:
         with _errors_past_hydra(), out_of_memory_explained():
             values: Any = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
-            if values.get("continue_from") and earlier_run is None:  # --from gave every key
+            if values.get("continue_from"):
                 from ranking.training.earlier_settings import with_parents_settings
 
-                values = with_parents_settings(values, named_keys(overrides))
+                named = named_keys(overrides) if earlier_run is None else flatten(values)
+                values = with_parents_settings(values, named)
             note_named_features(values, overrides)
             return multirun.train(values) if command == "train" and is_multirun() else run(values)
 

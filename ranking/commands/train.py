@@ -48,12 +48,7 @@ from ranking.training.torchrec_install import check_torchrec
 
 def train(config: Config) -> dict[str, Any]:
     """Returns what it writes to `metrics.json`. Raises `RankingError` with a remedy."""
-    return train_alone(with_parents_settings(config))
-
-
-def train_alone(config: Config) -> dict[str, Any]:
-    """Outside a sweep, and with a parent's settings already in `config`."""
-    return train_on(config, SharedRay(outlives_run=False))
+    return train_on(with_parents_settings(config), SharedRay(outlives_run=False))
 
 
 def train_on(config: Config, ray: SharedRay) -> dict[str, Any]:

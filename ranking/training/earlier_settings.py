@@ -20,6 +20,7 @@ from ranking.training.resuming import stored_block_rows
 from ranking.training.stored_config import holds_run, read_config
 
 _KEY = "continue_from"
+_EVAL_KEYS = ("data.eval", "data.eval_rows", "data.eval_fraction")
 
 
 def settings_to_repeat(run: str, key: str) -> Config:
@@ -36,7 +37,8 @@ def settings_to_repeat(run: str, key: str) -> Config:
 
 def with_parents_settings(given: Config | Mapping[str, Any], named: Collection[str] = ()) -> Any:
     """With `continue_from`, a key has that run's value unless it is `named` or not the default."""
-    if not (given.continue_from if isinstance(given, Config) else given.get(_KEY)):
+    keys = vars(given) if isinstance(given, Config) else given
+    if not keys.get(_KEY) or keys.get("_is_complete"):
         return given
     values, defaults = flatten(plain(given)), flatten(plain(Config()))
     chosen = {
@@ -57,9 +59,9 @@ def with_parents_settings(given: Config | Mapping[str, Any], named: Collection[s
         raise ConfigError(
             f"{_KEY} needs data.train: the new rows, as a file, folder, glob or list."
         )
-    if chosen.keys() & {"data.eval_rows", "data.eval_fraction"} and "data.eval" not in chosen:
-        del inherited["data.eval"]
-    return nested(inherited | chosen)
+    if any(chosen.get(k) and (k in named or chosen[k] != inherited[k]) for k in _EVAL_KEYS):
+        inherited |= {"data.eval": None, "data.eval_rows": None}  # which would win over it
+    return nested(inherited | chosen) | {"_is_complete": True}
 
 
 def _settings_to_continue(places: Config) -> dict[str, Any]:

@@ -200,6 +200,8 @@ class Config:
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     trackers: tuple[Literal["mlflow", "wandb"], ...] = ()
+    # Whether every key is meant as it stands, so that none is left to `continue_from`.
+    _is_complete: bool = field(default=False, repr=False, compare=False, metadata=NOT_STORED)
 
 
 @dataclass(frozen=True, kw_only=True)
