@@ -249,9 +249,9 @@ def test_a_continued_run_resumes_without_its_parent(tmp_path, days):
 def test_evaluating_on_an_earlier_day_and_many_epochs_are_warned_of(tmp_path, days, capsys):
     parent = first(tmp_path / "run0", days)
     go_on(parent, days[1], tmp_path / "run1")
-    assert "warning" not in capsys.readouterr().err
+    assert "warning" not in "".join(capsys.readouterr())
     go_on(tmp_path / "run1", days[2], tmp_path / "run2", f"data.eval={days[0]}", "trainer.epochs=2")
-    warnings = capsys.readouterr().err
+    warnings = "".join(capsys.readouterr())
     assert "trained on by an earlier run" in warnings
     assert "2 epochs on the new rows alone" in warnings
 
