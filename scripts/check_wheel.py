@@ -34,9 +34,12 @@ def main() -> None:
         scratch = Path(name)
         for variable in ("PYTHONPATH", "RAY_ADDRESS", "NUMBA_CACHE_DIR"):
             os.environ.pop(variable, None)
-        wheel = build(scratch / "source")
+        source = scratch / "source"
+        copy_source(source)
+        wanted = package_files(source)
+        wheel = build(source)
         with zipfile.ZipFile(wheel) as archive:
-            check_contents(archive)
+            check_contents(archive, wanted)
             check_requirements(archive)
         environment = scratch / "environment"
         install(wheel, environment)
@@ -48,23 +51,29 @@ def main() -> None:
     print("The wheel installs and trains.")
 
 
-def build(source: Path) -> Path:
-    """From a copy, as a build leaves files beside its source and trusts those it finds."""
+def copy_source(source: Path) -> None:
+    """A build leaves files beside its source, and trusts those it finds."""
     for folder in ("ranking", "configs"):
         shutil.copytree(ROOT / folder, source / folder, ignore=lambda *_: ["__pycache__"])
     for file in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / file, source)
+
+
+def package_files(source: Path) -> set[str]:
+    return {
+        f"{prefix}{file}"
+        for folder, prefix in (("ranking", "ranking/"), ("configs", "ranking/configs/"))
+        for file in files_in(source / folder)
+        if not re.search(r"(^|/)\.", file)
+    }
+
+
+def build(source: Path) -> Path:
     run([sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", "dist", "."], source)
     return next(source.glob("dist/*.whl"))
 
 
-def check_contents(wheel: zipfile.ZipFile) -> None:
-    wanted = {
-        f"{prefix}{file}"
-        for folder, prefix in (("ranking", "ranking/"), ("configs", "ranking/configs/"))
-        for file in files_in(ROOT / folder)
-        if not re.search(r"__pycache__|(^|/)\.", file)
-    }
+def check_contents(wheel: zipfile.ZipFile, wanted: set[str]) -> None:
     shipped = {name for name in wheel.namelist() if ".dist-info/" not in name}
     require(shipped == wanted, f"the wheel and the checkout differ in {sorted(shipped ^ wanted)}")
 
