@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ranking.console.overrides import as_overrides
 from ranking.console.terminal import Terminal, open_terminal
+from ranking.core.config.overrides import as_overrides
 from ranking.core.config.settings import DataConfig, FeaturesConfig, InspectConfig
 from ranking.core.config.typed import differences, plain
 from ranking.core.errors import ConfigError

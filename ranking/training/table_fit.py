@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ranking.console.overrides import as_overrides
 from ranking.core.config.optimizers import state_width
+from ranking.core.config.overrides import as_overrides
 from ranking.core.config.settings import ClusterConfig, Config
 from ranking.core.config.torchrec import changes_for_torchrec
 from ranking.core.config.typed import flatten, plain

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ranking.core.config.overrides import as_overrides
 from ranking.core.config.settings import Config
 from ranking.core.config.typed import flatten, plain
 from ranking.core.errors import ConfigError
@@ -20,8 +21,8 @@ def check_for_torchrec(config: Config) -> None:
     """Names all that is in the way at once, as a preset may bring several."""
     if changes := changes_for_torchrec(config):
         settings = flatten(plain(config))
-        given = ", ".join(f"{key}={settings[key]}" for key in changes)
-        instead = " ".join(f"{key}={new}".replace("None", "null") for key, new in changes.items())
+        given = ", ".join(as_overrides({key: settings[key] for key in changes}))
+        instead = " ".join(as_overrides(changes))
         raise ConfigError(
             f"trainer.embedding_kernels=torchrec cannot train with {given}. It runs in Torch, and "
             "updates only a batch's rows, by SGD or Adagrad, as their gradient arrives.\n"
