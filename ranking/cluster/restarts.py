@@ -27,9 +27,9 @@ class RestartCallback(ControllerHooks):
             wait_for_room(self.cluster, partial(self._say, "waiting"), self._end_if_over)
             nodes = self.files.reach_nodes(partial(self._say, "status"))
         except RankingError as error:
-            ray.get(self.mailbox.post.remote(Failed(error)))
+            _answer(self.mailbox.post.remote(Failed(error)))
             raise
-        ray.get(self.mailbox.set_nodes.remote(nodes))
+        _answer(self.mailbox.set_nodes.remote(nodes))
         self._say("status", "Starting the workers")
         return nodes
 
@@ -43,9 +43,15 @@ class RestartCallback(ControllerHooks):
             self._say("workers_lost", f"worker {rank} lost a peer or its rows ({cause})")
 
     def _end_if_over(self) -> None:
-        # The call itself fails once the driver has given up, as it then ends the mailbox.
-        if ray.get(self.mailbox.has_error.remote()):
+        if _answer(self.mailbox.has_error.remote()):
             raise RankingError("a worker met an error that a restart would not mend.")
 
     def _say(self, kind: MessageKind, text: str) -> None:
-        ray.get(self.mailbox.post.remote(Message(kind, text)))
+        _answer(self.mailbox.post.remote(Message(kind, text)))
+
+
+def _answer(call: Any) -> Any:
+    try:
+        return ray.get(call)
+    except ray.exceptions.ActorDiedError:  # the driver ends the mailbox when it gives up
+        raise RankingError("the driver no longer follows this run.") from None

@@ -111,6 +111,9 @@ def test_keras_workers_share_a_models_own_loss_the_norm_and_the_average(tmp_path
 def assert_ended_without_a_restart(capsys):
     assert "New workers" not in capsys.readouterr().out
     assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
+    folder = Path(ray._private.worker.global_worker.node.get_logs_dir_path(), "train")
+    latest = max(folder.glob("ray-train-sys-controller-*"), key=lambda log: log.stat().st_mtime)
+    assert "restarts.py" not in latest.read_text()  # in a traceback of the controller's own
 
 
 def fail_in_the_second_worker(batch):
