@@ -31,7 +31,8 @@ def work(shared_workload: Any, mailbox: Any, code_folders: list[str], framework:
     with importing_for(framework):  # which imports the module of `data.collate_fn`
         workload: Workload = ray.get(shared_workload)
     context = ray.train.get_context()
-    threads = max(1, _node_cores() // context.get_local_world_size())
+    workers_here = context.get_local_world_size()
+    threads = max(1, _node_cores() // workers_here)
     tasks, nodes = max(1, threads // 2), ray.get(mailbox.nodes.remote())
     start_readers(tasks, nodes, reads_eval_ahead=workload.config.cluster.use_gpu)
     feed = partial(RayFeed, tasks=tasks, nodes=nodes)
@@ -41,7 +42,9 @@ def work(shared_workload: Any, mailbox: Any, code_folders: list[str], framework:
     reporter = MailboxReporter(mailbox)
     try:
         # On a joined cluster, only the worker knows how much memory it has.
-        check_fit(workload.config, workload.encoding, context.get_local_world_size())
+        check_fit(
+            workload.config, workload.encoding, workers_here, is_trained=not workload.is_training
+        )
         workload.run(worker, reporter)
     except Exception as error:
         if isinstance(error, StoppedError) and worker.rank:

@@ -25,6 +25,7 @@ class Workload:
     written: Mapping[str, Location]
     log: str
     resume_hint: str = ""
+    is_training: bool = False
 
 
 def training_workload(job: Job) -> Workload:
@@ -42,4 +43,5 @@ def training_workload(job: Job) -> Workload:
         written={"run_dir": job.run_dir},
         log=str(job.run_dir / "run.log"),
         resume_hint=how_to_resume(job.run_dir),
+        is_training=True,
     )
