@@ -12,11 +12,13 @@ from ranking.training.job import Job
 from ranking.training.memory import TableBudget
 from ranking.training.save_cost import expected_seconds
 from ranking.training.step_memory import reading_need
+from ranking.training.table_cost import passed_bytes
 
 # MLPerf's record, for each of 8 H100, and the work that its model does for a row.
 RECORD_ROWS_PER_SECOND = 1_730_000
 _RECORD_DENSE_PARAMETERS, _RECORD_LOOKED_UP = 16_044_545, 128 * sum(MLPERF_BAG_SIZES)
 _LEAST_STEP_SECONDS = 1e-3  # assumed, for starting a step's kernels
+_MEMORY_BYTES_PER_SECOND, _LINK_BYTES_PER_SECOND = 2.5e12, 250e9  # assumed, of an H100 and NVLink
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,13 @@ class HostNeeds:
 def host_needs(job: Job, dense_parameters: int, ids: int, cost: ReadingCost) -> HostNeeds:
     """For rows of `ids` ids."""
     budget, order = TableBudget(job.config, job.features), job.order
+    sent = bytes_sent(job, dense_parameters) or [0]
     rate = min(
         budget.workers * _rows_per_second(budget, dense_parameters, ids),
-        order.batch_size / _LEAST_STEP_SECONDS,
+        order.batch_size / max(_LEAST_STEP_SECONDS, max(sent) / _LINK_BYTES_PER_SECOND),
     )
+    pass_seconds = 2 * passed_bytes(budget) / _MEMORY_BYTES_PER_SECOND  # read and written
+    rate /= 1 + rate * pass_seconds / order.batch_size  # each step is that much longer
     reading_cores = None if cost.cpu_seconds is None else math.ceil(rate * cost.cpu_seconds)
     shares = _checkpoint_shares(budget, dense_parameters)
     snapshot, whole = (expected_seconds(max(shares), has_room) for has_room in (True, False))
@@ -59,6 +64,15 @@ def host_needs(job: Job, dense_parameters: int, ids: int, cost: ReadingCost) -> 
         checkpoint_seconds=whole,
         write_bytes_per_second=sum(shares) / (whole - snapshot),
     )
+
+
+def bytes_sent(job: Job, dense_parameters: int) -> list[int] | None:
+    """By each worker in a step. Keras gathers gradients whose number depends on the data."""
+    if job.config.framework != "torch":
+        return None
+    budget, order = TableBudget(job.config, job.features), job.order
+    lanes = (order.lanes_of(rank, budget.workers) for rank in range(budget.workers))
+    return budget.bytes_sent([len(order.slots_of(own)) for own in lanes], dense_parameters)
 
 
 def _rows_per_second(budget: TableBudget, dense_parameters: int, ids: int) -> float:

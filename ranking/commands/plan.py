@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from ranking.cluster.host_needs import RECORD_ROWS_PER_SECOND, HostNeeds, host_needs
+from ranking.cluster.host_needs import RECORD_ROWS_PER_SECOND, HostNeeds, bytes_sent, host_needs
 from ranking.cluster.job_size import check_job_fit, check_job_limits, count_dense_parameters
 from ranking.cluster.reading_cost import measure_reading
 from ranking.cluster.resources import workers_here
@@ -59,16 +59,13 @@ def _facts(job: Job, dense: int, fits: bool) -> dict[str, Any]:
     config, sizes, order = job.config, job.features.table_sizes, job.order
     budget = TableBudget(config, job.features)
     available = memory_for_a_worker(config, workers_here(config))
-    ranks, placement = range(budget.workers), budget.placement
-    shares = [len(order.slots_of(order.lanes_of(rank, budget.workers))) for rank in ranks]
     dense_bytes = dense_need(config, dense).size
-    # Keras gathers the gradients of the rows in use, whose number depends on the data.
-    sent = budget.bytes_sent(shares, dense) if config.framework == "torch" else [None] * len(ranks)
+    sent = bytes_sent(job, dense) or [None] * budget.workers
     tables: list[dict[str, Any]] = []
     for feature, size in enumerate(sizes):
         shards = [
             {"worker": rank, "start": shard.start, "stop": shard.stop}
-            for rank, own in enumerate(placement.shards)
+            for rank, own in enumerate(budget.placement.shards)
             for shard in own
             if shard.feature == feature
         ]
@@ -91,9 +88,9 @@ def _facts(job: Job, dense: int, fits: bool) -> dict[str, Any]:
                 "table_rows": rows,
                 "memory_bytes": table_bytes + dense_bytes,
                 "lookups_per_row": lookups,
-                "bytes_sent_per_step": bytes_sent,
+                "bytes_sent_per_step": own_sent,
             }
-            for rows, table_bytes, lookups, bytes_sent in zip(
+            for rows, table_bytes, lookups, own_sent in zip(
                 budget.rows(), budget.table_bytes(), budget.lookups(), sent, strict=True
             )
         ],

@@ -18,11 +18,11 @@ def whole_table_warning(config: Config, features: Features, dense_parameters: in
     """`config` is a job's, whose batch size is settled."""
     rows, on_gpu = int(config.trainer.global_batch_size), config.cluster.use_gpu
     remedies, budget = _remedies(config), TableBudget(config, features)
-    held = max(budget.table_bytes())
+    held = passed_bytes(budget)
     of_lookups = _PASSES_OF_A_LOOKUP * 4 * max(budget.widths) * max(budget.lookups())
     of_products = 6 * dense_parameters / budget.workers / _FLOPS_FOR_A_BYTE[on_gpu]
     ratio = 2 * held / (rows * (of_lookups + of_products))  # read and written
-    if not remedies or held < _LEAST_BYTES[on_gpu] or ratio < _LEAST_RATIO:
+    if held < _LEAST_BYTES[on_gpu] or ratio < _LEAST_RATIO:
         return None
     return (
         f"with {' and '.join(remedies)}, every step passes over all {held / GIB:,.2f} GiB of a "
@@ -30,6 +30,11 @@ def whole_table_warning(config: Config, features: Features, dense_parameters: in
         f"its batch. To touch only the batch's rows, set {' '.join(remedies.values())}. That "
         "changes what is learned, so to repeat a published recipe, leave them as they are."
     )
+
+
+def passed_bytes(budget: TableBudget) -> int:
+    """Of the tables and their state, that the fullest worker goes through in every step."""
+    return max(budget.table_bytes()) if _remedies(budget.config) else 0
 
 
 def _remedies(config: Config) -> dict[str, str]:

@@ -59,6 +59,20 @@ def test_the_pace_is_that_of_the_slowest_part(tmp_path, change, rate):
     assert needs["rows_per_second"] == pytest.approx(rate)
 
 
+@pytest.mark.parametrize(
+    ("workers", "seconds_before_the_pass"),
+    [
+        (1, 262_144 / 1_730_000 * 2_396_545 / 16_044_545),  # the dense layers
+        (8, 2 * 7 / 8 * 4 * 539_267_457 / 250e9),  # every gradient, summed round a ring
+    ],
+)
+def test_adam_on_a_replicated_table_sets_the_pace(tmp_path, workers, seconds_before_the_pass):
+    settings = {"experiment": "algoperf_dlrm_small", "cluster.num_workers": workers}
+    needs = needs_of(tmp_path, settings | {"data.max_rows": 1000, "cluster.worker_memory_gib": 80})
+    of_pass = 2 * 8 * 2**30 / 2.5e12  # 2 GiB of weights, with their gradient, mean and variance
+    assert needs["rows_per_second"] == pytest.approx(262_144 / (seconds_before_the_pass + of_pass))
+
+
 @pytest.fixture
 def two_files(tmp_path):
     (tmp_path / "rows").mkdir()
