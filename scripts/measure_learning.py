@@ -1,12 +1,14 @@
 """How close each model comes to the generator's best AUC. Usage: measure_learning.py [ROWS]"""
 
-import contextlib
-import io
 import sys
-import tempfile
+from pathlib import Path
 from typing import Any
 
+if not __package__:  # run by its path
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
 import ranking
+from scripts.quiet_run import train_quietly
 
 _RUNS: list[tuple[Any, float]] = [
     *((model, 1.0) for model in ("dcn_v2", "dlrm", "deepfm", "finalmlp", "wide_deep")),
@@ -17,15 +19,10 @@ _RUNS: list[tuple[Any, float]] = [
 def main(rows: int) -> None:
     print("model     non-clicks kept  rows trained  AUC     best    dense only  calibration")
     for model, kept in _RUNS:
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            config = ranking.Config(
-                run_dir=folder,
-                data=ranking.DataConfig(max_rows=rows, negative_sample_rate=kept),
-                model=ranking.ModelConfig(name=model),
-                trainer=ranking.TrainerConfig(eval_every=0, checkpoint_every=0),
-                cluster=ranking.ClusterConfig(num_workers=0),
-            )
-            metrics = ranking.train(config)
+        metrics = train_quietly(
+            data=ranking.DataConfig(max_rows=rows, negative_sample_rate=kept),
+            model=ranking.ModelConfig(name=model),
+        )
         scores, bounds = metrics["eval"], metrics["attainable"]
         print(
             f"{model:9} {kept:<16} {metrics['train']['rows']:<13,} {scores['auc']:.4f}  "

@@ -1,7 +1,5 @@
 """What the order does to the AUC of rows sorted by time. Usage: measure_order.py [ROWS]"""
 
-import contextlib
-import io
 import statistics
 import sys
 import tempfile
@@ -12,7 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+if not __package__:  # run by its path
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
 import ranking
+from scripts.quiet_run import train_quietly
 
 _DAYS, _FEATURES, _IDS, _VISIT_ROWS = 24, 8, 20_000, 20
 _SEEDS = range(5)
@@ -41,25 +43,19 @@ def write_log(path: Path, rows: int) -> None:
     pq.write_table(pa.table({"label": labels, **columns}), path)
 
 
-def trained(log: Path, order: dict[str, Any], seed: int) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        config = ranking.Config(
-            run_dir=folder,
-            seed=seed,
-            data=ranking.DataConfig(
-                format="parquet",
-                train=str(log),
-                eval_fraction=1 / _DAYS,
-                cache_dir=str(log.parent),
-                **order,
-            ),
-            features=ranking.FeaturesConfig(num_dense=0, num_sparse=_FEATURES),
-            model=ranking.ModelConfig(embedding_dim=8, top_mlp=(64, 32)),
-            trainer=ranking.TrainerConfig(eval_every=0, checkpoint_every=0),
-            cluster=ranking.ClusterConfig(num_workers=0),
-        )
-        scores: dict[str, float] = ranking.train(config)["eval"]
-    return scores
+def trained(log: Path, order: dict[str, Any], seed: int) -> dict[str, Any]:
+    return train_quietly(
+        seed=seed,
+        data=ranking.DataConfig(
+            format="parquet",
+            train=str(log),
+            eval_fraction=1 / _DAYS,
+            cache_dir=str(log.parent),
+            **order,
+        ),
+        features=ranking.FeaturesConfig(num_dense=0, num_sparse=_FEATURES),
+        model=ranking.ModelConfig(embedding_dim=8, top_mlp=(64, 32)),
+    )
 
 
 def main(rows: int) -> None:
@@ -67,7 +63,7 @@ def main(rows: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_log(log := Path(folder, "log.parquet"), rows)
         for name, order in _ORDERS.items():
-            runs = [trained(log, order, seed) for seed in _SEEDS]
+            runs = [trained(log, order, seed)["eval"] for seed in _SEEDS]
             aucs, losses = ([run[key] for run in runs] for key in ("auc", "log_loss"))
             cells = (
                 f"{statistics.mean(v):.4f} ± {statistics.stdev(v):.4f}" for v in (aucs, losses)

@@ -1,7 +1,5 @@
 """AUC against memory, for separate and shared tables. Usage: measure_shared_table.py [SEED]"""
 
-import contextlib
-import io
 import sys
 import tempfile
 from pathlib import Path
@@ -10,10 +8,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+if not __package__:  # run by its path
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
 import ranking
 from ranking.core.config.settings import SyntheticConfig
 from ranking.core.features import MLPERF_VOCAB_SIZES
 from ranking.data.formats.synthetic import SyntheticRows
+from scripts.quiet_run import train_quietly
 
 _MOST_IDS = 1_000_000  # of one feature
 _CAPS = 1_000, 10_000, 100_000  # on the rows of a separate table
@@ -31,22 +33,17 @@ def write_log(path: Path, count: int) -> None:
 
 
 def trained(log: Path, seed: int, **features: Any) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        config = ranking.Config(
-            run_dir=folder,
-            seed=seed,
-            data=ranking.DataConfig(
-                format="parquet",
-                train=str(log),
-                eval_rows=_EVAL_ROWS,
-                encoded=False,
-                cache_dir=str(log.parent),
-            ),
-            features=ranking.FeaturesConfig(**features),
-            trainer=ranking.TrainerConfig(eval_every=0, checkpoint_every=0),
-            cluster=ranking.ClusterConfig(num_workers=0),
-        )
-        return ranking.train(config)
+    return train_quietly(
+        seed=seed,
+        data=ranking.DataConfig(
+            format="parquet",
+            train=str(log),
+            eval_rows=_EVAL_ROWS,
+            encoded=False,
+            cache_dir=str(log.parent),
+        ),
+        features=ranking.FeaturesConfig(**features),
+    )
 
 
 def main(seed: int) -> None:
