@@ -91,7 +91,8 @@ def pytest_collection():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests share a process, and so their fixtures. The slowest files start first."""
-    slowest = ("test_two_nodes", "test_private_ray", "test_on_ray")
+    slowest = ("test_two_nodes", "test_private_ray", "test_sharding")
+    slowest += ("test_on_ray", "test_faults", "test_ray_train", "test_dispatch")  # on a shared Ray
     items.sort(key=lambda item: ("ray_cluster" in item.fixturenames, item.path.stem not in slowest))
     for item in items:
         group = str(item.path.relative_to(ROOT))
