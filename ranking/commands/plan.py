@@ -1,5 +1,6 @@
 """Says what a run would hold, exchange and need of its machines, and allocates none of it."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -60,7 +61,7 @@ def _facts(job: Job, dense: int, fits: bool) -> dict[str, Any]:
     budget = TableBudget(config, job.features)
     available = memory_for_a_worker(config, workers_here(config))
     dense_bytes = dense_need(config, dense).size
-    sent = bytes_sent(job, dense) or [None] * budget.workers
+    sent: Sequence[int | None] = bytes_sent(job, dense) or [None] * budget.workers
     tables: list[dict[str, Any]] = []
     for feature, size in enumerate(sizes):
         shards = [
