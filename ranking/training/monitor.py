@@ -95,9 +95,10 @@ class Monitor:
     def _on_trained(self, event: Trained) -> None:
         self._record(event.history_line())
         self._is_training = True
-        steps = self._job.total_steps
-        rows_left = self._job.order.rows_before(steps) - event.rows
-        self._terminal.progress(event.step, steps, event.loss, event.examples_per_second, rows_left)
+        job = self._job
+        rows_left = job.rows_before(job.total_steps) - event.rows
+        steps = event.step - job.first_step, job.own_steps
+        self._terminal.progress(*steps, event.loss, event.examples_per_second, rows_left)
 
     def _on_evaluated(self, event: Evaluated) -> None:
         line = event.history_line()
