@@ -53,7 +53,7 @@ def host_needs(job: Job, dense_parameters: int, ids: int, cost: ReadingCost) -> 
     snapshot, whole = (expected_seconds(max(shares), has_room) for has_room in (True, False))
     return HostNeeds(
         rows_per_second=rate,
-        training_seconds=job.total_steps * order.batch_size / rate,
+        training_seconds=job.own_steps * order.batch_size / rate,
         read_cpu_seconds_per_row=cost.cpu_seconds,
         cpu_cores=None if reading_cores is None else reading_cores + budget.workers,
         stored_bytes_per_row=cost.stored_bytes,

@@ -52,6 +52,7 @@ def _cpu_seconds(job: Job, rows: int) -> float:
         train=replace(job.train, source=first_rows(job.train.source, rows)),
         order=order,
         total_steps=order.steps_per_epoch,
+        parent=None,
     )
     began = time.process_time()
     for _ in sample.train_feed(Worker(), 0).batches():

@@ -10,6 +10,7 @@ from ranking.core.checkpoint.files import MANIFEST
 from ranking.core.config.settings import Config
 from ranking.core.system.storage import Location
 from ranking.data.encoding.encoding import Encoding
+from ranking.data.splits.earlier_run import starting_key
 from ranking.training.events import Reporter
 from ranking.training.job import Job, Worker
 from ranking.training.saver import how_to_resume
@@ -29,6 +30,7 @@ class Workload:
 
 
 def training_workload(job: Job) -> Workload:
+    weights = job.initial_weights.folder / MANIFEST if job.initial_weights else None
     return Workload(
         "training",
         job.config,
@@ -38,7 +40,7 @@ def training_workload(job: Job) -> Workload:
             "data.train": job.train,
             "data.eval": job.eval,
             "data.test": job.test,
-            "init_from": job.initial_weights.folder / MANIFEST if job.initial_weights else None,
+            starting_key(job.config) or "init_from": weights,
         },
         written={"run_dir": job.run_dir},
         log=str(job.run_dir / "run.log"),

@@ -78,7 +78,7 @@ def _facts(job: Job, dense: int, fits: bool) -> dict[str, Any]:
         "parameters": in_tables + dense,
         "embedding_parameters": in_tables,
         "dense_parameters": dense,
-        "steps": job.total_steps,
+        "steps": job.own_steps,
         "global_batch_size": order.batch_size,
         "worker_memory_bytes": available,
         "fits": None if available is None else fits,

@@ -13,6 +13,7 @@ from ranking.core.errors import ConfigError
 from ranking.core.features import Features
 from ranking.core.system.machine import memory_bytes
 from ranking.data.encoding.encoding import Encoding
+from ranking.data.splits.earlier_run import starting_key
 from ranking.training.memory import GIB, TableBudget, describe_memory, memory_for_a_worker
 
 _MOST_WORKERS = 64
@@ -49,7 +50,8 @@ def check_fit(
     width = max(budget.widths)
     most = "up to " if min(budget.widths) < width else ""
     remedy = remedy_for_tables(config, encoding.features, available, is_trained)
-    if encoding.encoded and config.data.format != "synthetic" and not is_trained:
+    is_settled = is_trained or starting_key(config)
+    if encoding.encoded and config.data.format != "synthetic" and not is_settled:
         remedy += " Large ids can be hashed, with data.encoded=false."
     raise ConfigError(
         f"the embeddings need {needed / GIB:,.2f} GiB on a worker ({max(budget.rows()):,} rows × "
@@ -63,16 +65,20 @@ def remedy_for_tables(config: Config, features: Features, available: int, is_tra
         return _listed(_more_workers(config, features, available))
     sizes = "shared_table_rows" if features.is_shared else "vocab_sizes"
     ways = _listed(ways_out(config, features, available))
+    if starting_key(config):
+        return ways
     return f"{ways}\nOr lower features.{sizes} or model.embedding_dim."
 
 
 def ways_out(config: Config, features: Features, available: int) -> Iterator[WayOut]:
     """Each by itself. `available` is a worker's memory."""
-    if not config.init_from:  # whose tables are settled
+    if not starting_key(config):  # whose run settles the tables
         yield from _shared_table(config, features, available)
-    yield from _leaner_optimizers(config, features)
+    if not config.continue_from:  # and the optimizer
+        yield from _leaner_optimizers(config, features)
     yield from _more_workers(config, features, available)
-    yield from _host_memory(config, features)
+    if not (config.continue_from and changes_for_torchrec(config)):
+        yield from _host_memory(config, features)
 
 
 def _listed(ways: Iterator[WayOut]) -> str:

@@ -9,9 +9,11 @@ import pytest
 
 from ranking import cli
 from ranking.cluster import reading_cost
+from ranking.training.job import Job
 from ranking.training.save_cost import SNAPSHOT_SECONDS_PER_GIB, WRITE_SECONDS_PER_GIB
 from tests.support import logs
 from tests.support.runs import SMALL_MODEL, saved_tensors, train
+from tests.support.tiny import TINY
 
 MLPERF = {"experiment": "mlperf_dcn_v2", "cluster.num_workers": 8, "cluster.worker_memory_gib": 80}
 
@@ -145,3 +147,21 @@ def test_a_large_replicated_table_is_sharded_for_the_ways_out(tmp_path):
     gib = {way["overrides"].split()[0]: way["memory_bytes"] / 2**30 for way in ways}
     assert gib["cluster.max_replicated_rows=10000"] == 4
     assert gib["optimizer.embedding.name=lazy_adam"] == 3
+
+
+def test_a_continued_run_is_planned_by_its_own_steps_and_keeps_its_optimizer(tmp_path, monkeypatch):
+    settings = TINY | {"optimizer.embedding.name": "adam", "data.max_rows": 4096}
+    train(tmp_path / "first", settings)
+    sampled, train_feed = [], Job.train_feed
+
+    def noted_feed(job, worker, step):
+        sampled.append(len(job.steps_to_read(step)))
+        return train_feed(job, worker, step)
+
+    monkeypatch.setattr(Job, "train_feed", noted_feed)
+    words = {"continue_from": tmp_path / "first", "cluster.worker_memory_gib": 0.0002}
+    assert needs_of(tmp_path, words)["training_seconds"] == pytest.approx(64 * 1e-3, rel=1e-3)
+    assert sampled == [1, 64]
+    facts = json.loads((tmp_path / "plan.json").read_text())
+    assert facts["steps"] == 64
+    assert [way["overrides"].split("=")[0] for way in facts["ways_out"]] == ["cluster.num_workers"]
