@@ -20,6 +20,7 @@ from tests.support.runs import (
     SMALL_MODEL,
     assert_same_batches,
     assert_same_weights,
+    assert_two_workers_agree_with_one,
     batches_of,
     history,
     job_of,
@@ -100,12 +101,7 @@ def test_keras_workers_share_a_models_own_loss_the_norm_and_the_average(tmp_path
     }
     settings |= {"optimizer.clip_norm": 0.05, "trainer.ema_decay": 0.8, "trainer.epochs": 1}
     settings |= {"model.embedding_init_scale": 0.5, "optimizer.embedding.name": "sgd"}
-    here, there = tmp_path / "here", tmp_path / "there"
-    expected, metrics = train(here, settings), train(there, settings | {"cluster.num_workers": 2})
-    assert_same_weights(here, there, tolerance=1e-5)
-    assert metrics["eval"] == pytest.approx(expected["eval"], abs=1e-5)
-    losses = [[line["loss"] for line in history(run, "train")] for run in (here, there)]
-    np.testing.assert_allclose(*losses, atol=1e-5)
+    assert_two_workers_agree_with_one(tmp_path, settings)
 
 
 def assert_ended_without_a_restart(capsys):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 import safetensors.numpy
 
 import ranking
@@ -84,3 +85,12 @@ def assert_same_weights(left_dir, right_dir, tolerance=0.0):
             np.testing.assert_allclose(
                 left[name], right[name], rtol=0, atol=tolerance, err_msg=name, equal_nan=False
             )
+
+
+def assert_two_workers_agree_with_one(folder, settings):
+    here, there = folder / "here", folder / "there"
+    expected, metrics = train(here, settings), train(there, settings | {"cluster.num_workers": 2})
+    assert_same_weights(here, there, tolerance=1e-5)
+    assert metrics["eval"] == pytest.approx(expected["eval"], abs=1e-5)
+    losses = [[line["loss"] for line in history(run, "train")] for run in (here, there)]
+    np.testing.assert_allclose(*losses, atol=1e-5)

@@ -21,7 +21,13 @@ from tests.support import logs, oracle, own_losses, scoring
 from tests.support.commands import run_command
 from tests.support.learners import learner_of, step, tensors_of
 from tests.support.paths import ROOT, STORED
-from tests.support.runs import assert_same_weights, history, job_of, saved_tensors, train
+from tests.support.runs import (
+    assert_same_weights,
+    assert_two_workers_agree_with_one,
+    job_of,
+    saved_tensors,
+    train,
+)
 
 SMALL = {
     "features.num_dense": 2,
@@ -229,9 +235,4 @@ def test_two_workers_agree_with_one(ray_cluster, tmp_path):
     settings = settings_of("Penalized") | {"data.max_rows": 4 * 64 + 3, "trainer.log_every": 1}
     settings |= {"cluster.max_replicated_rows": 10, "trainer.ema_decay": 0.8, "trainer.epochs": 2}
     settings |= {"data.collate_fn": f"{LAYERS}.unchanged"}
-    here, there = tmp_path / "here", tmp_path / "there"
-    expected, metrics = train(here, settings), train(there, settings | {"cluster.num_workers": 2})
-    assert_same_weights(here, there, tolerance=1e-5)
-    assert metrics["eval"] == pytest.approx(expected["eval"], abs=1e-5)
-    losses = [[line["loss"] for line in history(run, "train")] for run in (here, there)]
-    np.testing.assert_allclose(*losses, atol=1e-5)
+    assert_two_workers_agree_with_one(tmp_path, settings)
