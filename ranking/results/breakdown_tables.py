@@ -15,9 +15,11 @@ _MOST_CHARACTERS = 60
 
 
 def largest(segments: Mapping[str, Scores], count: int) -> dict[str, Scores]:
-    """Those with the most rows, in their own order."""
-    kept = set(sorted(segments, key=lambda value: -segments[value]["rows"])[:count])
-    return {value: scores for value, scores in segments.items() if value in kept}
+    """Those with the most rows first, but numbers and dates stay in their own order."""
+    kept = sorted(segments, key=lambda value: -segments[value]["rows"])[:count]
+    if not any(letter.isalpha() for value in kept for letter in value):
+        kept = list(filter(set(kept).__contains__, segments))
+    return {value: segments[value] for value in kept}
 
 
 def shown_value(value: str) -> str:

@@ -17,6 +17,8 @@ from ranking.data.natural_order import natural_key
 from ranking.data.scan.column_values import Cells
 from ranking.scoring.grouped_auc import GroupedAuc
 
+_SORTED_BY = 100  # characters, as Python makes no number of thousands of digits
+
 
 def segment_values(names: Sequence[str], batches: Iterable[Cells]) -> dict[str, pa.Array]:
     """Each column's distinct texts. It stops at the first that has too many."""
@@ -73,7 +75,7 @@ class Breakdown:
         for codes, _, some in self._aucs[name].results():
             is_defined = ~np.isnan(some)
             aucs.update(zip(codes[is_defined].tolist(), some[is_defined].tolist(), strict=True))
-        order = sorted(range(len(texts)), key=lambda code: natural_key(texts[code]))
+        order = sorted(range(len(texts)), key=lambda code: natural_key(texts[code][:_SORTED_BY]))
         return {texts[code]: metrics_of(sums[code], aucs.get(code)) for code in order}
 
     def _group_auc(self) -> dict[str, Any]:

@@ -49,8 +49,8 @@ def flat(metrics):
 @pytest.fixture(scope="module")
 def weighted(home):
     data = written(log_of(1500, 0), home / "weighted.csv")
-    settings = {"data.weight_column": "w", "trainer.max_steps": 60, "data.split": "random"}
-    return trained(home / "weighted", data, settings | {"optimizer.dense.learning_rate": 0.1})
+    settings = {"data.weight_column": "w", "trainer.max_steps": 50, "data.split": "random"}
+    return trained(home / "weighted", data, settings)
 
 
 @pytest.fixture(scope="module")

@@ -188,3 +188,19 @@ def test_parquet_keeps_its_types_unless_the_files_differ(run, tmp_path):
         "shop": ["7", None, "007", "=1"],
     }
     assert counts(run, tmp_path, "day", f"input={folder}") == {"": 2, "2024-05-01": 2}
+
+
+@pytest.mark.parametrize("skipped", [0, 1])
+def test_the_tail_of_parquet_files(tmp_path, monkeypatch, skipped):
+    monkeypatch.setattr("ranking.data.scan.column_values._MARKS_AT_ONCE", 1)
+    monkeypatch.setattr("ranking.data.scan.column_values._ROWS_AT_ONCE", 512)
+    rows = [*[["2", *NEW[0][1:]]] * skipped, *NEW]
+    for day in (1, 2):
+        (folder := tmp_path / "data" / f"day={day}").mkdir(parents=True)
+        table = as_table(rows).append_column("line", pa.array(range(-skipped, len(NEW))))
+        pq.write_table(table, folder / "a.parquet", row_group_size=99)
+    keys = {"data.eval_rows": 850, "data.on_bad_rows": "skip", "data.id_column": "line"}
+    keys |= {"data.sparse_columns": ["C1", "C2", "C3", "day"]}
+    run = trained(tmp_path / "run", tmp_path / "data", keys)
+    assert counts(run, tmp_path, "line") == Counter(map(str, [*range(550, 700), *range(700)]))
+    assert counts(run, tmp_path, "day") == {"1": 150, "2": 700}

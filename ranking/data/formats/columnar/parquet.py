@@ -126,16 +126,14 @@ class ParquetReader(InGroups):
     def cell_batches(self, columns: Sequence[int], first: int) -> Iterator[list[pa.Array]]:
         names, footer = self.detected.columns.names_of(columns), self._footer()
         stored = [name for name in names if name not in self.constants]
-        for group in range(*_covering(self.edges, first, self.edges[-1])):
-            row, stop = self.edges[group : group + 2].tolist()
-            with opened(footer, row, stop, buffer_size=_BUFFER_BYTES) as parquet:
-                for batch in parquet.iter_batches(_CELL_BATCH_ROWS, [group], stored):
-                    table = _completed(pa.Table.from_batches([batch]), self.constants)
-                    if row + len(batch) > first:
-                        yield [
-                            table[name].combine_chunks()[max(0, first - row) :] for name in names
-                        ]
-                    row += len(batch)
+        groups = range(*_covering(self.edges, first, self.edges[-1]))
+        row, stop = self.edges[[groups.start, -1]].tolist()
+        with opened(footer, row, stop, buffer_size=_BUFFER_BYTES) as parquet:
+            for batch in parquet.iter_batches(_CELL_BATCH_ROWS, groups, stored):
+                table = _completed(pa.Table.from_batches([batch]), self.constants)
+                if row + len(batch) > first:
+                    yield [table[name].combine_chunks()[max(0, first - row) :] for name in names]
+                row += len(batch)
 
     def _footer(self) -> Footer:
         footer = footer_of(self.file)
