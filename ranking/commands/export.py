@@ -40,8 +40,8 @@ def export(config: ExportConfig) -> None:
         terminal.status(f"Exporting as {config.format}")
         log = new_log("export")
         with redirected_to(log, with_stdout=True), sigterm_as_ctrl_c(), drafting(target) as draft:
-            _write_model(run, config.format, draft, log)
-            write_description(run, config.format, draft)
+            _write_model(run, config.format, config.precision, draft, log)
+            write_description(run, config.format, draft, config.precision)
         if name := run.config.data.collate_fn:
             terminal.warn(f"data.collate_fn is not exported. Apply {name} to the model's inputs.")
         terminal.say(f"Wrote      {target}. Its README.md says how to encode rows and call it")
@@ -68,16 +68,16 @@ def _check_possible(run: TrainedRun, format: str) -> None:
         )
 
 
-def _write_model(run: TrainedRun, format: str, folder: Path, log: Path) -> None:
+def _write_model(run: TrainedRun, format: str, precision: str, folder: Path, log: Path) -> None:
     try:
         if format == "savedmodel":
             from ranking.export.saved_model import write_saved_model
 
-            write_saved_model(run, folder)
+            write_saved_model(run, folder, precision)
         else:
             from ranking.export.torch_formats import write_onnx, write_torch
 
-            (write_onnx if format == "onnx" else write_torch)(run, folder)
+            (write_onnx if format == "onnx" else write_torch)(run, folder, precision)
     except (RankingError, OSError):
         raise
     except Exception as error:  # a user's model may not be traceable, and a disk may be full

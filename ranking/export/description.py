@@ -11,6 +11,7 @@ import ranking
 from ranking.data.encoding.encoding import Encoding
 from ranking.export.readme import readme_of
 from ranking.export.signature import OUTPUT, inputs_of
+from ranking.scoring.request_keys import feature_keys
 from ranking.scoring.run import TrainedRun
 
 DESCRIPTION_FILE = "encoding.json"
@@ -18,7 +19,7 @@ KIND = "criteo-ranking export"
 _FORMAT_VERSION = 4
 
 
-def write_description(run: TrainedRun, format: str, folder: Path) -> None:
+def write_description(run: TrainedRun, format: str, folder: Path, precision: str = "fp32") -> None:
     """Lists the files that are in `folder`, so it is written last."""
     encoding, columns = run.encoding, run.encoding.origin.columns
     (folder / "encode.py").write_bytes(
@@ -31,11 +32,13 @@ def write_description(run: TrainedRun, format: str, folder: Path) -> None:
         "format_version": _FORMAT_VERSION,
         "written_by": f"criteo-ranking {ranking.__version__}",
         "format": format,
+        "precision": precision,
         "model": run.config.model.title,
         "step": run.checkpoint.step,
         "inputs": inputs_of(encoding.features),
         "outputs": {OUTPUT: {"dtype": "float32", "shape": ["batch"]}},
         "columns": _names(encoding),
+        "other_columns": _other_names(encoding),
         "dense_widths": columns.widths(encoding.num_dense) if columns else None,
         "encoding": _settings(run),
         "collate_fn": run.config.data.collate_fn,
@@ -47,10 +50,21 @@ def write_description(run: TrainedRun, format: str, folder: Path) -> None:
 
 
 def _names(encoding: Encoding) -> dict[str, tuple[str, ...]] | None:
+    """The keys of a request, unless it would be unclear which feature each one is."""
     columns = encoding.origin.columns
-    if not (columns and columns.is_named and len(columns.sparse) == encoding.num_sparse):
+    dense, sparse = feature_keys(columns, encoding.num_dense, encoding.num_sparse)
+    if columns is None or len(sparse) != encoding.num_sparse:
         return None
-    return {"dense": columns.names_of(columns.dense), "sparse": columns.names_of(columns.sparse)}
+    positions = [*columns.dense, *columns.sparse]
+    is_clear = columns.is_named or positions == sorted(positions)
+    return {"dense": dense, "sparse": sparse} if is_clear else None
+
+
+def _other_names(encoding: Encoding) -> list[str]:
+    """Keys that are surely no feature's, however alike."""
+    columns = encoding.origin.columns
+    names = columns.names if columns and columns.is_named else ()
+    return [name for name in names if columns and name not in columns.feature_names]
 
 
 def _settings(run: TrainedRun) -> dict[str, Any]:

@@ -53,12 +53,16 @@ def readme_of(run: TrainedRun, description: dict[str, Any], description_file: st
     by_name = ""
     if names := description["columns"]:
         order = ", ".join(json.dumps(name) for name in (*names["dense"], *names["sparse"]))
-        by_name = f" Or it is a dict, by the columns' names. Their order is:\n\n    {order}"
+        by_name = (
+            " Or it is a dict, by the columns' names, in which an absent key is a missing value. "
+            f"Their order is:\n\n    {order}"
+        )
     steps = "".join(f"- {step}\n" for step in _steps(run, description["encoding"]["bag_features"]))
     return f"""\
 # {run.config.model.title} at step {run.checkpoint.step}, as {format}
 
-It gives each row's click probability, for any number of rows. With this folder on the Python path:
+It gives each row's click probability, for any number of rows. Its tables are stored in \
+{description["precision"]}, and it computes in fp32. With this folder on the Python path:
 
 ```python
 from encode import Encoder

@@ -1,10 +1,13 @@
 """An exported model's inputs and output, which are the same in every format."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from ranking.core.features import Features, offsets_of
 
 OUTPUT = "probability"
+
+Table = TypeVar("Table")
 
 
 def inputs_of(features: Features) -> dict[str, dict[str, Any]]:
@@ -18,9 +21,11 @@ def inputs_of(features: Features) -> dict[str, dict[str, Any]]:
     return (dense if features.num_dense else {}) | {"ids": {"dtype": "int32", "shape": ids}}
 
 
-def bag_of(ids: Any, features: Features, feature: int) -> Any:
-    """[B, places], from the input `ids` of either framework."""
-    if features.bag_sizes is None:
-        return ids[:, feature]
-    start, stop = offsets_of(features.bag_sizes)[feature : feature + 2].tolist()
-    return ids[:, start:stop]
+def bags_with_tables(
+    ids: Any, features: Features, tables: Sequence[Table]
+) -> Iterator[tuple[Any, Table]]:
+    """Each feature's bag [B, places], from the input `ids` of either framework, and its table."""
+    edges = offsets_of(features.bag_sizes or ()).tolist()
+    for at in range(features.num_sparse):
+        bag = ids[:, edges[at] : edges[at + 1]] if features.bag_sizes else ids[:, at]
+        yield bag, tables[0 if features.is_shared else at]

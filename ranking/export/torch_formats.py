@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ranking.core.features import Features
 from ranking.core.network_contract import logits_in, takes_ids
-from ranking.export.signature import OUTPUT, bag_of, inputs_of
+from ranking.export.precision import StoredTable
+from ranking.export.signature import OUTPUT, bags_with_tables, inputs_of
 from ranking.export.weights import load_weights
 from ranking.scoring.run import TrainedRun
 from ranking.torch_backend.embeddings.bags import zeros_for_no_ids
@@ -19,29 +19,50 @@ ONNX_OPSET = 18
 _MOST_INLINE_BYTES = 1 << 30  # an ONNX file is one protocol buffer, which ends at 2 GiB
 
 
+class _Table(nn.Module):
+    """Rows become fp32 only after they are gathered, so no optimizer can fold the table back."""
+
+    values: Tensor
+    scales: Tensor | None
+
+    def __init__(self, table: StoredTable) -> None:
+        super().__init__()
+        (self.rows, self.width), self._block_rows = table.values.shape, table.block_rows
+        self.register_buffer("values", torch.from_numpy(table.values))
+        self.register_buffer(
+            "scales", None if table.scales is None else torch.from_numpy(table.scales)
+        )
+
+    def forward(self, ids: Tensor) -> Tensor:
+        vectors = functional.embedding(ids, self.values).float()
+        if self.scales is None:
+            return vectors
+        blocks = ids if self._block_rows == 1 else ids.div(self._block_rows, rounding_mode="floor")
+        return vectors * functional.embedding(blocks, self.scales)
+
+
 class _Serving(nn.Module):
     def __init__(
-        self, network: nn.Module, tables: list[np.ndarray], features: Features, is_mean: bool
+        self, network: nn.Module, tables: list[StoredTable], features: Features, is_mean: bool
     ) -> None:
         super().__init__()
         self.network, self._features, self._is_mean = network, features, is_mean
         self._takes_ids = takes_ids(network.forward)
-        self.tables = nn.ParameterList(nn.Parameter(torch.from_numpy(table)) for table in tables)
+        self.tables: Any = nn.ModuleList(map(_Table, tables))
         self.eval().requires_grad_(False)
         for values in network.parameters():  # a learner may keep them as views of one buffer
             values.data = values.data.clone()
 
     def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
-        widest, pooled = max(table.shape[1] for table in self.tables), []
-        for feature in range(self._features.num_sparse):
-            table = self.tables[0 if self._features.is_shared else feature]
-            bag = bag_of(ids, self._features, feature).long()
-            present = (bag >= 0) & (bag < len(table))
+        widest, pooled = max(table.width for table in self.tables), []
+        for bag, table in bags_with_tables(ids, self._features, self.tables):
+            bag = bag.long()
+            present = (bag >= 0) & (bag < table.rows)
             weights = present.float()[:, :, None]
-            vector = (functional.embedding(bag * present.long(), table) * weights).sum(dim=1)
+            vector = (table(bag * present.long()) * weights).sum(dim=1)
             if self._is_mean:
                 vector = vector / weights.sum(dim=1).clamp(min=1)
-            padding = widest - table.shape[1]
+            padding = widest - table.width
             pooled.append(functional.pad(vector, (0, padding)) if padding else vector)
         further = {}
         if self._takes_ids:
@@ -62,14 +83,14 @@ class _WithoutDense(nn.Module):
         return probabilities
 
 
-def write_torch(run: TrainedRun, folder: Path) -> None:
-    module, examples, shapes = _traceable(run)
+def write_torch(run: TrainedRun, folder: Path, precision: str) -> None:
+    module, examples, shapes = _traceable(run, precision)
     program = torch.export.export(module, examples, dynamic_shapes=shapes)
     torch.export.save(program, folder / "model.pt2")
 
 
-def write_onnx(run: TrainedRun, folder: Path) -> None:
-    module, examples, shapes = _traceable(run)
+def write_onnx(run: TrainedRun, folder: Path, precision: str) -> None:
+    module, examples, shapes = _traceable(run, precision)
     size = sum(values.nbytes for values in module.state_dict().values())
     torch.onnx.export(
         module,
@@ -85,10 +106,12 @@ def write_onnx(run: TrainedRun, folder: Path) -> None:
     )
 
 
-def _traceable(run: TrainedRun) -> tuple[nn.Module, tuple[Tensor, ...], tuple[Any, ...]]:
+def _traceable(
+    run: TrainedRun, precision: str
+) -> tuple[nn.Module, tuple[Tensor, ...], tuple[Any, ...]]:
     """The module, example inputs, and which of their sizes are free."""
     features = run.encoding.features
-    learner, tables = load_weights(run, "torch")
+    learner, tables = load_weights(run, "torch", precision)
     is_mean = run.config.model.pooling == "mean"
     serving = _Serving(learner.model.network, tables, features, is_mean)
     # Tracing takes sizes of 0 and 1 for constants, and equal sizes for the same one.

@@ -7,6 +7,7 @@ import numpy as np
 
 from ranking.core.checkpoint.state import StateTensor
 from ranking.core.config.scoring import Framework
+from ranking.export.precision import StoredTable, stored_as
 from ranking.scoring.learners import empty_learner
 from ranking.scoring.run import TrainedRun
 from ranking.training.job import Worker
@@ -14,7 +15,9 @@ from ranking.training.job import Worker
 _TABLE = "embeddings."
 
 
-def load_weights(run: TrainedRun, framework: Framework) -> tuple[Any, list[np.ndarray]]:
+def load_weights(
+    run: TrainedRun, framework: Framework, precision: str
+) -> tuple[Any, list[StoredTable]]:
     """The learner is on the CPU and in fp32. Its own tables are dummies, so none is held twice."""
     config, features = run.for_scoring(framework), run.encoding.features
     config = replace(
@@ -28,4 +31,5 @@ def load_weights(run: TrainedRun, framework: Framework) -> tuple[Any, list[np.nd
     tables = [np.empty(shapes[name], np.float32) for name in names]
     own = dict(zip(names, map(StateTensor.of_array, tables), strict=True))
     run.checkpoint.load_model(learner.state() | own)
-    return learner, tables
+    del own  # so that each table is freed as it is rounded
+    return learner, [stored_as(tables.pop(0), precision) for _ in names]

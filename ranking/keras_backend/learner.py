@@ -11,9 +11,12 @@ from ranking.core.batch import Batch
 from ranking.core.checkpoint.state import State
 from ranking.core.config.settings import Config
 from ranking.core.features import Features
+from ranking.core.network_contract import takes_ids
 from ranking.core.schedule import Rates
 from ranking.data.loading.to_keras import packed_features
 from ranking.keras_backend.collectives import concatenate_across_workers
+from ranking.keras_backend.cpu_prediction import CpuPrediction
+from ranking.keras_backend.embeddings.fused_cpu import CpuEngine
 from ranking.keras_backend.state import network_state
 from ranking.keras_backend.step import RankingModel
 
@@ -37,6 +40,10 @@ class KerasLearner:
         trained = self.model.network.trainable_variables
         self.dense_parameters: int = sum(variable.shape.num_elements() for variable in trained)
         self._predict = tf.function(self.model, autograph=self._is_users, reduce_retracing=True)
+        engine, network, self._predict_on_cpu = self.model.embeddings, self.model.network, None
+        is_plain = not (self._is_users or takes_ids(network.call, "training"))
+        if self._is_on_cpu and is_plain and isinstance(engine, CpuEngine):
+            self._predict_on_cpu = CpuPrediction(engine, network)
         self._settings: tuple[float, ...] = (-1, -1, -1)
 
     def on_device(self) -> AbstractContextManager[Any]:
@@ -66,6 +73,8 @@ class KerasLearner:
         self._settings = settings
 
     def predict(self, batch: Batch) -> np.ndarray:
+        if self._predict_on_cpu:
+            return self._predict_on_cpu(batch)
         with self.on_device():
             features = tf.nest.map_structure(tf.constant, packed_features(batch))
             return np.asarray(self._predict(features))

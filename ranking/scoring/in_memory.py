@@ -1,8 +1,9 @@
 """A pandas or Arrow table in memory, decoded as the same rows in a file would be."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,23 +14,26 @@ from ranking.core.config.scoring import InputConfig
 from ranking.core.errors import DataError
 from ranking.data.encoding.as_trained import settings_as_trained
 from ranking.data.encoding.encoding import Encoding
+from ranking.data.encoding.first_glance import is_surely_same_kind
 from ranking.data.encoding.same_kind import check_first_rows, check_rounded, position_warnings
 from ranking.data.encoding.token_rule import rule_for_table, with_hex_reading
 from ranking.data.formats.arrow_cells import plain_batch
-from ranking.data.formats.cells import MISSING_SPELLINGS, TokenRule
+from ranking.data.formats.cells import TokenRule
 from ranking.data.formats.columnar.prepared_mark import attributes_in, mark_of
 from ranking.data.formats.columns.roles import LayoutError
 from ranking.data.formats.columns.tokens_or_ids import refuse_tokens_for_ids
 from ranking.data.formats.nested import flat_table
 from ranking.data.formats.reader import Detected, ReadSettings
+from ranking.data.formats.records import Decoded
 from ranking.data.formats.table import TableLayout
 from ranking.data.formats.table_detection import detect_columns
 from ranking.data.prepared.manifest import Manifest
+from ranking.data.rows import RawRows
+from ranking.scoring.python_cells import as_column
 from ranking.scoring.read_settings import asked_settings
 from ranking.scoring.run import TrainedRun
 
 _SAMPLE_ROWS = 128
-_LISTS = (list, tuple, np.ndarray)
 
 
 def as_arrow(table: Any) -> pa.Table:
@@ -37,9 +41,9 @@ def as_arrow(table: Any) -> pa.Table:
     try:
         if is_frame:
             names, columns = zip(*table.items(), strict=True) if len(table.columns) else ((), ())
-            table = pa.table(list(map(_column, columns)), list(map(str, names)))
+            table = pa.table(list(map(as_column, columns)), list(map(str, names)))
         elif isinstance(table, Mapping):
-            table = pa.table({str(name): _column(cells) for name, cells in table.items()})
+            table = pa.table({str(name): as_column(cells) for name, cells in table.items()})
         elif not isinstance(table, pa.Table):
             table = pa.table(table)
     except (TypeError, ValueError) as error:
@@ -50,26 +54,6 @@ def as_arrow(table: Any) -> pa.Table:
     if all(name.isdecimal() for name in table.column_names):  # positions, as pandas gives them
         return table.select(np.argsort([int(name) for name in table.column_names]).tolist())
     return flat_table(table)
-
-
-def _column(cells: Any) -> pa.Array:
-    try:
-        return pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # read_csv leaves numbers among a column's strings
-        if any(isinstance(cell, _LISTS) for cell in cells):
-            return pa.array(map(_bag, cells), pa.list_(pa.binary()))
-        return pa.array(map(_text, cells), pa.binary())
-
-
-def _bag(cell: Any) -> list[bytes | None] | None:
-    if isinstance(cell, _LISTS):
-        return list(map(_text, cell))
-    text = _text(cell)
-    return None if text is None or text.decode().lower() in MISSING_SPELLINGS else [text]
-
-
-def _text(cell: Any) -> bytes | None:
-    return cell if cell is None or isinstance(cell, bytes) else str(cell).encode()
 
 
 def encode_table(
@@ -94,23 +78,53 @@ def encode_table(
         layout = replace(layout, rule=rule)
         encoding = replace(encoding, origin=replace(encoding.origin, had_rounded_tokens=False))
 
-    for first in range(0, len(table), batch_size):
-        decoded = layout.decode(plain_batch(table.slice(first, batch_size), schema))
-        if decoded.faults:
-            fault = decoded.faults[0]
-            raise DataError(f"the table's row {first + fault.record}, from 0: {fault.cause}.")
-        if decoded.rewritten_tokens:
-            check_rounded(encoding, f"the table's row {first + decoded.first_rewritten}, from 0")
-        rows, numbers = decoded.rows, first + np.arange(len(decoded.rows))
-        if not first and not is_prepared:
+    starts = range(0, len(table), batch_size)
+    decoded = (layout.decode(plain_batch(table.slice(at, batch_size), schema)) for at in starts)
+    parts = map(partial(_good_rows, encoding), decoded, starts)
+    yield from encode_parts(run, encoding, parts, None if is_prepared else detected, is_vouched)
+
+
+def _good_rows(encoding: Encoding, decoded: Decoded, first: int) -> RawRows:
+    if decoded.faults:
+        fault = decoded.faults[0]
+        raise DataError(f"{place_of(first + fault.record)}: {fault.cause}.")
+    if decoded.rewritten_tokens:
+        check_rounded(encoding, place_of(first + decoded.first_rewritten))
+    return decoded.rows
+
+
+def place_of(row: int) -> str:
+    return f"the table's row {row}, from 0"
+
+
+def encode_parts(
+    run: TrainedRun,
+    encoding: Encoding,
+    parts: Iterable[RawRows],
+    detected: Detected | None,
+    is_vouched: bool,
+) -> Iterator[Batch]:
+    """Refuses rows of another kind than those of training, unless `detected` is None."""
+    first = 0
+    for rows in parts:
+        numbers = np.arange(first, first + len(rows))
+        if detected and not first and not is_surely_same_kind(encoding, rows):
             profile = check_first_rows(
                 encoding, "the table", detected, rows, run.seen_ids, is_vouched=is_vouched
             )
-            for notice in position_warnings(encoding, {"the table": detected}):
-                warnings.warn(notice, stacklevel=3)
             encoding = with_hex_reading(encoding, [profile], "the table")
-        for_rows = encoding.for_bags(rows.lengths.min(0), rows.lengths.max(0), "the table")
-        yield for_rows.encode(rows, numbers) | {"row": numbers}
+        if detected and not first:
+            for notice in position_warnings(encoding, {"the table": detected}):
+                warnings.warn(notice, stacklevel=4)
+        yield _for_bags(encoding, rows.lengths).encode(rows, numbers) | {"row": numbers}
+        first += len(rows)
+
+
+def _for_bags(encoding: Encoding, lengths: np.ndarray) -> Encoding:
+    """The usual case first, as working it out would be a tenth of a request's time."""
+    if not encoding.expansion and encoding.bag_sizes and (lengths == encoding.bag_sizes).all():
+        return encoding
+    return encoding.for_bags(lengths.min(0), lengths.max(0), "the table")
 
 
 def _detect(

@@ -1,7 +1,9 @@
 """A trained run in this process, for rows in memory."""
 
+import functools
 import os
 import re
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ranking.cluster.resources import check_machine
+from ranking.core.batch import Batch
 from ranking.core.config.scoring import CheckpointChoice, Framework, InputConfig, ScoringConfig
 from ranking.core.config.settings import ClusterConfig, Column
 from ranking.core.config.typed import build
@@ -20,13 +23,19 @@ from ranking.data.loading.preprocess import load_preprocess, preprocessed
 from ranking.data.scan.scan import cache_location
 from ranking.scoring.in_memory import encode_table
 from ranking.scoring.learners import load_learner, probabilities
+from ranking.scoring.requests import RequestReader, requests_in
 from ranking.scoring.run import TrainedRun
 from ranking.training.job import Worker
 from ranking.training.table_fit import check_fit
 
+_AS_TRAINED = InputConfig()
+# One batch at a time in a process: a learner keeps buffers and a mode, a user's code may too, and
+# without OpenMP or TBB, Numba aborts when two threads are in parallel kernels, of whichever model.
+_ONE_BATCH = threading.RLock()
+
 
 class TrainedModel:
-    """What `ranking.load` returns."""
+    """What `ranking.load` returns. Any number of threads may use it."""
 
     def __init__(self, run: TrainedRun, framework: Framework | None, use_gpu: bool) -> None:
         cluster = ClusterConfig(num_workers=0, use_gpu=use_gpu)
@@ -37,6 +46,9 @@ class TrainedModel:
             self._run, self._preprocess = run, load_preprocess(config.data.collate_fn)
         self._encoding = run.encoding.with_bag_tables(cache_location(None))
         self._learner = load_learner(config, run.encoding.features, run.checkpoint, Worker())
+        self._reader_for = functools.lru_cache(8)(
+            functools.partial(RequestReader, run, self._encoding, ScoringConfig.batch_size)
+        )
 
     @property
     def step(self) -> int:
@@ -54,21 +66,30 @@ class TrainedModel:
         sparse_columns: Sequence[Column] | None = None,
         encoded: bool | None = None,
     ) -> np.ndarray:
-        """The click probability of each row of a pandas or Arrow table: float32 [rows].
+        """The click probability of each row of a table, or of each request: float32 [rows].
 
+        A request is a dict of one row's values, in which an absent key is a missing value.
         The rows are as the run's training files had them, and columns are found by name unless
         they are named here. For a run on hex tokens, `encoded=False` says that numbers in the
         sparse columns are the tokens' values. A bad row raises `DataError`.
         """
-        keys = {"dense_columns": dense_columns, "sparse_columns": sparse_columns}
-        asked = build(InputConfig, {k: v if v is None else list(v) for k, v in keys.items()})
-        asked, size = replace(asked, encoded=encoded), ScoringConfig.batch_size
+        asked = _AS_TRAINED
+        if dense_columns is not None or sparse_columns is not None or encoded is not None:
+            keys = {"dense_columns": dense_columns, "sparse_columns": sparse_columns}
+            asked = build(InputConfig, {k: v if v is None else list(v) for k, v in keys.items()})
+            asked = replace(asked, encoded=encoded)
         results = [np.empty(0, np.float32)]
         with _keys_as_arguments():
-            for batch in encode_table(self._run, self._encoding, table, asked, size):
-                logits = self._learner.predict(preprocessed(batch, self._preprocess))
+            for batch in self._batches(table, asked):
+                with _ONE_BATCH:
+                    logits = self._learner.predict(preprocessed(batch, self._preprocess))
                 results.append(probabilities(logits, batch["row"][0]))
         return np.concatenate(results)
+
+    def _batches(self, given: Any, asked: InputConfig) -> Iterator[Batch]:
+        if (requests := requests_in(given)) is None:
+            return encode_table(self._run, self._encoding, given, asked, ScoringConfig.batch_size)
+        return self._reader_for(asked).batches(requests)
 
 
 @contextmanager

@@ -86,8 +86,9 @@ class TorchLearner:
         if self.model.network.training:
             self.model.network.eval()
             self._average_users_buffers()
+        inputs = {name: batch[name] for name in batch if name in ("dense", "ids", "lengths")}
         with torch.no_grad():
-            return self.model(to_tensors(batch, self.device)).cpu().numpy()
+            return self.model(to_tensors(inputs, self.device)).cpu().numpy()
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
         if self._workers == 1:

@@ -1,17 +1,14 @@
 """Each model's exports give its formula, for any number of rows."""
 
 import numpy as np
-import onnxruntime
 import pytest
-import tensorflow as tf
-import torch
 from scipy.special import expit
 
 from ranking.core.config.declaration import model_names
+from tests.export.calling import exported_probabilities
 from tests.support import oracle, own_losses
 from tests.support.learners import by_feature
 from tests.support.runs import SMALL_MODEL, job_of, saved_tensors, train
-from tests.support.scoring import command
 
 SMALL = SMALL_MODEL | {
     "features.num_dense": 2,
@@ -30,19 +27,6 @@ FURTHER = {
     "fm": {"features.shared_table_rows": 50},
     "finalnet": {"model.batch_norm": True},
 }
-
-
-def exported_probabilities(run, format, batch):
-    folder, inputs = run.parent / format, {name: batch[name] for name in ("dense", "ids")}
-    assert command("export", run, format=format, output=folder) == 0
-    if format == "onnx":
-        session = onnxruntime.InferenceSession(folder / "model.onnx")
-        return session.run(None, {one.name: inputs[one.name] for one in session.get_inputs()})[0]
-    if format == "torch":
-        module = torch.export.load(folder / "model.pt2").module()
-        return module(*map(torch.from_numpy, inputs.values())).numpy()
-    serve = tf.saved_model.load(str(folder)).signatures["serving_default"]
-    return serve(**inputs)["probability"].numpy()
 
 
 @pytest.mark.parametrize(

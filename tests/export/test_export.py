@@ -155,7 +155,7 @@ def test_only_an_earlier_export_is_replaced_and_only_by_a_whole_one(
         assert command("export", run, format=format, output=output) == status
         return capsys.readouterr().err
 
-    def fail(run, folder):
+    def fail(run, folder, precision):
         (folder / "model.pt2").write_text("half")
         raise RuntimeError("no room")
 

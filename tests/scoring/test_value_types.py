@@ -72,10 +72,12 @@ def test_the_same_rows_score_alike_however_they_are_stored(seed, tmp_path):
         stored = log.stored(random)
         close(model.predict(typed_tables.as_table(stored)), expected, "Arrow")
         close(model.predict(frame := typed_tables.as_frame(stored)), expected, "pandas")
-        close(score_requests(typed_tables.as_requests(stored)), expected, "export")
+        close(model.predict(requests := typed_tables.as_requests(stored)), expected, "requests")
+        close(score_requests(requests), expected, "export")
         # One row says least about its column's type, and must not be guessed from.
         for row in random.integers(len(frame), size=5):
             close(model.predict(frame[row : row + 1]), expected[row : row + 1], f"row {row}")
+            close(model.predict([requests[row]]), expected[row : row + 1], f"request {row}")
 
 
 @pytest.fixture(scope="module")

@@ -37,7 +37,9 @@ class CpuEngine:
 
     def pool(self, ids: tf.Tensor, lengths: tf.Tensor | None) -> tf.Tensor:
         shape = None, self._features.num_sparse, self._groups[-1].width
-        return call_kernels(self._pool, [ids] if lengths is None else [ids, lengths], [shape])[0]
+        return call_kernels(
+            self.pool_arrays, [ids] if lengths is None else [ids, lengths], [shape]
+        )[0]
 
     def update(self, ids: tf.Tensor, lengths: tf.Tensor | None, grads: tf.Tensor) -> None:
         bags = [ids] if lengths is None else [ids, lengths]
@@ -51,7 +53,8 @@ class CpuEngine:
             state |= group.state(StateTensor.of_array(table), tensors, self._settings)
         return state
 
-    def _pool(self, ids: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
+    def pool_arrays(self, ids: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
+        """As `pool`, outside any graph."""
         rows = len(ids if lengths is None else lengths)
         parts, bags = [], (ids.ravel(), self._offsets(rows, lengths), self._is_mean)
         for group, table in zip(self._groups, self._tables, strict=True):
