@@ -15,7 +15,17 @@ from ranking.export.description import write_description
 from ranking.export.encode import Encoder
 from ranking.scoring.run import TrainedRun
 from tests.support import logs, runs
-from tests.support.scoring import DENSE, NAMES, SPARSE, command, encoded, raw, trained
+from tests.support.scoring import (
+    DENSE,
+    NAMES,
+    SPARSE,
+    close,
+    command,
+    encoded,
+    exported_encoder,
+    raw,
+    trained,
+)
 
 # Follows each export's README, with as many rows at once as it is told.
 OUTSIDER = """
@@ -133,6 +143,26 @@ def test_the_encoder_beside_an_export_is_the_runs(home, tmp_path, data, settings
     inputs = Encoder(tmp_path).encode([row[1:] for row in rows])
     np.testing.assert_array_equal(inputs["ids"], batch["ids"], strict=True)
     np.testing.assert_allclose(inputs["dense"], batch["dense"], atol=1e-6, rtol=1e-6, strict=True)
+
+
+def test_the_encoder_takes_requests_as_the_run_does(home, tmp_path):
+    run = trained(tmp_path / "run", home / "raw.tsv")
+    score, model = exported_encoder(run, tmp_path / "export"), ranking.load(run)
+    texts = ["f" * 15, "F" * 16, "0" * 17, "1e5", "a\0b", "\0", " 7", "g", "٣", "NA", 10**15, -5]
+    requests = [{"I1": len(str(cell)), "C2": cell, "other": 1} for cell in texts]
+    requests += [{"I2": number} for number in ("007", "1" * 16, "1e3", " ", 2.5, True, 10**40)]
+    for given in (requests, requests[:6], requests[-3:], *([one] for one in requests)):
+        close(score(given), model.predict(given))
+    assert Encoder(tmp_path / "export").encode([])["ids"].shape == (0, SPARSE)
+    for bad, words in (
+        ({"country": "no"}, "none of the model's columns"),
+        ({"I1": 1, "c2": "a"}, "no column 'c2', and 'C2' is absent"),
+        ({"C0": "a", "C1": "b"}, "no column 'C0'"),
+        ({"I1": "ff"}, "could not convert"),
+        ({"C1": ["a", "b"]}, "has 2 ids; the model takes 1"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            score([bad])
 
 
 def test_a_users_model_is_exported_in_its_own_framework_only(home, tmp_path, capsys):
