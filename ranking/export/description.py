@@ -52,19 +52,22 @@ def write_description(run: TrainedRun, format: str, folder: Path, precision: str
 def _names(encoding: Encoding) -> dict[str, tuple[str, ...]] | None:
     """The keys of a request, unless it would be unclear which feature each one is."""
     columns = encoding.origin.columns
-    dense, sparse = feature_keys(columns, encoding.num_dense, encoding.num_sparse)
-    if columns is None or len(sparse) != encoding.num_sparse:
+    if columns is None or len(columns.sparse) != encoding.num_sparse:
         return None
+    dense, sparse = feature_keys(columns, encoding.num_dense, encoding.num_sparse)
     positions = [*columns.dense, *columns.sparse]
-    is_clear = columns.is_named or positions == sorted(positions)
+    is_clear = columns.is_named or (
+        positions == sorted(positions) and len(dense) == len(columns.dense)
+    )
     return {"dense": dense, "sparse": sparse} if is_clear else None
 
 
 def _other_names(encoding: Encoding) -> list[str]:
     """Keys that are surely no feature's, however alike."""
     columns = encoding.origin.columns
-    names = columns.names if columns and columns.is_named else ()
-    return [name for name in names if columns and name not in columns.feature_names]
+    if not (columns and columns.is_named):
+        return []
+    return [name for name in columns.names if name not in columns.feature_names]
 
 
 def _settings(run: TrainedRun) -> dict[str, Any]:
