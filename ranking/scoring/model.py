@@ -1,6 +1,5 @@
 """A trained run in this process, for rows in memory."""
 
-import functools
 import os
 import re
 import threading
@@ -46,9 +45,7 @@ class TrainedModel:
             self._run, self._preprocess = run, load_preprocess(config.data.collate_fn)
         self._encoding = run.encoding.with_bag_tables(cache_location(None))
         self._learner = load_learner(config, run.encoding.features, run.checkpoint, Worker())
-        self._reader_for = functools.lru_cache(8)(
-            functools.partial(RequestReader, run, self._encoding, ScoringConfig.batch_size)
-        )
+        self._readers: dict[InputConfig, RequestReader] = {}
 
     @property
     def step(self) -> int:
@@ -87,9 +84,12 @@ class TrainedModel:
         return np.concatenate(results)
 
     def _batches(self, given: Any, asked: InputConfig) -> Iterator[Batch]:
+        run, encoding, size = self._run, self._encoding, ScoringConfig.batch_size
         if (requests := requests_in(given)) is None:
-            return encode_table(self._run, self._encoding, given, asked, ScoringConfig.batch_size)
-        return self._reader_for(asked).batches(requests)
+            return encode_table(run, encoding, given, asked, size)
+        if (reader := self._readers.get(asked)) is None:
+            reader = self._readers[asked] = RequestReader(run, encoding, size, asked)
+        return reader.batches(requests)
 
 
 @contextmanager
