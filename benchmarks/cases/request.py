@@ -63,7 +63,7 @@ def _work(score: Callable[[Any], np.ndarray], calls: Sequence[Any]) -> Work:
 
 
 def _exported(encoding: str, rows: int, is_bare: bool, setting: Setting) -> Iterator[Work]:
-    import onnxruntime  # type: ignore[import-untyped]
+    import onnxruntime
 
     folder, calls = _folder(setting, encoding) / "onnx", _calls(setting, rows)
     encode = runpy.run_path(str(folder / "encode.py"))["Encoder"](folder).encode

@@ -16,7 +16,7 @@ from ranking.scoring.run import TrainedRun
 
 DESCRIPTION_FILE = "encoding.json"
 KIND = "criteo-ranking export"
-_FORMAT_VERSION = 4
+_FORMAT_VERSION = 5
 
 
 def write_description(run: TrainedRun, format: str, folder: Path, precision: str = "fp32") -> None:
@@ -26,7 +26,7 @@ def write_description(run: TrainedRun, format: str, folder: Path, precision: str
         resources.files(__package__).joinpath("encode.py").read_bytes()
     )
     if vocabulary := encoding.vocabulary:
-        np.savez(folder / "vocabulary.npz", tokens=vocabulary.tokens, offsets=vocabulary.offsets)
+        np.savez(folder / "vocabulary.npz", **vocabulary.arrays())
     description: dict[str, Any] = {
         "kind": KIND,
         "format_version": _FORMAT_VERSION,

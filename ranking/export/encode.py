@@ -185,6 +185,7 @@ class Encoder:
         if self.settings["vocabulary"]:
             with np.load(Path(folder, "vocabulary.npz")) as stored:
                 self.known, self.offsets = np.append(stored["tokens"], 0), stored["offsets"]
+                self.places = np.append(stored["places"], 0) if "places" in stored else None
             self.vocabulary = np.split(self.known[:-1], self.offsets[1:-1])
         if self.settings["expansion"] == "mlperf":
             random = np.random.RandomState(0)
@@ -234,7 +235,7 @@ class Encoder:
                 return cells
             except KeyError:
                 pass
-        if not (row and self.name_set.issuperset(row)):
+        if not self.name_set.issuperset(row):
             self.check_keys(tuple(row := flat(row)))
         return tuple(map(row.get, self.names))
 
@@ -356,7 +357,8 @@ class Encoder:
         ranks = np.array([self.vocabulary[at].searchsorted(own) for at, own in columns]).T
         found, unseen = self.offsets[features] + ranks, 0 if self.missing_as_unseen else 1
         are_known = (found < self.offsets[features + 1]) & (self.known[found] == tokens)
-        return np.where(are_known, unseen + 1 + ranks, unseen)
+        places = ranks if self.places is None else self.places[found]
+        return np.where(are_known, unseen + 1 + places, unseen)
 
     def dense_ids_of(self, values: np.ndarray) -> np.ndarray:
         if not (self.missing_as_unseen and values.size):

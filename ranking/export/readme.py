@@ -104,11 +104,11 @@ def _steps(run: TrainedRun, bag_features: list[int]) -> list[str]:
         "hash shifted right by one."
     )
     if encoding.vocabulary:
-        first = encoding.vocabulary.first_id
+        first, has_grown = encoding.vocabulary.first_id, encoding.vocabulary.places is not None
+        place = "the number beside it in `places`" if has_grown else "its place there"
         known = (
             "In `vocabulary.npz`, feature f's tokens are `tokens[offsets[f]:offsets[f + 1]]`, in "
-            f"rising order. A token's id is {first} + its place there, or {first - 1} if it is not "
-            "there."
+            f"rising order. A token's id is {first} + {place}, or {first - 1} if it is not there."
         )
     elif encoding.encoded:
         beyond = "modulo `rows`" if encoding.wrap_ids else "or -1 if it is `rows` or more"

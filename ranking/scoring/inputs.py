@@ -19,7 +19,7 @@ from ranking.data.prepared.reading import Input, scan_of_shards
 from ranking.data.scan.paths import PathsLike, matching_files
 from ranking.data.scan.scan import Scan, cache_location
 from ranking.data.sources import first_rows
-from ranking.data.splits.earlier_run import EarlierRun
+from ranking.data.splits.earlier_run import EarlierRun, starting_key
 from ranking.data.splits.raw_files import Status, scan_progress
 from ranking.data.splits.splits import Splits, cut_off_test, open_splits, split_of
 from ranking.data.splits.warnings import unseen_change_warnings
@@ -169,7 +169,7 @@ def _held_out_rows(
 def _as_in_training(run: TrainedRun) -> EarlierRun:
     """With its own encoding, so that no tokens are counted again."""
     encoding = run.encoding
-    if run.config.init_from is None:  # then its keys alone chose the columns
+    if starting_key(run.config) is None:  # then its keys alone chose the columns
         rule = rule_to_read_by(encoding.rule)
         encoding = replace(encoding, rule=rule, origin=replace(encoding.origin, columns=None))
     return EarlierRun(encoding=encoding)

@@ -65,7 +65,7 @@ class RequestKeys:
                 return cells
             except KeyError:
                 pass
-        if not request or not self._features.issuperset(request):
+        if not self._features.issuperset(request):
             request = _flat(request)
             try:
                 names = self._keys_among(tuple(request))

@@ -102,7 +102,7 @@ class Finished(StepEvent):
 @dataclass(frozen=True)
 class Predicted:
     first_row: int
-    probabilities: "np.ndarray"
+    scored: "np.ndarray"  # float32 [N, 3]: logit, label and weight
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,31 @@ def test_a_stored_run_predicts_as_it_did_and_resumes(stored, framework):
     assert losses == pytest.approx(json.loads((stored / "losses.json").read_text()), abs=1e-4)
 
 
+def test_a_stored_run_is_continued_with_its_state(stored):
+    words = [f"data.train={stored}/rows.tsv"]
+    assert cli.main(["train", f"continue_from={stored}/run", f"run_dir={stored}/next", *words]) == 0
+    before = json.loads((stored / "run" / "metrics.json").read_text())["train"]
+    after = json.loads((stored / "next" / "metrics.json").read_text())
+    assert (after["parent"]["step"], after["parent"]["rows"]) == (before["steps"], before["rows"])
+    then, now = saved_tensors(stored / "run"), saved_tensors(stored / "next")
+    for name in ("embeddings.0:accumulator", "embeddings.2:accumulator"):
+        assert (now[name] >= then[name]).all()
+        assert now[name].sum() > then[name].sum()
+
+
+def test_a_stored_run_keeps_its_parent_and_its_grown_vocabulary(tmp_path):
+    stored = Path(shutil.copytree(STORED / "v6-continued", tmp_path / "stored"))
+    words = [f"model_dir={stored}/run", f"input={stored}/rows.tsv", f"output={stored}/now.csv"]
+    assert cli.main(["predict", *words]) == 0
+    now, then = (np.loadtxt(stored / name, skiprows=1) for name in ("now.csv", "predictions.csv"))
+    np.testing.assert_allclose(now, then, atol=1e-5)
+
+    words = [f"data.train={stored}/rows.tsv", "resume=true", "trainer.epochs=2"]
+    assert cli.main(["train", "continue_from=gone", f"run_dir={stored}/run", *words]) == 0
+    losses = [line["loss"] for line in history(stored / "run", "train")]
+    assert losses == pytest.approx(json.loads((stored / "losses.json").read_text()), abs=1e-4)
+
+
 def test_a_stored_run_can_be_compared(stored):
     shutil.copytree(stored / "run", stored / "copy")
     assert cli.main(["compare", f"{stored}/run", f"{stored}/copy", f"output={stored}/c.json"]) == 0

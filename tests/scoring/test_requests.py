@@ -66,6 +66,7 @@ def test_the_forms_of_a_request(model, home, expected):
     close(model.predict([row | {"session": object(), 7: [1]} for row in records]), expected)
     close(model.predict(records * 7), np.tile(expected, 7))
     assert model.predict([]).shape == model.predict({}).shape == (0,)
+    close(model.predict([{}]), model.predict({"C1": None}))
     close(model.predict({"C1": None}), model.predict(dict.fromkeys(KEYS, pd.NA)))
 
     own = [f"int_{at}" for at in range(3)], [f"cat_{at}" for at in range(4)]
@@ -82,7 +83,7 @@ def test_the_forms_of_a_request(model, home, expected):
     ("given", "words"),
     [
         ({"country": "no"}, "request 0, from 0: it has none of the model's columns: I1, I2"),
-        ([{"I1": 1}, {}], "request 1, from 0: it has none"),
+        ([{"I1": 1}, {"label": 0}], "request 1, from 0: it has none"),
         ({"I1": 1, "c2": "a"}, "no column 'c2', and 'C2' is absent"),
         ({"I0": 1, "I1": 2, "I2": 3}, "no column 'I0'"),  # I1 would be taken for the first
         ([{"I1": 1}, {"I1": "many"}], "row 1, from 0: I1 is 'many'; expected a number"),

@@ -12,6 +12,7 @@ from ranking.core.checkpoint.files import Checkpoint
 from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.storage import Location
 from ranking.data.splits.stored_run import encoding_of
+from ranking.export.encode import Encoder
 from tests.support.commands import run_command
 from tests.support.logs import as_text, encoded_rows, header, raw_rows, write_tsv
 from tests.support.runs import SMALL_MODEL, assert_same_weights, history, saved_tensors, train
@@ -148,6 +149,13 @@ def test_a_vocabulary_admits_newly_frequent_tokens_and_keeps_its_rows(tmp_path, 
         assert len(after[name]) == 2 + len(known)
         np.testing.assert_array_equal(after[name][:old], before[name])
         np.testing.assert_allclose(after[f"{name}:average"][old:], after[name][old:], atol=1e-7)
+
+    cells = [row[1:] for row in raw_rows(DAY_ROWS, 3, **SHAPE)]
+    run_command("export", f"model_dir={runs[2]}", "format=torch", f"output={tmp_path / 'export'}")
+    inputs = Encoder(tmp_path / "export").encode(cells)
+    for feature, ids in enumerate(inputs["ids"].T.tolist()):
+        tokens = [row[2 + feature] or "-1" for row in cells]
+        assert ids == ids_of(stored_encoding(runs[2]), feature, tokens)
 
     run_command("evaluate", f"model_dir={runs[2]}", f"output={tmp_path / 'scores.json'}")
     scores = json.loads((tmp_path / "scores.json").read_text())

@@ -12,8 +12,8 @@ import numpy as np
 
 from ranking.data.rows import RawRows
 
-_ROWS = 1024
-_ENOUGH, _ENOUGH_COUNTS = 16, 4  # to judge by
+JUDGED_ROWS = 1024
+ENOUGH, ENOUGH_COUNTS = 16, 4  # to judge by
 _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log1p": np.expm1,
     "log_plus_3": np.exp,
@@ -39,22 +39,22 @@ class ValueProfile:
 
     @staticmethod
     def of(rows: RawRows) -> "ValueProfile":
-        rows = rows.slice(0, _ROWS)
+        rows = rows.slice(0, JUDGED_ROWS)
         cells = rows.tokens_by_feature()
         features = list(map(np.unique, cells))
         tokens = np.concatenate(features)
         are_long = (tokens >= 16**8) & (tokens < 16**10)
         fractions = [_fractions(values) for values in rows.dense.T]
         return ValueProfile(
-            hex_features=positions_where(len(own) >= _ENOUGH and _are_hex(own) for own in features),
+            hex_features=positions_where(len(own) >= ENOUGH and _are_hex(own) for own in features),
             many_number_features=positions_where(map(_are_numbers, features)),
             number_features=positions_where(map(_are_numbers, cells)),
             word_features=positions_where(
-                len(own) > 0 and _has_letter(own).all() for own in features
+                len(own) > 0 and has_letter(own).all() for own in features
             ),
             are_all_hex=bool(len(tokens)) and all(map(_can_be_hex, filter(len, features))),
             are_mostly_hex=bool(len(tokens)) and _are_hex(tokens),
-            are_hashes=bool(2 * are_long.sum() > len(tokens) and not _has_letter(tokens).any()),
+            are_hashes=bool(2 * are_long.sum() > len(tokens) and not has_letter(tokens).any()),
             count_features=positions_where(len(own) == 0 for own in fractions),
             transformed={
                 name: list(positions_where(_are_of_counts(own, inverse) for own in fractions))
@@ -72,23 +72,23 @@ def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
 
 
-def _has_letter(tokens: np.ndarray) -> np.ndarray:
+def has_letter(tokens: np.ndarray) -> np.ndarray:
     """Among its hex digits. So has nearly every hash of other text."""
     return np.asarray(tokens >> 3 & (tokens >> 2 | tokens >> 1) & 0x1111_1111_1111_1111 != 0)
 
 
 def _are_hex(tokens: np.ndarray) -> bool:
     are_long = (tokens >= 2**20) & (tokens < 2**32)  # eight digits, but for leading zeros
-    return bool(2 * np.count_nonzero(are_long & _has_letter(tokens)) >= len(tokens))
+    return bool(2 * np.count_nonzero(are_long & has_letter(tokens)) >= len(tokens))
 
 
 def _can_be_hex(tokens: np.ndarray) -> bool:
     """Seven in eight hashes of other text are too large."""
-    return bool(_has_letter(tokens).any() and np.mean(tokens < 16**15) > 0.8)
+    return bool(has_letter(tokens).any() and np.mean(tokens < 16**15) > 0.8)
 
 
 def _are_numbers(tokens: np.ndarray) -> bool:
-    return len(tokens) >= _ENOUGH and not _has_letter(tokens).any()
+    return len(tokens) >= ENOUGH and not has_letter(tokens).any()
 
 
 def _fractions(values: np.ndarray) -> np.ndarray:
@@ -99,7 +99,7 @@ def _fractions(values: np.ndarray) -> np.ndarray:
 def _are_of_counts(fractions: np.ndarray, inverse: Callable[[np.ndarray], np.ndarray]) -> bool:
     values = inverse(fractions[np.abs(fractions) < _LARGEST_LOG])
     is_near = np.abs(values - np.round(values)) < _ROUNDING
-    return bool(is_near.all() and np.count_nonzero(np.unique(np.round(values))) >= _ENOUGH_COUNTS)
+    return bool(is_near.all() and np.count_nonzero(np.unique(np.round(values))) >= ENOUGH_COUNTS)
 
 
 def positions_where(conditions: Iterable[object]) -> tuple[int, ...]:
