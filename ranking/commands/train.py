@@ -39,6 +39,7 @@ from ranking.training.resuming import resumed
 from ranking.training.run_folder import RunFolder, json_text
 from ranking.training.summary import (
     closing_summary,
+    continuation_warnings,
     describe_continuation,
     describe_job,
     introduce_data,
@@ -101,8 +102,7 @@ def _train_in(
     first_step = checkpoint.step if checkpoint else job.first_step
     folder.claim_for(job)
     warnings = introduce_data(splits, terminal)
-    epochs = job.own_steps // job.order.steps_per_epoch
-    of_parent = job.parent.warnings(splits, epochs) if job.parent else []
+    of_parent = continuation_warnings(job, splits)
     for warning in of_parent + (unseen_change_warnings(splits, checkpoint) if checkpoint else []):
         terminal.warn(warning)
         warnings.append(warning)

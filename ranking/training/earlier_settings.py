@@ -15,7 +15,13 @@ from ranking.core.system.storage import Location
 from ranking.data.encoding.origin import Origin
 from ranking.data.loading.order import block_rows_for
 from ranking.data.splits.earlier_run import checkpoint_to_resume
-from ranking.data.splits.stored_run import encoding_description, is_of_shards, scan_reports
+from ranking.data.splits.stored_run import (
+    encoding_description,
+    encoding_of,
+    is_of_shards,
+    scan_reports,
+)
+from ranking.training.parent import Parent
 from ranking.training.resuming import stored_block_rows
 from ranking.training.stored_config import holds_run, read_config
 
@@ -32,6 +38,9 @@ def settings_to_repeat(run: str, key: str) -> Config:
         block_rows = stored_block_rows(checkpoint)
         if block_rows != block_rows_for(rows):  # else `auto` may follow other data
             config = replace(config, data=replace(config.data, block_rows=block_rows))
+    if parent := checkpoint and Parent.stored_in(checkpoint):  # which may have trained on since
+        start = Checkpoints(Location.of(parent.run) / "checkpoints").folder(parent.step)
+        config = replace(config, continue_from=str(start))
     return config
 
 
@@ -76,6 +85,11 @@ def _settings_to_continue(places: Config) -> dict[str, Any]:
         checkpoint.manifest.get("repeating", {}).get("auto_steps", ()), "auto"
     )
     encoding, report = encoding_description(checkpoint), scan_reports(folder).get("train")
+    if "repeating" not in checkpoint.manifest and encoding["vocabulary"]:
+        # Version 1 did not say that the sizes were `auto`, but tables that are just full show it.
+        vocabulary = encoding_of(checkpoint).vocabulary
+        if vocabulary and list(vocabulary.table_sizes) == encoding["vocab_sizes"]:
+            settings["features.vocab_sizes"] = "auto"
     is_prepared = report and is_of_shards(report, encoding["encoded"])
     if Origin.from_description(encoding["origin"]).columns and not is_prepared:
         # The encoding finds them in new files, where their positions and the `rest` may differ.

@@ -29,7 +29,7 @@ from ranking.data.loading.preprocess import Preprocess, load_preprocess
 from ranking.data.loading.split import Split
 from ranking.data.loading.steps import Steps
 from ranking.data.splits.splits import Splits
-from ranking.training.parent import Parent, fitting_weights
+from ranking.training.parent import Parent, file_digests, fitting_weights
 
 _Optimizer = TypeVar("_Optimizer", EmbeddingOptimizerConfig, DenseOptimizerConfig)
 
@@ -191,6 +191,9 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
     _check_stopping(trainer, splits)
     # Synthetic ids are drawn from the sizes that were asked for, not from the vocabulary's.
     shapes_rows = splits.train_scan is None and encoding.vocabulary
+    min_count = encoding.vocabulary.min_count if encoding.vocabulary else None
+    if parent and config.features.min_count is None:  # it admits no tokens
+        min_count = None
     settled = replace(
         config,
         run_dir=str(run_dir),
@@ -202,7 +205,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
             dense_transform=cast(DenseTransform, encoding.dense_transform),
             dense_as=encoding.dense_as,
             shared_table_rows=encoding.shared_rows,
-            min_count=encoding.vocabulary.min_count if encoding.vocabulary else None,
+            min_count=min_count,
             missing_as_unseen=encoding.missing_as_unseen,
         ),
         optimizer=replace(
@@ -239,7 +242,7 @@ def plan_job(config: Config, splits: Splits, run_dir: Location) -> Job:
         fitting_weights(config, splits),
         _eval_identity(splits),
         tuple(splits.files),
-        _repeating(config),
+        _repeating(config) | {"train_files": file_digests(splits.train_scan)},
         _curve_every(trainer, steps, eval_every) if splits.eval else 0,
         parent,
     )

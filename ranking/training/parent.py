@@ -11,6 +11,7 @@ from ranking.core.config.typed import build, differences, plain
 from ranking.core.errors import ConfigError
 from ranking.data.encoding.differences import Change, contradicted_keys, encoding_differences
 from ranking.data.loading.order import Order
+from ranking.data.scan.scan import Scan
 from ranking.data.splits.earlier_run import checkpoint_to_resume
 from ranking.data.splits.splits import Splits
 from ranking.data.splits.stored_run import encoding_description
@@ -40,29 +41,24 @@ class Parent:
         before = Parent.stored_in(checkpoint) or Parent("", 0, 0, ())
         data, trainer = (checkpoint.manifest["run"][group] for group in ("data", "trainer"))
         order = Order(data["training_rows"], trainer["global_batch_size"], data["lanes"], None)
+        files = checkpoint.manifest.get("repeating", {}).get("train_files")
         return Parent(
             str(checkpoint.folder.parent.parent),
             checkpoint.step,
             before.rows + order.rows_before(checkpoint.step - before.step),
-            before.contents + ((data["content"],) if "content" in data else ()),
+            before.contents + tuple(files or filter(None, [data.get("content")])),
         )
 
     def facts(self) -> dict[str, Any]:
         """For `metrics.json`."""
         return {"run": self.run, "step": self.step, "rows": self.rows}
 
-    def warnings(self, splits: Splits, epochs: int) -> list[str]:
-        warnings = [
-            f"the {name} data was trained on by an earlier run, so its AUC will flatter."
-            for name, scan in splits.scans.items()
-            if name != "train" and scan.digest in self.contents
-        ]
-        if epochs > 1:
-            warnings.append(
-                f"{epochs} epochs on the new rows alone may undo what the earlier ones taught. "
-                "Try trainer.epochs=1, or train anew on all the rows."
-            )
-        return warnings
+    def has_trained_on(self, scan: Scan) -> bool:
+        return not {scan.digest, *file_digests(scan)}.isdisjoint(self.contents)
+
+
+def file_digests(scan: Scan | None) -> list[str]:
+    return [str(file.index.statistics.digest) for file in scan.files if file.rows] if scan else []
 
 
 def fitting_weights(config: Config, splits: Splits) -> Checkpoint | None:
@@ -86,7 +82,7 @@ def fitting_weights(config: Config, splits: Splits) -> Checkpoint | None:
     if config.continue_from:
         key, remedy = "continue_from", "Leave those keys out."
         if changes and splits.is_prepared:
-            remedy = "Leave those keys out, or give the raw rows in place of prepared ones."
+            remedy = "Give the raw rows, or prepare them with that run's values of those keys."
         changes += _state_differences(checkpoint, config)
         changes += contradicted_keys(config.features, splits.encoding) if is_raw else []
     if changes:

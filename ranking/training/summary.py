@@ -56,6 +56,30 @@ def describe_continuation(job: Job) -> str:
     )
 
 
+def continuation_warnings(job: Job, splits: Splits) -> list[str]:
+    if job.parent is None:
+        return []
+    warnings = [
+        f"some of data.{name} was trained on by an earlier run"
+        + ("." if name == "train" else ", so its AUC will flatter.")
+        for name, scan in splits.scans.items()
+        if job.parent.has_trained_on(scan)
+    ]
+    if (epochs := job.own_steps // job.order.steps_per_epoch) > 1:
+        warnings.append(
+            f"{epochs} epochs on the new rows alone may undo what the earlier ones taught. "
+            "Try trainer.epochs=1, or train anew on all the rows."
+        )
+    first, last = (vars(job.rates(step)) for step in (job.first_step, job.total_steps - 1))
+    warnings += [
+        f"the {name} learning rate reaches 0 before the new rows end. To decay over them, add "
+        f"optimizer.{name}.schedule.decay_steps=auto."
+        for name in first
+        if first[name] and not last[name]
+    ]
+    return warnings
+
+
 def describe_scores(scores: dict[str, Any], attainable: dict[str, Any] | None = None) -> str:
     auc = figure(scores["auc"])
     if scores["auc"] is None:

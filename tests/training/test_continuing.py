@@ -13,8 +13,10 @@ from ranking.core.errors import ConfigError, DataError
 from ranking.core.system.storage import Location
 from ranking.data.splits.stored_run import encoding_of
 from ranking.export.encode import Encoder
+from ranking.training.earlier_settings import with_parents_settings
 from tests.support.commands import run_command
 from tests.support.logs import as_text, encoded_rows, header, raw_rows, write_tsv
+from tests.support.paths import STORED
 from tests.support.runs import SMALL_MODEL, assert_same_weights, history, saved_tensors, train
 
 DAY_ROWS, STEPS = 640, 10
@@ -240,6 +242,28 @@ def test_a_rate_that_has_decayed_to_nothing_is_refused(tmp_path, days):
     assert history(tmp_path / "child", "train")[-1]["dense_learning_rate"] > 0
 
 
+def test_a_rate_that_is_about_to_end_is_warned_of(tmp_path, days, capsys):
+    parent = first(tmp_path / "parent", days, {"optimizer.dense.schedule.decay_steps": STEPS + 1})
+    go_on(parent, days[1], tmp_path / "child")
+    assert "the dense learning rate reaches 0" in "".join(capsys.readouterr())
+
+
+def test_a_repeat_starts_where_the_run_did(tmp_path, days):
+    settings, child = {"features.min_count": 2}, tmp_path / "child"
+    parent = first(tmp_path / "parent", days, settings)
+    go_on(parent, days[1], child, "features.min_count=null")
+    first(parent, days, settings | {"resume": True, "trainer.epochs": 2})
+    run_with_hydra("train", ["--from", str(child), f"run_dir={tmp_path / 'again'}"])
+    assert_same_weights(child, tmp_path / "again")
+    with pytest.raises(ConfigError, match=f"add continue_from={parent}"):
+        go_on(tmp_path / "again", days[1], child, "resume=true")
+
+
+def test_the_vocabulary_of_a_run_of_version_1_may_grow():
+    given = {"continue_from": str(STORED / "v1" / "run"), "data": {"train": "new"}}
+    assert with_parents_settings(given)["features"]["vocab_sizes"] == "auto"
+
+
 def test_a_continued_run_resumes_without_its_parent(tmp_path, days):
     parent = first(tmp_path / "parent", days, {"features.min_count": 2})
     unbroken = go_on(parent, days[1], tmp_path / "unbroken")
@@ -255,7 +279,8 @@ def test_a_continued_run_resumes_without_its_parent(tmp_path, days):
 
 
 def test_evaluating_on_an_earlier_day_and_many_epochs_are_warned_of(tmp_path, days, capsys):
-    parent = first(tmp_path / "run0", days)
+    other = write_tsv(tmp_path / "other", raw_rows(64, 9, **SHAPE))
+    parent = first(tmp_path / "run0", days, {"data.train": [other, days[0]]})
     go_on(parent, days[1], tmp_path / "run1")
     assert "warning" not in "".join(capsys.readouterr())
     go_on(tmp_path / "run1", days[2], tmp_path / "run2", f"data.eval={days[0]}", "trainer.epochs=2")

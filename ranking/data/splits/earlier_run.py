@@ -81,13 +81,19 @@ def checkpoint_to_resume(config: Config) -> Checkpoint | None:
 
 def _check_same_start(own: Checkpoint, config: Config) -> None:
     parent, folder = own.manifest.get("parent"), own.folder.parent.parent
-    if parent and not config.continue_from:
+    if parent and not (config.continue_from and _may_be(config.continue_from, parent["run"])):
         raise ConfigError(f"to resume {folder}, add continue_from={parent['run']}, as it had.")
     if config.continue_from and not parent:
         raise ConfigError(
             f"continue_from makes a new run, and {folder} holds one that did not begin so. "
             "Choose another run_dir."
         )
+
+
+def _may_be(given: str, stored: str) -> bool:
+    """A run that is no longer in its place may have been moved."""
+    folder, was = Location.of(given).resolved(), Location.of(stored).resolved()
+    return was in (folder, folder.parent.parent) or not was.exists()
 
 
 def for_new_files(encoding: Encoding, scan: Scan, key: str) -> Encoding:

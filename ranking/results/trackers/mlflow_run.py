@@ -67,6 +67,7 @@ class MlflowRun:
     ) -> None:
         """A parameter can never change, so what a resume changes becomes a tag."""
         texts = {re.sub(r"[^\w.-]", "_", key): _text(value) for key, value in settings.items()}
+        texts = dict.fromkeys(params, _text(None)) | texts  # those that no longer apply
         new = [Param(key, text) for key, text in texts.items() if key not in params]
         changed = [
             RunTag(f"resumed.{key}", text)
