@@ -18,7 +18,7 @@ from ranking.scoring.dispatch import (
 )
 from ranking.scoring.inputs import open_rows
 from ranking.scoring.learners import probabilities
-from ranking.scoring.passed_through import could_pass_through, passed_through
+from ranking.scoring.passed_through import passed_through
 from ranking.scoring.predictions import check_suffix, holds_predictions, writing_predictions
 from ranking.scoring.tasks import predict_rows
 
@@ -35,9 +35,9 @@ def predict(config: ScoringConfig) -> None:
         check_suffix(Location.of(config.output).resolved())
         rows = open_rows(run, config.input, config.data, terminal.status, needs_label=False)
         columns = InputColumns(run, rows)
-        is_ours = partial(holds_predictions, is_kept=partial(could_pass_through, columns))
-        target = Output.file("output", config.output, is_ours, rows.files).location.resolved()
         names, streams = passed_through(columns, config.keep, config.data.on_bad_rows == "skip")
+        is_ours = partial(holds_predictions, own_names=names)
+        target = Output.file("output", config.output, is_ours, rows.files).location.resolved()
         job = plan_scoring(run, config, rows)
         introduce(run, job, rows, terminal)
         if config.keep and rows.is_prepared:

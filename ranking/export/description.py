@@ -26,7 +26,8 @@ def write_description(run: TrainedRun, format: str, folder: Path, precision: str
         resources.files(__package__).joinpath("encode.py").read_bytes()
     )
     if vocabulary := encoding.vocabulary:
-        np.savez(folder / "vocabulary.npz", **vocabulary.arrays())
+        arrays: dict[str, Any] = vocabulary.arrays()
+        np.savez(folder / "vocabulary.npz", **arrays)
     description: dict[str, Any] = {
         "kind": KIND,
         "format_version": _FORMAT_VERSION,

@@ -15,8 +15,10 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from datetime import date, time
 from decimal import Decimal
 from itertools import chain
+from numbers import Number
 from operator import itemgetter
 from pathlib import Path
 from string import hexdigits
@@ -61,9 +63,15 @@ def splitmix64(key: Any, counter: Any) -> Any:
 
 def text_of(cell: Any) -> str:
     """As a CSV file has it."""
-    if isinstance(cell, bytes):
+    if isinstance(cell, bytes | bytearray):
         return cell.decode(errors="surrogateescape")
-    return "" if cell is None else str(cell)
+    if isinstance(cell, str):
+        return str.__str__(cell)  # the value of an enumeration's member, and not its name
+    if cell is None or str(cell) in ("<NA>", "NaT"):
+        return ""
+    if not isinstance(cell, Number | date | time | np.generic):
+        raise ValueError(f"a value is a {type(cell).__name__}; expected text, a number or a date")
+    return str(cell)
 
 
 def plainly(text: str) -> str:
@@ -73,8 +81,8 @@ def plainly(text: str) -> str:
         digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
         return "0" if digits == "-0" else digits
     if match := TIME.fullmatch(text):
-        time = (match[2] + match[3].rstrip("0.")).replace(":", "")
-        text = match[1] + (time if time.strip("0") else "")
+        clock = (match[2] + match[3].rstrip("0.")).replace(":", "")
+        text = match[1] + (clock if clock.strip("0") else "")
     return BOOLEANS.get(text.lower(), re.sub('"+', '"', text).replace("\r\n", "\n"))
 
 
@@ -200,8 +208,8 @@ class Encoder:
         dense_cells: list[Any] = []
         sparse_cells: list[Any] = []
         for number, row in enumerate([rows] if isinstance(rows, Mapping) else rows, first_row):
-            if type(row) is not list and isinstance(row, dict | Mapping):
-                row = self.in_order(row)
+            if type(row) is not list and hasattr(row, "keys"):
+                row = self.in_order(row if type(row) is dict else dict(row))
             if len(row) != count + sparse:
                 raise ValueError(f"row {number} has {len(row)} cells; see encoding.json")
             dense_cells.extend(row[:count])
@@ -245,10 +253,12 @@ class Encoder:
         cells, count = self.named_cells(row), len(self.dense_widths)
         if count == self.settings["num_dense"]:
             return cells
-        vectors = (
+        vectors = [
             cell if isinstance(cell, LISTS) else [None] * width if cell is None else [cell]
             for cell, width in zip(cells[:count], self.dense_widths, strict=True)
-        )
+        ]
+        if list(map(len, vectors)) != self.dense_widths:
+            raise ValueError(f"the dense columns take {self.dense_widths} values")
         return [*chain.from_iterable(vectors), *cells[count:]]
 
     def refuse_misspelt(self, keys: tuple[str, ...]) -> None:

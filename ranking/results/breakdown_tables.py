@@ -25,7 +25,9 @@ def largest(segments: Mapping[str, Scores], count: int) -> dict[str, Scores]:
 def shown_value(value: str) -> str:
     """On one line, and with nothing that a terminal would obey."""
     text = value if value.isprintable() else repr(value)
-    return text[:_MOST_CHARACTERS] + "…" if len(text) > _MOST_CHARACTERS else text or "(missing)"
+    if len(text) > _MOST_CHARACTERS:  # addresses often differ only at the end
+        return f"{text[: _MOST_CHARACTERS // 2]}…{text[-_MOST_CHARACTERS // 2 :]}"
+    return text or "(missing)"
 
 
 def segment_cells(scores: Scores) -> list[str]:

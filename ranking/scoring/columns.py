@@ -48,7 +48,17 @@ class InputColumns:
         return tuple(self.finder.feature_names(self.rows.whole.files[0]))
 
     def places(self, file: IndexedFile, asked: Asked) -> list[Place]:
-        return [self.finder.find(file, column, key) for key, column in asked]
+        first = self.rows.whole.files[0] if self.rows.whole else file
+        are_named = all(each.reader.detected.columns.is_named for each in (first, file))
+        places = [self.finder.find(file, column, key) for key, column in asked]
+        for (key, column), place in zip(asked, places, strict=True):
+            name = self.finder.find(first, column, key).name if isinstance(column, int) else None
+            if are_named and name not in (None, place.name):
+                raise ConfigError(
+                    f"{key}: column {column} is {name!r} in {first.file}, and {place.name!r} in "
+                    f"{file.file}.\nGive its name."
+                )
+        return places
 
     def texts(self, asked: Asked) -> Iterator[Cells]:
         """A column that any file lacks is refused at once."""

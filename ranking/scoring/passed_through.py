@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from ranking.core.config.settings import Column
-from ranking.data.scan.column_names import Place, id_name, id_place, named
+from ranking.data.scan.column_names import Place, id_name, id_place
 from ranking.data.scan.column_values import Cells, as_text, column_values, common_types, row_places
 from ranking.data.scan.indexed_file import IndexedFile
 from ranking.scoring.columns import InputColumns
@@ -44,12 +44,6 @@ def passed_through(
         batches = column_values(scan, columns.rows.split.source, lambda file: with_id(file, new))
         streams.append(list(map(_as_type, cells, types)) for cells in batches)
     return names, streams
-
-
-def could_pass_through(columns: InputColumns, name: str) -> bool:
-    assert columns.rows.whole is not None
-    places = columns.finder.places(columns.rows.whole.files[0])
-    return bool(named(places, name) or named(places, name.removeprefix(_RENAMED)))
 
 
 def _unused(name: str, taken: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -29,10 +29,10 @@ def check_suffix(target: Location) -> None:
         raise ConfigError(f"output is {target}; expected a name ending in {', '.join(_SUFFIXES)}.")
 
 
-def holds_predictions(target: Location, is_kept: Callable[[str], bool]) -> bool:
+def holds_predictions(target: Location, own_names: Sequence[str]) -> bool:
     """By its columns, and by its first probabilities, which are float32 as we write them.
 
-    The first column may be any id. The others must be ones that could have been kept.
+    One column before them may be any id. More must be this command's own, or they may be notes.
     """
     with suppress(pa.ArrowException, OSError, csv.Error, ValueError, IndexError):
         if _is_parquet(target):
@@ -45,7 +45,7 @@ def holds_predictions(target: Location, is_kept: Callable[[str], bool]) -> bool:
             names, *rows = csv.reader(io.StringIO(head, newline=""))
             cells = [row[-1] for row in rows[: max(1, len(rows) - 1)]]  # the last may be cut
             are_ours = pa.array(cells).cast(pa.float32()).cast(pa.string()).to_pylist() == cells
-        return are_ours and names[-1] == COLUMN and all(map(is_kept, names[1:-1]))
+        return are_ours and names[-1] == COLUMN and (len(names) < 3 or names[:-1] == [*own_names])
     return False
 
 

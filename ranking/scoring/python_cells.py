@@ -77,6 +77,8 @@ def _plain_array(values: list[Any], kind: type) -> pa.Array:
             return pa.array(values, _USUAL_TYPES[kind])
         except OverflowError:  # more than 64 bits
             return pa.array(map(_text, values), pa.binary())
+        except UnicodeError:  # half of a surrogate pair, which JSON can hold
+            raise DataError("a feature's text is not valid Unicode.\nGive it as bytes.") from None
     if issubclass(kind, _TIMES):  # Arrow would move them all to the zone of the first
         values = [str(value) if value is not None and value == value else None for value in values]
     with suppress(pa.ArrowException):

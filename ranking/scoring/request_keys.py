@@ -22,6 +22,7 @@ from ranking.data.formats.columns.roles import (
     listed,
     simplified,
 )
+from ranking.data.scan.column_names import criteo_names
 
 Request = Mapping[Any, Any]
 
@@ -35,6 +36,8 @@ def feature_keys(
     """The dense and the sparse ones: the training data's names, or else I1, … and C1, …"""
     if trained and trained.is_named:
         return trained.names_of(trained.dense), trained.names_of(trained.sparse)
+    if trained and (criteo := criteo_names(trained)):
+        return tuple(criteo[at] for at in trained.dense), tuple(criteo[at] for at in trained.sparse)
     dense = tuple(f"I{number}" for number in range(1, num_dense + 1))
     return dense, tuple(f"C{number}" for number in range(1, num_sparse + 1))
 
@@ -50,7 +53,9 @@ class RequestKeys:
             raise DataError(f"a request does not fit the run: {error}.") from None
         self.names = self.columns.feature_names
         self._features, self._all_of = frozenset(self.names), itemgetter(*self.names)
-        known = self._features.union(trained.names if trained else ())
+        known = self._features.union(
+            (*trained.names, *criteo_names(trained).values()) if trained else ()
+        )
         outer = (name[:at] for name in known for at, mark in enumerate(name) if mark == ".")
         self._others = known.union(outer)
         # Requests repeat their keys, and matching takes longer than scoring.

@@ -22,10 +22,11 @@ from ranking.data.formats.reader import Detected
 from ranking.data.formats.row_check import RowCheck
 from ranking.data.formats.table import required_bag_sizes
 from ranking.data.rows import MISSING, RawRows
+from ranking.data.scan.column_names import criteo_names
 from ranking.scoring.in_memory import encode_parts, encode_table, place_of
 from ranking.scoring.python_cells import LISTS, as_group
 from ranking.scoring.read_settings import asked_settings
-from ranking.scoring.request_keys import Request, RequestKeys
+from ranking.scoring.request_keys import Request, RequestKeys, feature_keys
 from ranking.scoring.run import TrainedRun
 
 Rows = Sequence[Sequence[Any]]
@@ -57,6 +58,10 @@ class RequestReader:
     def __init__(
         self, run: TrainedRun, encoding: Encoding, batch_size: int, asked: InputConfig
     ) -> None:
+        if (trained := encoding.origin.columns) and criteo_names(trained):
+            dense, sparse = feature_keys(trained, encoding.num_dense, encoding.num_sparse)
+            dense_keys, sparse_keys = asked.dense_columns or dense, asked.sparse_columns or sparse
+            asked = replace(asked, dense_columns=dense_keys, sparse_columns=sparse_keys)
         self._run, self._encoding, self._batch_size, self._asked = run, encoding, batch_size, asked
         settings = settings_as_trained(encoding, asked_settings(run, asked, needs_label=False))
         self._settings, self._keys = settings, RequestKeys(settings.columns)

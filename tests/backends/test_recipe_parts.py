@@ -132,12 +132,14 @@ def test_scoring_exports_and_new_runs_take_the_average(tmp_path):
     for framework in FRAMEWORKS:
         scores = evaluated(tmp_path / "run", tmp_path, f"framework={framework}")
         assert scores["log_loss"] == pytest.approx(loss_of(average, job, job.eval), abs=1e-5)
-    learner, tables = load_weights(TrainedRun.open(str(tmp_path / "run")), "torch")
-    np.testing.assert_array_equal(tables[2], average["embeddings.2"])
+    learner, tables = load_weights(TrainedRun.open(str(tmp_path / "run")), "torch", "fp32")
+    np.testing.assert_array_equal(tables[2].values, average["embeddings.2"])
     np.testing.assert_array_equal(tensors_of(learner)["logit.weight"], average["logit.weight"])
     still = {"optimizer.embedding.learning_rate": 0, "trainer.max_steps": 1}
     train(tmp_path / "next", settings | still | {"init_from": tmp_path / "run"})
-    np.testing.assert_array_equal(saved_tensors(tmp_path / "next")["embeddings.2"], tables[2])
+    np.testing.assert_array_equal(
+        saved_tensors(tmp_path / "next")["embeddings.2"], tables[2].values
+    )
     with pytest.raises(ConfigError, match=r"trainer.ema_decay: was 0.7, is now"):
         train(tmp_path / "run", settings | {"resume": True, "trainer.ema_decay": None})
 

@@ -146,6 +146,7 @@ TEXTS = {
         ("_raylet.so", "RAY_prestart_worker_first_driver"),
         ("_raylet.so", "RAY_enable_metrics_collection"),
     ],
+    "serve_replica": [("serve/_private/replica.py", "add_port_to_grpc_server(")],
     "shards": [("data/iterator.py", "self._create_batch_iterator(")],
     "start_worker": [
         ("_private/workers/setup_worker.py", '"--serialized-runtime-env-context"'),

@@ -204,3 +204,28 @@ def test_the_tail_of_parquet_files(tmp_path, monkeypatch, skipped):
     run = trained(tmp_path / "run", tmp_path / "data", keys)
     assert counts(run, tmp_path, "line") == Counter(map(str, [*range(550, 700), *range(700)]))
     assert counts(run, tmp_path, "day") == {"1": 150, "2": 700}
+
+
+def test_a_value_is_one_segment_however_parquet_stores_it(run, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for kind, words in ((pa.int64(), pa.string()), (pa.float64(), pa.string_view())):
+        table = as_table(NEW[:2]).append_column("shop", pa.array([12345678901, 0], kind))
+        pq.write_table(table.append_column("site", pa.array("ab", words)), folder / str(kind))
+    assert counts(run, tmp_path, "shop", f"input={folder}") == {"0": 2, "12345678901": 2}
+    assert kept(run, folder / "double", tmp_path, ["site"])[1] == {"site": ["a", "b"]}
+
+
+def test_a_position_that_is_another_column_in_another_file_is_refused(run, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    write_csv(folder / "a", [NAMES, *NEW])
+    write_csv(folder / "b", [row[::-1] for row in (NAMES, *NEW)])
+    with pytest.raises(ConfigError, match=r"column 1 is 'I1' in .*a, and 'C3' in"):
+        counts(run, tmp_path, 1, f"input={folder}")
+
+
+def test_only_the_same_kept_columns_are_replaced(run, home, tmp_path):
+    keys = [f"model_dir={run}", f"input={home / 'new.tsv'}", f"output={tmp_path / 'out.csv'}"]
+    for _ in range(2):
+        run_command("predict", *keys, "keep=[I1,C1]")
+    with pytest.raises(ConfigError, match="exists"):
+        run_command("predict", *keys)

@@ -56,6 +56,7 @@ def evaluated(run, folder, *overrides):
 
 def predicted_cells(run, data, folder, *overrides):
     keys = [f"model_dir={run}", f"input={data}", f"output={folder / 'out.csv'}"]
+    (folder / "out.csv").unlink(missing_ok=True)
     run_command("predict", *keys, *overrides)
     with open(folder / "out.csv", newline="") as file:
         names, *rows = csv.reader(file)

@@ -65,7 +65,7 @@ def feature_places(columns: Columns, num_dense: int, bag_sizes: Sequence[int]) -
     if columns.is_named:
         return places
     names = numbered_columns(num_dense, len(bag_sizes)).feature_names
-    if criteo := _criteo_names(columns):
+    if criteo := criteo_names(columns):
         names = tuple(criteo[at] for at in (*columns.dense, *columns.sparse))
     return [replace(place, name=name) for place, name in zip(places, names, strict=True)]
 
@@ -78,7 +78,7 @@ def _item(columns: Columns, at: int, index: int, items: range) -> Place:
     return Place(f"{columns.names[at]}[{index}]", at, items)
 
 
-def _criteo_names(columns: Columns) -> dict[int, str]:
+def criteo_names(columns: Columns) -> dict[int, str]:
     """By position, where the features are only some of Criteo's columns."""
     positions = sorted((*columns.dense, *columns.sparse, *columns.without_role))
     if columns.is_named or not columns.without_role or len(positions) != len(_CRITEO):
@@ -125,7 +125,7 @@ class ColumnFinder:
             return self._as_trained(file)
         places = [_whole(columns, at) for at in range(len(columns.names))]
         places += _features(file, columns) if columns.is_named else self._as_trained(file)
-        places += [Place(name, at) for at, name in _criteo_names(columns).items()]
+        places += [Place(name, at) for at, name in criteo_names(columns).items()]
         folders = folder_columns(file.file, columns.names)
         places += [Place(name, None, constant=value) for name, value in folders.items()]
         return list(dict.fromkeys(places))

@@ -59,9 +59,13 @@ def as_text(values: pa.Array, missing: str | None = "") -> pa.Array:
     if pa.types.is_fixed_size_binary(values.type) or isinstance(values.type, pa.BaseExtensionType):
         cells = values.to_pylist()  # such as UUIDs, which Arrow cannot turn into text
         values = pa.array([c and (c.hex() if isinstance(c, bytes) else str(c)) for c in cells])
-    return pc.if_else(
-        values.is_null(nan_is_null=True), pa.scalar(missing, pa.string()), values.cast(pa.string())
-    )
+    texts = values.cast(pa.string())
+    if pa.types.is_floating(values.type):  # as pandas stores whole numbers beside a gap
+        numbers = values.cast(pa.float64())
+        is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**53))
+        whole = pc.if_else(is_whole, numbers, 0.0).cast(pa.int64()).cast(pa.string())
+        texts = pc.if_else(is_whole, whole, texts)
+    return pc.if_else(values.is_null(nan_is_null=True), pa.scalar(missing, pa.string()), texts)
 
 
 def row_places(scan: Scan) -> Iterator[pa.Array]:
@@ -166,10 +170,16 @@ def _picked(batches: Iterator[Cells], first: int, places: Iterator[np.ndarray]) 
             wanted = np.r_[wanted, more]
         here, wanted = np.split(wanted, [np.searchsorted(wanted, stop)])
         if len(here):
-            yield [values.take(here - first) for values in cells]
+            yield [_without_views(values).take(here - first) for values in cells]
         if not len(wanted):
             return
         first = stop
+
+
+def _without_views(values: pa.Array) -> pa.Array:
+    """Arrow cannot take rows of those."""
+    plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(values.type)
+    return values.cast(plain) if plain else values
 
 
 def _one_a_row(values: pa.Array, place: Place) -> pa.Array:
